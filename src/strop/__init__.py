@@ -1,0 +1,21 @@
+"""Strop runs TFLite and ONNX models on CPUs and GPUs through generated, tuned kernels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from strop.errors import Error
+
+if TYPE_CHECKING:
+    from strop.runtime.session import Session
+
+__version__ = "0.1.0"
+__all__ = ["Error", "Session"]
+
+# Loaded on first use, so that `strop --help` does not wait for NumPy.
+_HOMES = {"Session": "strop.runtime.session"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'strop' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

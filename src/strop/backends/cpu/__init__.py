@@ -1,0 +1,1 @@
+"""CpuAcc: SIMD kernels generated through LLVM."""

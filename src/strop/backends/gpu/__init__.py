@@ -1,0 +1,1 @@
+"""GpuAcc: generated OpenCL and CUDA kernels."""

@@ -1,0 +1,1 @@
+"""CpuRef: every operator's meaning, in NumPy."""

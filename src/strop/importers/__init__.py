@@ -1,0 +1,52 @@
+"""Reads model files. A format's quirks end here."""
+
+import mmap
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import TypeAlias
+
+from strop.errors import Error, InvalidModel
+from strop.ir.model import Model
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Model
+
+
+def load_model(source: ModelSource) -> Model:
+    """The model in a file or in bytes, whose format is told from its content.
+
+    Each format's package has `read_model(data: memoryview, path: Path | None) -> Model`.
+    """
+    if isinstance(source, Model):
+        return source
+    path = None
+    if isinstance(source, bytes | bytearray | memoryview):
+        data = memoryview(bytes(source))
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source)
+        data = _mapped(path)
+    else:
+        raise Error(f"a model is a path, bytes or a strop.Network, not {type(source).__name__}")
+    model: Model = import_module(f"strop.importers.{_format(data, path)}").read_model(data, path)
+    return model
+
+
+def _mapped(path: Path) -> memoryview:
+    try:
+        with path.open("rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except OSError as error:
+        raise Error(f"cannot read the model {path}: {error.strerror}; check the path") from None
+    except ValueError:
+        raise InvalidModel(f"the model {path} is empty; download or export it again") from None
+
+
+def _format(data: memoryview, path: Path | None) -> str:
+    identifier, suffix = bytes(data[4:8]), path.suffix.lower() if path else ""
+    if identifier == b"TFL3":
+        return "tflite"
+    if identifier == b"ARMN" or suffix == ".armnn":
+        return "armnn"
+    if suffix == ".onnx" or bytes(data[:1]) == b"\x08":  # ONNX has no signature, but begins with its IR version
+        return "onnx"
+    raise InvalidModel(f"{path or 'the data'} is not a TFLite, ONNX or Arm NN model; download or export it again")

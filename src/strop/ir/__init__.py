@@ -1,0 +1,1 @@
+"""Tensor types, scalar and index expressions, graphs and models."""

@@ -1,0 +1,52 @@
+"""A model before its shapes are bound."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from strop.ir.graph import Graph, Layer
+from strop.ir.types import Array, TensorInfo, TensorType
+
+
+class Model(ABC):
+    """What an importer returns: a recipe for a static graph, given the input types.
+
+    `state` holds the initial values of tensors kept from run to run. They follow `inputs` in the graph's inputs, and
+    their next values follow `outputs` in the last region's outputs.
+    `deciding` lists the inputs whose values, not only their shapes, decide the graph (a target shape, a condition).
+    """
+
+    inputs: tuple[TensorInfo, ...] = ()
+    outputs: tuple[TensorInfo, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    state: tuple[Array, ...] = ()
+    deciding: tuple[int, ...] = ()
+
+    @abstractmethod
+    def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> "Region":
+        """Build the graph for these input types (state included); `values` holds the deciding inputs.
+
+        The graph has one input for each of `types`, whether it reads it or not.
+        """
+
+
+@dataclass(frozen=True)
+class Region:
+    """As much of a model as has static shapes. If more follows, the graph's outputs are the inputs of `rest`."""
+
+    graph: Graph
+    rest: Model | None = None
+
+
+class StaticModel(Model):
+    """A finished graph as a model."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.inputs, self.outputs = (
+            tuple(TensorInfo(v.name or f"{side}_{i}", v.shape, v.dtype, v.quantization) for i, v in enumerate(values))
+            for side, values in (("input", graph.inputs), ("output", graph.outputs))
+        )
+
+    def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
+        return Region(self._graph)

@@ -1,0 +1,28 @@
+"""What every operator declares."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from strop.ir.types import Array, TensorType
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """An operator: a frozen dataclass whose fields are its attributes."""
+
+    @abstractmethod
+    def infer(self, *inputs: TensorType) -> TensorType | Sequence[TensorType]:
+        """The output types. Raises InvalidModel for anything that a kernel could not rely on."""
+
+    @abstractmethod
+    def evaluate(self, *inputs: Array) -> Array | Sequence[Array]:
+        """The operator's meaning in NumPy. It never writes to its inputs, and may return views of them."""
+
+    def macs(self, *inputs: TensorType) -> int:
+        """Multiply-accumulates in one run."""
+        return 0
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__

@@ -1,0 +1,92 @@
+"""The kinds of operator that have generated kernels: those that give a formula for one output element."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from strop.errors import InvalidModel
+from strop.ir import expr
+from strop.ir.expr import Expr
+from strop.ir.index import Guards, Index
+from strop.ir.op import Op
+from strop.ir.types import Array, Shape, TensorType
+
+
+@dataclass(frozen=True)
+class Reader:
+    """An input as a formula sees it. Fusion decides whether a read is a load or another operator's formula."""
+
+    type: TensorType
+    data: Array | None
+    read: Callable[[tuple[Index, ...], Guards], Expr]
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    def at(self, index: Sequence[Index], guards: Guards = ()) -> Expr:
+        """The element at `index`, which is in bounds if `guards` hold. If they do not, the value is unspecified."""
+        return self.read(tuple(index), guards)
+
+    def broadcast_at(self, index: Sequence[Index]) -> Expr:
+        """The element that broadcasting puts at `index` of a larger shape."""
+        trailing = index[len(index) - len(self.shape) :]
+        return self.at([i if size > 1 else Index() for i, size in zip(trailing, self.shape, strict=True)])
+
+
+@dataclass(frozen=True)
+class Formula(Op):
+    """An operator with one output, each element of which is a scalar expression. Every backend can run it."""
+
+    @abstractmethod
+    def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
+        """The output element at `index`."""
+
+
+@dataclass(frozen=True)
+class Movement(Formula):
+    """Copies elements without arithmetic, so its readers may as well read its input."""
+
+
+@dataclass(frozen=True)
+class Reduction(Formula):
+    """Combines many input elements into each output element."""
+
+
+@dataclass(frozen=True)
+class Elementwise(Formula):
+    """Applies one scalar expression to inputs that broadcast together."""
+
+    @abstractmethod
+    def expression(self, *args: Any, **kwargs: Any) -> Expr:
+        """The result, given one Expr for each input. Subclasses name their own parameters."""
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        result = self.expression(*(expr.argument(i, t.dtype) for i, t in enumerate(inputs)))
+        return TensorType(result.dtype, broadcast(*(t.shape for t in inputs)))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        arguments = {expr.argument(i, array.dtype): array for i, array in enumerate(inputs)}
+        result = expr.evaluate(self.expression(*arguments), arguments)
+        return np.broadcast_to(result, np.broadcast_shapes(*(array.shape for array in inputs)))
+
+    def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
+        return self.expression(*(reader.broadcast_at(index) for reader in inputs))
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """The shape that `shapes` broadcast to, aligned at their last axes."""
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise InvalidModel(f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast") from None
+
+
+def normalized_axis(axis: int, rank: int) -> int:
+    """An axis that may count from the end, as one that counts from the start."""
+    if not -rank <= axis < rank:
+        raise InvalidModel(f"axis {axis} is out of range for a tensor of rank {rank}")
+    return axis % rank

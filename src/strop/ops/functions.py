@@ -1,0 +1,127 @@
+"""Element-wise functions of floats: activations and elementary functions."""
+
+import math
+from dataclasses import dataclass
+
+from strop.ir.expr import Expr, apply, clamp, where
+from strop.ops.base import Elementwise
+
+
+@dataclass(frozen=True)
+class Exp(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return apply("exp", x)
+
+
+@dataclass(frozen=True)
+class Log(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return apply("log", x)
+
+
+@dataclass(frozen=True)
+class Sqrt(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return apply("sqrt", x)
+
+
+@dataclass(frozen=True)
+class Tanh(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return apply("tanh", x)
+
+
+@dataclass(frozen=True)
+class Erf(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return apply("erf", x)
+
+
+@dataclass(frozen=True)
+class Sin(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return apply("sin", x)
+
+
+@dataclass(frozen=True)
+class Cos(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return apply("cos", x)
+
+
+@dataclass(frozen=True)
+class Floor(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return apply("floor", x)
+
+
+@dataclass(frozen=True)
+class Ceil(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return apply("ceil", x)
+
+
+@dataclass(frozen=True)
+class Round(Elementwise):
+    """Ties go to even."""
+
+    def expression(self, x: Expr) -> Expr:
+        return apply("rint", x)
+
+
+@dataclass(frozen=True)
+class Rsqrt(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return 1 / apply("sqrt", x)
+
+
+@dataclass(frozen=True)
+class Pow(Elementwise):
+    def expression(self, x: Expr, power: Expr) -> Expr:
+        if power.kind == "const" and power.attribute in (1, 2, 3):
+            return math.prod([x] * (int(power.attribute) - 1), start=x)
+        return apply("pow", x, power)
+
+
+@dataclass(frozen=True)
+class Atan2(Elementwise):
+    def expression(self, y: Expr, x: Expr) -> Expr:
+        return apply("atan2", y, x)
+
+
+@dataclass(frozen=True)
+class Sigmoid(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return 1 / (apply("exp", -x) + 1)
+
+
+@dataclass(frozen=True)
+class PRelu(Elementwise):
+    """Leaky ReLU too, with a scalar slope."""
+
+    def expression(self, x: Expr, slope: Expr) -> Expr:
+        return where(x < 0, x * slope, x)
+
+
+@dataclass(frozen=True)
+class Elu(Elementwise):
+    alpha: float = 1.0
+
+    def expression(self, x: Expr) -> Expr:
+        return where(x < 0, (apply("exp", x) - 1) * self.alpha, x)
+
+
+@dataclass(frozen=True)
+class HardSwish(Elementwise):
+    def expression(self, x: Expr) -> Expr:
+        return x * clamp(x + 3, 0, 6) * (1 / 6)
+
+
+@dataclass(frozen=True)
+class Gelu(Elementwise):
+    approximate: bool = False
+
+    def expression(self, x: Expr) -> Expr:
+        if self.approximate:
+            return x * 0.5 * (apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+        return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)

@@ -1,0 +1,74 @@
+"""Reading elements at indices that are themselves a tensor. A negative index counts from the end."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from strop.errors import Error, require
+from strop.ir import expr
+from strop.ir.expr import Expr
+from strop.ir.index import Index
+from strop.ir.types import I32, I64, Array, TensorType
+from strop.ops.base import Movement, Reader
+
+INDEX_OUT_OF_RANGE = "an index is out of range in a gather; check the model's integer inputs"
+
+
+def _in_range(indices: Array, size: int) -> Array:
+    if indices.size and not -size <= int(indices.min()) <= int(indices.max()) < size:
+        raise Error(f"{INDEX_OUT_OF_RANGE} (it must lie in [{-size}, {size}))")
+    return indices
+
+
+def _index(indices: Reader, at: tuple[Index, ...], size: int) -> Index:
+    value, known = indices.at(at), indices.data
+    if known is not None and known.min() >= 0 and known.max() < size:
+        return expr.trusted(value, size)
+    return expr.checked(expr.where(value < 0, value + size, value), size)
+
+
+def _check_indices(indices: TensorType) -> None:
+    require(indices.dtype in (I32, I64), f"indices must be int32 or int64, not {indices.dtype}")
+
+
+@dataclass(frozen=True)
+class Gather(Movement):
+    """NumPy's `take` along `axis`."""
+
+    axis: int
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        x, indices = inputs
+        _check_indices(indices)
+        require(0 <= self.axis < len(x.shape), f"{x} has no axis {self.axis}")
+        return TensorType(x.dtype, (*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, indices = inputs
+        return np.asarray(np.take(x, _in_range(indices, x.shape[self.axis]), self.axis))
+
+    def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
+        x, indices = inputs
+        end = self.axis + len(indices.shape)
+        return x.at((*index[: self.axis], _index(indices, index[self.axis : end], x.shape[self.axis]), *index[end:]))
+
+
+@dataclass(frozen=True)
+class GatherNd(Movement):
+    """The last axis of the indices holds coordinates for the leading axes of the data."""
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        x, indices = inputs
+        _check_indices(indices)
+        require(indices.shape and 0 < indices.shape[-1] <= len(x.shape), f"{indices} does not hold coordinates in {x}")
+        return TensorType(x.dtype, indices.shape[:-1] + x.shape[indices.shape[-1] :])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, indices = inputs
+        return np.asarray(x[tuple(_in_range(indices[..., i], x.shape[i]) for i in range(indices.shape[-1]))])
+
+    def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
+        x, indices = inputs
+        outer = len(indices.shape) - 1
+        leading = [_index(indices, (*index[:outer], Index((), i)), x.shape[i]) for i in range(indices.shape[-1])]
+        return x.at((*leading, *index[outer:]))

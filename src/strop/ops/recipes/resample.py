@@ -1,0 +1,26 @@
+"""Resizing and mirroring along one axis, as gathers at constant indices. A format's coordinate rules are its own."""
+
+import functools
+
+from strop.ir.graph import Value
+from strop.ir.types import I32, Array
+from strop.ops.arithmetic import Add, Mul
+from strop.ops.builder import Builder, constant
+from strop.ops.gather import Gather
+
+
+def take(b: Builder, x: Value, axis: int, sources: Array) -> Value:
+    """Output i along `axis` is input `sources[i]`."""
+    if sources.tolist() == list(range(x.shape[axis])):
+        return x
+    return b.add(Gather(axis), x, constant(sources, I32))
+
+
+def blend(b: Builder, x: Value, axis: int, sources: Array, weights: Array) -> Value:
+    """Output i along `axis` is the sum over taps t of input `sources[t, i]` times `weights[t, i]`."""
+    shape = (-1, *(1,) * (x.rank - axis - 1))
+    terms = (
+        b.add(Mul(), take(b, x, axis, source), constant(weight.reshape(shape), x.dtype))
+        for source, weight in zip(sources, weights, strict=True)
+    )
+    return functools.reduce(lambda total, term: b.add(Add(), total, term), terms)

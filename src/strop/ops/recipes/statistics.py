@@ -1,0 +1,67 @@
+"""Means, softmax and arg-max, from reductions and element-wise operators. Reduced axes keep a size of 1."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+from strop.errors import require
+from strop.ir.graph import Value
+from strop.ir.types import I32, Array, Shape
+from strop.ops.arithmetic import Div, Equal, Mul, NotEqual, Or, Select, Sub
+from strop.ops.base import normalized_axis
+from strop.ops.builder import Builder, constant
+from strop.ops.functions import Exp, Log
+from strop.ops.reduction import Combine, Pool, Reduce
+from strop.ops.window import Window
+
+
+def reduce(b: Builder, combine: Combine, x: Value, axes: Iterable[int]) -> Value:
+    """Reduce along axes that may be negative, repeated or in any order."""
+    return b.add(Reduce(combine, tuple(sorted({normalized_axis(int(axis), x.rank) for axis in axes}))), x)
+
+
+def mean(b: Builder, x: Value, axes: Iterable[int]) -> Value:
+    total = reduce(b, "add", x, axes)
+    return b.add(Div(), total, math.prod(n for n, kept in zip(x.shape, total.shape, strict=True) if n != kept))
+
+
+def softmax(b: Builder, x: Value, axis: int) -> Value:
+    powers = b.add(Exp(), b.add(Sub(), x, reduce(b, "max", x, [axis])))
+    return b.add(Mul(), powers, b.add(Div(), 1, reduce(b, "add", powers, [axis])))
+
+
+def log_softmax(b: Builder, x: Value, axis: int) -> Value:
+    shifted = b.add(Sub(), x, reduce(b, "max", x, [axis]))
+    return b.add(Sub(), shifted, b.add(Log(), reduce(b, "add", b.add(Exp(), shifted), [axis])))
+
+
+def arg_extreme(b: Builder, combine: Literal["min", "max"], x: Value, axis: int, last: bool = False) -> Value:
+    """The int32 position of the first (or last) least or greatest element along `axis`; a NaN beats any number."""
+    axis = normalized_axis(axis, x.rank)
+    size = x.shape[axis]
+    require(size > 0, f"an empty axis of {x.type} has no {combine}imum")
+    found = b.add(Equal(), x, reduce(b, combine, x, [axis]))
+    if x.dtype.kind == "f":
+        found = b.add(Or(), found, b.add(NotEqual(), x, x))
+    positions = constant(np.arange(size).reshape(size, *(1,) * (x.rank - axis - 1)), I32)
+    return reduce(b, "max" if last else "min", b.add(Select(), found, positions, 0 if last else size - 1), [axis])
+
+
+def window_counts(window: Window, spatial: Shape) -> Array:
+    """How many elements of an input of shape `spatial` each position of `window` covers, to divide a Pool by."""
+    counts = []
+    for axis, size in enumerate(spatial):
+        part = slice(axis, axis + 1)
+        line = Window(window.size[part], window.strides[part], window.dilations[part], window.pads[part])
+        along = Pool("add", line).evaluate(np.ones((1, size, 1), I32)).ravel()
+        along = along[:1] if (along == along[0]).all() else along
+        counts.append(along.reshape(-1, *(1,) * (len(spatial) - axis)))
+    return functools.reduce(np.multiply, counts)
+
+
+def average_pool(b: Builder, x: Value, window: Window) -> Value:
+    """The mean of floats under the window, padding not counted."""
+    return b.add(Div(), b.add(Pool("add", window), x), constant(window_counts(window, x.shape[1:-1]), x.dtype))

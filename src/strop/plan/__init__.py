@@ -1,0 +1,1 @@
+"""The backend protocol, partitioning, steps and the memory planner."""

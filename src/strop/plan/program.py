@@ -1,0 +1,72 @@
+"""A static graph, partitioned and compiled."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from strop.ir.graph import Graph
+from strop.ir.types import Array
+from strop.ir.verify import verify
+from strop.kernel.space import Chooser, choose_default
+from strop.plan.backend import Backend, Executable
+from strop.plan.partition import partition
+from strop.plan.step import Step
+
+
+class Program:
+    """Runs each partition in turn, passing NumPy arrays between them. It is itself an Executable."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        backends: Sequence[Backend],
+        chooser: Callable[[Backend], Chooser] = lambda backend: choose_default,
+    ) -> None:
+        verify(graph)
+        self.graph = graph
+        self.partitions = partition(graph, backends)
+        self.executables = [part.backend.compile(part.graph, chooser(part.backend)) for part in self.partitions]
+        self.steps: list[Step] = [
+            replace(step, reasons=tuple(dict.fromkeys(r for node in step.nodes for r in part.reasons.get(node, ()))))
+            for part, executable in zip(self.partitions, self.executables, strict=True)
+            for step in executable.steps
+        ]
+        self.arena_bytes = sum(executable.arena_bytes for executable in self.executables)
+        self.run: Callable[[Sequence[Array]], list[Array]] = self._run
+        if [(part.graph.inputs, part.graph.outputs) for part in self.partitions] == [(graph.inputs, graph.outputs)]:
+            self.run = self.executables[0].run
+
+    def _run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._through(inputs, lambda executable, arrays: executable.run(arrays))
+
+    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
+        """As `run`, with the start and end of each of `steps` in nanoseconds since the call began."""
+        began = time.perf_counter_ns()
+        spans: list[tuple[int, int]] = []
+
+        def call(executable: Executable, arrays: list[Array]) -> list[Array]:
+            offset = time.perf_counter_ns() - began
+            outputs, inner = executable.run_timed(arrays)
+            spans.extend((start + offset, end + offset) for start, end in inner)
+            return outputs
+
+        return self._through(inputs, call), spans
+
+    def _through(self, inputs: Sequence[Array], call: Callable[[Executable, list[Array]], list[Array]]) -> list[Array]:
+        arrays = dict(zip(self.graph.inputs, inputs, strict=True))
+        for part, executable in zip(self.partitions, self.executables, strict=True):
+            arrays.update(
+                zip(part.graph.outputs, call(executable, [arrays[v] for v in part.graph.inputs]), strict=True)
+            )
+        outputs, shared = [], set(self.graph.inputs)
+        for value in self.graph.outputs:
+            array = arrays[value] if value.data is None else value.data
+            outputs.append(np.array(array, order="C") if value in shared or value.data is not None else array)
+            shared.add(value)
+        return outputs
+
+    def close(self) -> None:
+        for executable in self.executables:
+            executable.close()

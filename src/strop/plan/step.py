@@ -1,0 +1,49 @@
+"""A step of a plan: one kernel, and what it stands for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from strop.ir.graph import Graph, Node, layers_of, subgraph
+from strop.kernel.space import Problem, Schedule, Space
+
+
+@dataclass(frozen=True)
+class Tunable:
+    """A step's problem, the schedules that it allows, and the one that was compiled."""
+
+    problem: Problem
+    space: Space[Any]
+    schedule: Schedule
+
+
+@dataclass(frozen=True)
+class Step:
+    """`reasons` says why each backend that was preferred to this one did not take the step."""
+
+    backend: str
+    kernel: str
+    nodes: Sequence[Node] = field(repr=False)
+    tunable: Tunable | None = field(default=None, repr=False)
+    reasons: tuple[str, ...] = ()
+    tuned: bool = False
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The names of the model's own layers that this step covers, wholly or in part."""
+        return tuple(dict.fromkeys(layer.name for layer in layers_of(self.nodes)))
+
+    @property
+    def graph(self) -> Graph:
+        """The step alone, as a graph that its backend compiles to the same kernel."""
+        return subgraph(self.nodes, self.nodes[-1].outputs)
+
+    @property
+    def macs(self) -> int:
+        return sum(node.macs for node in self.nodes)
+
+    @property
+    def bytes_moved(self) -> int:
+        """The least traffic: inputs, constants and outputs, once each."""
+        constants = {value for node in self.nodes for value in node.inputs if value.data is not None}
+        return sum(max(value.type.nbytes, 0) for value in (*self.graph.inputs, *constants, *self.graph.outputs))

@@ -1,0 +1,1 @@
+"""Sessions, runtimes and caches."""

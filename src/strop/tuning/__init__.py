@@ -1,0 +1,1 @@
+"""Search, measurement and the tuning file."""

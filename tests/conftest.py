@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+BACKEND_LISTS = [["CpuRef"], ["CpuAcc", "CpuRef"], ["GpuAcc", "CpuRef"]]
+
+
+@pytest.fixture(scope="session")
+def models():
+    """The folder of real models and inputs."""
+    if not os.environ.get("STROP_MODELS"):
+        pytest.skip("set STROP_MODELS to the folder of real models")
+    return Path(os.environ["STROP_MODELS"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def golden(models):
+    """The folder of files written by the real Arm NN."""
+    return models.parent / "golden"
+
+
+@pytest.fixture(params=BACKEND_LISTS, ids=lambda names: names[0])
+def backends(request):
+    """Each backend in turn, with CpuRef behind it."""
+    return request.param
