@@ -1,0 +1,69 @@
+"""The flags that every subcommand with a Session shares."""
+
+import argparse
+import re
+from collections.abc import Iterable
+from typing import Any
+
+
+def add_session_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("backends")
+    group.add_argument(
+        "-c",
+        "--compute",
+        nargs="+",
+        action="extend",
+        metavar="BACKENDS",
+        help="backends in order of preference, such as GpuAcc,CpuAcc,CpuRef, or auto (default: CpuAcc,CpuRef)",
+    )
+    group.add_argument(
+        "--number-of-threads", type=count, default=0, metavar="N", help="CpuAcc's threads (default: one for each CPU)"
+    )
+    group.add_argument("--device", help="the device to use, as 'strop devices' names it")
+    group.add_argument("--fp16-turbo-mode", action="store_true", help="compute in half precision where that pays")
+    group.add_argument("--enable-fast-math", action="store_true", help="allow kernels that trade accuracy for speed")
+    group.add_argument(
+        "-s", "--input-tensor-shape", type=shapes, metavar="SHAPES", help="one shape for each input: 1,3,320,320:1,8"
+    )
+
+
+def session_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Keywords for Session and tune, for the flags that were given."""
+    keywords = {
+        "backends": backend_list(args.compute or []),
+        "threads": args.number_of_threads,
+        "device": args.device,
+        "fp16": args.fp16_turbo_mode,
+        "fast_math": args.enable_fast_math,
+        "shapes": args.input_tensor_shape,
+    }
+    return {name: value for name, value in keywords.items() if value}
+
+
+def backend_list(words: Iterable[str]) -> list[str] | str:
+    """The backends in words that may each hold several, without repeats; or "auto"."""
+    names = list(dict.fromkeys(name for word in words for name in word.replace(",", " ").split()))
+    return "auto" if names == ["auto"] else names
+
+
+def comma_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def count(text: str) -> int:
+    """An argument that is a whole number, zero or more."""
+    if not text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    """An argument that is a whole number, one or more."""
+    if not text.strip().isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def shapes(text: str) -> list[tuple[int, ...]]:
+    """An argument with commas between dimensions, and colons or semicolons between inputs. A scalar is empty."""
+    return [tuple(map(count, comma_list(shape))) for shape in re.split("[:;]", text)]

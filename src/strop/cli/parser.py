@@ -1,0 +1,35 @@
+"""The argument parser of every subcommand."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from strop.errors import Error
+
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+class Parser(argparse.ArgumentParser):
+    """Refuses with strop.Error, takes no abbreviated flags, and lets every switch be written `--flag=true|false`."""
+
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(**{**keywords, "allow_abbrev": False})
+
+    def error(self, message: str) -> NoReturn:
+        raise Error(f"{message}; see '{self.prog} --help'")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        return super().parse_known_args(self._plain_switches(args), namespace)
+
+    def _plain_switches(self, words: Sequence[str]) -> list[str]:
+        plain = []
+        for word in words:
+            flag, equals, value = word.partition("=")
+            action = self._option_string_actions.get(flag)
+            if not (equals and action and action.const is True):
+                plain.append(word)
+            elif value.lower() not in _TRUTH:
+                self.error(f"{flag} takes true or false, not {value!r}")
+            elif _TRUTH[value.lower()]:
+                plain.append(flag)
+        return plain
