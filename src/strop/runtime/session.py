@@ -1,64 +1,85 @@
 """A loaded model, ready to run."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
-import numpy as np
-
-from strop.backends import create_backend
 from strop.importers import ModelSource, load_model
-from strop.ir.model import Model
-from strop.ir.types import Array, TensorType
-from strop.passes import simplify
-from strop.plan.backend import Options
-from strop.plan.program import Program
+from strop.ir.graph import Value
+from strop.ir.types import DATA_DEPENDENT, Array, TensorInfo
 from strop.plan.step import Step
+from strop.runtime.engine import Engine
+from strop.runtime.inputs import Inputs, Shapes, checked_inputs, checked_shapes, implied_shapes, is_fixed
+from strop.runtime.placement import backend_names, checked_options, create_backends
+from strop.runtime.watch import Watch
 
 
 class Session:
+    """A model compiled for this machine. Any number of threads may share one."""
+
     def __init__(
         self,
         model: ModelSource,
-        backends: Sequence[str] = ("CpuAcc", "CpuRef"),
+        backends: str | Sequence[str] | None = None,
         *,
         threads: int | None = None,
         device: str | None = None,
         fp16: bool = False,
         fast_math: bool = False,
+        shapes: Shapes | None = None,
+        tuning: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._model = load_model(model)
-        self._backends = [create_backend(name, Options(threads, device, fp16, fast_math)) for name in backends]
-        self._programs: dict[object, tuple[Program, Model | None]] = {}
-        self._state = list(self._model.state)
-        self.inputs, self.outputs = self._model.inputs, self._model.outputs
+        names, options = backend_names(backends), checked_options(threads, device, fp16, fast_math)
+        watch = Watch()
+        with watch.timing("import"):
+            loaded = load_model(model)
+        self.engine = Engine(loaded, create_backends(names, options), watch)
+        self.inputs, self.outputs = loaded.inputs, loaded.outputs
+        self._declared = loaded.inputs
+        if shapes is not None:
+            self._bind(shapes)
+        elif all(map(is_fixed, loaded.inputs)):
+            self._bind(implied_shapes(loaded.inputs))
+
+    def _bind(self, shapes: Shapes) -> None:
+        sizes = checked_shapes(self._declared, shapes)
+        self.inputs = tuple(replace(info, shape=shape) for info, shape in zip(self.inputs, sizes, strict=True))
+        region = self.engine.bind(sizes)
+        if region and region.rest is None:
+            self.outputs = tuple(map(_with_shape_of, self.outputs, region.graph.outputs))
+
+    @property
+    def backends(self) -> list[str]:
+        """The names of the backends in use, in order of preference."""
+        return [backend.name for backend in self.engine.backends]
 
     @property
     def steps(self) -> list[Step]:
-        return [step for program, _ in self._programs.values() for step in program.steps]
+        """The kernels of the latest run, in order. Before any run, those that the inputs' shapes decide."""
+        self.engine.check_open()
+        if not self.engine.programs:
+            self.engine.bind(implied_shapes(self.inputs))
+        return [step for program in self.engine.programs for step in program.steps]
 
-    def run(self, inputs: Array | Sequence[Array] | Mapping[str, Array]) -> list[Array]:
-        if isinstance(inputs, Mapping):
-            inputs = [inputs[info.name] for info in self.inputs]
-        arrays = [np.asarray(a, order="C") for a in ([inputs] if isinstance(inputs, np.ndarray) else inputs)]
-        arrays += self._state
-        model: Model | None = self._model
-        while model is not None:
-            types = tuple(map(TensorType.of, arrays))
-            key = (model, types, *(arrays[i].tobytes() for i in model.deciding))
-            if key not in self._programs:
-                region = model.bind(types, {i: arrays[i].copy() for i in model.deciding})
-                self._programs[key] = Program(simplify(region.graph), self._backends), region.rest
-            program, model = self._programs[key]
-            arrays = program.run(arrays)
-        self._state = arrays[len(self.outputs) :]
-        return arrays[: len(self.outputs)]
+    def run(self, inputs: Inputs) -> list[Array]:
+        """Run on one array, a list in model order or a mapping by name. Returns new arrays in model order."""
+        return self.engine.run(checked_inputs(self._declared, inputs))
+
+    def reset_state(self) -> None:
+        """Put the tensors that a recurrent model keeps between runs back to their initial values."""
+        self.engine.reset_state()
 
     def close(self) -> None:
-        for program, _ in self._programs.values():
-            program.close()
+        """Release memory and threads. Runs in progress end as usual; later ones are errors."""
+        self.engine.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _with_shape_of(info: TensorInfo, value: Value) -> TensorInfo:
+    return info if DATA_DEPENDENT in value.shape else replace(info, shape=value.shape)

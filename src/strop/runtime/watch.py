@@ -1,0 +1,48 @@
+"""What a session shows to profilers."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from strop.profiling.records import Observer, Phase
+from strop.runtime.locks import ProcessLock
+
+PHASES_KEPT = 1024
+
+
+class Watch:
+    """The stages of loading, and the observers of runs. Runs are timed only while there is an observer."""
+
+    def __init__(self) -> None:
+        self.observers: tuple[Observer, ...] = ()
+        self._phases: deque[Phase] = deque(maxlen=PHASES_KEPT)
+        self._lock = ProcessLock()
+
+    @property
+    def phases(self) -> list[Phase]:
+        """The latest stages, oldest first. Each newly bound shape adds three."""
+        return list(self._phases.copy())
+
+    @contextmanager
+    def timing(self, name: Literal["import", "bind", "simplify", "compile"]) -> Iterator[None]:
+        start = time.perf_counter_ns()
+        yield
+        self._phases.append(Phase(name, start, time.perf_counter_ns()))
+
+    def attach(self, observer: Observer) -> None:
+        with self._lock.current:
+            if observer not in self.observers:
+                self.observers += (observer,)
+
+    def detach(self, observer: Observer) -> None:
+        with self._lock.current:
+            self.observers = tuple(other for other in self.observers if other is not observer)
+
+    def close(self) -> None:
+        """Tell each observer, once, that the session has closed."""
+        with self._lock.current:
+            observers, self.observers = self.observers, ()
+        for observer in observers:
+            observer.closed()
