@@ -1,0 +1,221 @@
+"""Writes one function of LLVM IR as text: loops, branches and memory, addressed by Index expressions."""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from strop.backends.cpu.vector import Vec, constant, element_type, vector_type
+from strop.ir.index import Atom, Computed, Index, Quotient, Remainder, Var
+from strop.ir.types import BOOL, I64, U8, U32, DType
+
+Bound = Vec | int
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """The address of element `offset` of the array at `base`."""
+
+    function: "Function"
+    base: str
+    dtype: DType
+    offset: Index = Index()  # noqa: RUF009 - immutable
+
+    def __add__(self, elements: Index | int) -> "Pointer":
+        return Pointer(self.function, self.base, self.dtype, self.offset + elements)
+
+    def __str__(self) -> str:
+        """The constant part is added last, where it folds into the instruction's displacement."""
+        address, element = self.base, f"i{8 * self.dtype.itemsize}"
+        if self.offset.terms:
+            distance = self.function.index(Index(self.offset.terms))
+            address = self.function.compute(f"getelementptr {element}, ptr {address}, {distance}")
+        if self.offset.offset:
+            address = self.function.compute(f"getelementptr {element}, ptr {address}, i64 {self.offset.offset}")
+        return f"ptr {address}"
+
+    def pinned(self, dtype: DType | None = None) -> "Pointer":
+        """The same address, computed here and not again inside the loops that follow."""
+        return Pointer(self.function, str(self)[4:], self.dtype if dtype is None else dtype)
+
+    def or_else(self, condition: Vec, other: "Pointer") -> "Pointer":
+        """This address if `condition` holds, otherwise `other`."""
+        return Pointer(self.function, self.function.compute(f"select {condition}, {self}, {other}"), self.dtype)
+
+    def load(self, width: int = 1) -> Vec:
+        stored = U8 if self.dtype == BOOL else self.dtype
+        name = self.function.perform(f"load {vector_type(stored, width)}, {self}, align 1")
+        return Vec(self.function, name, stored, width).cast(self.dtype)
+
+    def store(self, value: Vec) -> None:
+        self.function.write(f"store {value.cast(U8) if value.dtype == BOOL else value}, {self}, align 1")
+
+    def load_pointer(self, dtype: DType) -> "Pointer":
+        return Pointer(self.function, self.function.perform(f"load ptr, {self}"), dtype)
+
+    def store_pointer(self, pointer: "Pointer") -> None:
+        self.function.write(f"store {pointer}, {self}")
+
+    def prefetch(self) -> None:
+        """Start fetching this line into the second-level cache. The address need not be valid."""
+        self.function.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.function.write(f"call void @llvm.prefetch.p0({self}, i32 0, i32 2, i32 1)")
+
+
+class Function:
+    """A function under construction. Identical pure instructions are written once in each scope."""
+
+    def __init__(self) -> None:
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: dict[str, None] = {}
+        self._known: ChainMap[str, str] = ChainMap()
+        self._variables: dict[Var, Vec] = {}
+        self._numbers = itertools.count()
+        self._block = "entry"
+
+    def text(self, signature: str) -> str:
+        body = "\n".join(["entry:", *self._entry, *self._lines, "ret void"])
+        return "\n".join([f"define void {signature} {{", body, "}", *self._declarations, ""])
+
+    def declare(self, declaration: str) -> None:
+        self._declarations[declaration] = None
+
+    def write(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def perform(self, instruction: str, at_entry: bool = False) -> str:
+        """Append an instruction, and return the name of its result."""
+        name = f"%v{next(self._numbers)}"
+        (self._entry if at_entry else self._lines).append(f"{name} = {instruction}")
+        return name
+
+    def compute(self, instruction: str) -> str:
+        for scope in self._known.maps:
+            if instruction in scope:
+                return scope[instruction]
+        name = self._known[instruction] = self.perform(instruction)
+        return name
+
+    def constant(self, value: float, dtype: DType = I64, width: int = 1) -> Vec:
+        return constant(self, value, dtype).splat(width)
+
+    def local(self, dtype: DType, count: int = 1) -> Pointer:
+        """A small array on the stack."""
+        return Pointer(self, self.perform(f"alloca [{count} x {element_type(dtype)}], align 8", True), dtype)
+
+    def bounded(self, value: Vec, extent: int) -> Index:
+        """A scalar that lies in [0, extent), as an index."""
+        variable = Var(f"k{next(self._numbers)}", extent)
+        self._variables[variable] = value.cast(I64)
+        return Index.of(variable)
+
+    def index(self, index: Index | Bound) -> Vec:
+        """The value of an index over this function's variables, as an int64."""
+        if not isinstance(index, Index):
+            return index if isinstance(index, Vec) else self.constant(index)
+        total = None
+        for atom, factor in index.terms:
+            term = self._atom(atom) if factor == 1 else self._atom(atom) * factor
+            total = term if total is None else total + term
+        if total is None:
+            return self.constant(index.offset)
+        return total + index.offset if index.offset else total
+
+    def _atom(self, atom: Atom) -> Vec:
+        assert not isinstance(atom, Computed), "computed indices are resolved by the lowering"
+        return self._variables[atom] if isinstance(atom, Var) else divided(atom, self.index(atom.of))
+
+    def _label(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self._block = label
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+
+    @contextmanager
+    def when(self, condition: Vec) -> Iterator[None]:
+        number = next(self._numbers)
+        self.write(f"br {condition}, label %then{number}, label %after{number}")
+        self._label(f"then{number}")
+        with self._scope():
+            yield
+        self.write(f"br label %after{number}")
+        self._label(f"after{number}")
+
+    @contextmanager
+    def repeat(self, carried: list[Vec]) -> Iterator[list[Vec]]:
+        """Run the body, then again while the condition that it appends to the yielded list holds.
+
+        The body updates `carried` in place; each pass sees the values of the one before.
+        """
+        number, before, initial = next(self._numbers), self._block, list(carried)
+        self.write(f"br label %loop{number}")
+        self._label(f"loop{number}")
+        first_phi = len(self._lines)
+        carried[:] = [Vec(self, self.perform(f"phi {v.type}"), v.dtype, v.width) for v in initial]
+        condition: list[Vec] = []
+        with self._scope():
+            yield condition
+        for i, (start, latest) in enumerate(zip(initial, carried, strict=True)):
+            self._lines[first_phi + i] += f" [{start.name}, %{before}], [{latest.name}, %{self._block}]"
+        self.write(f"br {condition[0]}, label %loop{number}, label %done{number}")
+        self._label(f"done{number}")
+
+    @contextmanager
+    def loop(self, count: int, carried: list[Vec] | None = None) -> Iterator[Index]:
+        """Count from 0 to `count`, which is at least 1. The body updates `carried` in place."""
+        assert count >= 1
+        if count == 1:
+            yield Index()
+        else:
+            with self._counting(self.constant(0), self.constant(count), count, carried) as i:
+                yield i
+
+    @contextmanager
+    def loop_between(self, start: Bound, stop: Bound, extent: int) -> Iterator[Index]:
+        """Count from `start` to `stop`, a possibly empty range within [0, extent)."""
+        first, end = self.index(start), self.index(stop)
+        with self.when(first < end), self._counting(first, end, extent, None) as i:
+            yield i
+
+    @contextmanager
+    def _counting(self, first: Vec, end: Vec, extent: int, carried: list[Vec] | None) -> Iterator[Index]:
+        carried = [] if carried is None else carried
+        state = [first, *carried]
+        with self.repeat(state) as condition:
+            counter, carried[:] = state[0], state[1:]
+            yield self.bounded(counter, extent)
+            state[:] = [counter.derive(f"add nuw nsw {counter}, 1"), *carried]
+            condition.append(state[0].binary("ne", end))
+
+    def tile_start(self, tile: Index, size: int, total: int) -> Index:
+        """Where tile number `tile` starts. The last is moved back to end at `total`, so it overlaps the one before."""
+        if tile.high * size + size <= total:
+            return tile * size
+        if not tile.terms:
+            return Index((), total - size)
+        return self.bounded(self.index(tile * size).min(total - size), total - size + 1)
+
+    def all_of(self, guards: Sequence[Index]) -> Vec:
+        """Whether every guard is at least zero."""
+        result = self.constant(True, BOOL)
+        for i, guard in enumerate(guards):
+            result = result & (self.index(guard) >= 0) if i else self.index(guard) >= 0
+        return result
+
+
+def divided(atom: Quotient | Remainder, dividend: Vec) -> Vec:
+    """The value of a quotient or remainder, given that of its dividend."""
+    lift = max(0, -(atom.of.low // atom.by))
+    positive = dividend + lift * atom.by if lift else dividend
+    if atom.of.high + lift * atom.by < 2**32:
+        positive = positive.cast(U32)
+    if isinstance(atom, Remainder):
+        return positive.binary("rem", atom.by).cast(dividend.dtype)
+    quotient = (positive // atom.by).cast(dividend.dtype)
+    return quotient - lift if lift else quotient

@@ -1,0 +1,178 @@
+"""Indices and loads across the lanes of a vector.
+
+A formula is vectorised by putting the variable `lane` in its index. Each index then splits into a part that all lanes
+share and a constant for each lane, which tells a broadcast from a contiguous load, a shuffle and a gather.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from strop.backends.cpu.function import Pointer, divided
+from strop.backends.cpu.phase import Phase
+from strop.backends.cpu.vector import Vec, concatenate, constant
+from strop.ir.expr import Expr
+from strop.ir.index import Atom, Computed, Guards, Index, Quotient, Remainder, Var, variable
+from strop.ir.types import BOOL, I32, U8, Array
+
+_LANE = "lane"
+_MAX_SPAN = 1024
+"""The most elements in one contiguous load."""
+
+
+def lane(width: int) -> Index:
+    return variable(_LANE, width)
+
+
+def substituted(index: Index, bindings: Mapping[Var, Index]) -> Index:
+    """`index` with variables replaced."""
+    if not bindings:
+        return index
+    result = Index((), index.offset)
+    for atom, factor in index.terms:
+        if isinstance(atom, Quotient | Remainder):
+            inner = substituted(atom.of, bindings)
+            term = inner // atom.by if isinstance(atom, Quotient) else inner % atom.by
+        else:
+            term = bindings[atom] if isinstance(atom, Var) and atom in bindings else Index(((atom, 1),))
+        result += term * factor
+    return result
+
+
+@dataclass(frozen=True)
+class Spread:
+    """An index as `shared + offsets[lane] + varying[lane]`. `offsets` has a single zero if the lanes agree."""
+
+    shared: Index
+    offsets: Array
+    varying: Vec | None = None
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.offsets.size == 1 and self.varying is None
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.varying is None and bool((np.diff(self.offsets) == 1).all())
+
+
+class Lanes:
+    """Evaluates indices in a phase. `value_of` lowers the expression of a computed index."""
+
+    def __init__(self, phase: Phase, value_of: Callable[[Expr], Vec], bindings: Mapping[Var, Index]) -> None:
+        self._phase, self._value_of, self._bindings = phase, value_of, bindings
+
+    def spread(self, index: Index) -> Spread:
+        return self._spread(substituted(index, self._bindings))
+
+    def _spread(self, index: Index) -> Spread:
+        shared: list[tuple[Atom, int]] = []
+        offsets, varying = np.zeros(1, np.int64), None
+        for atom, factor in index.terms:
+            part = self._atom(atom)
+            if isinstance(part, Vec):
+                varying = part * factor if varying is None else varying + part * factor
+            elif isinstance(part, np.ndarray):
+                offsets = offsets + part * factor
+            else:
+                shared.append((part, factor))
+        return Spread(Index(tuple(shared), index.offset), offsets, varying)
+
+    def _atom(self, atom: Atom) -> Atom | Array | Vec:
+        if isinstance(atom, Var):
+            return np.arange(atom.extent) if atom.name == _LANE else atom
+        if isinstance(atom, Computed):
+            value = self._value_of(atom.value)
+            return value if value.width > 1 else self._phase.bounded(value, max(atom.extent, 2)).terms[0][0]
+        inner = self._spread(atom.of)
+        if inner.is_uniform:
+            return type(atom)(inner.shared, atom.by)
+        if inner.varying is None and not inner.shared.terms:
+            return np.divmod(inner.offsets + inner.shared.offset, atom.by)[isinstance(atom, Remainder)]
+        return divided(atom, self.vector(inner))
+
+    def vector(self, spread: Spread) -> Vec:
+        """The index of each lane, as int32."""
+        total = self._phase.index(spread.shared).cast(I32)
+        if spread.offsets.size > 1:
+            total = total + constant(self._phase, spread.offsets, I32)
+        return total if spread.varying is None else total + spread.varying
+
+    def conditions(self, guards: Guards) -> tuple[Array, Vec | None]:
+        """The lanes in which `guards` may hold, and the condition that is left to test at run time."""
+        possible, condition = np.ones(1, bool), None
+        for guard in guards:
+            spread = self.spread(guard)
+            if spread.varying is None:
+                may, must = spread.offsets + spread.shared.high >= 0, spread.offsets + spread.shared.low >= 0
+                possible = possible & may
+                if (may == must).all():
+                    continue
+            test = self._phase.index(spread.shared) >= 0 if spread.is_uniform else self.vector(spread) >= 0
+            condition = test if condition is None else condition & test
+        return possible, condition
+
+    def holds(self, guards: Guards) -> Vec:
+        possible, condition = self.conditions(guards)
+        if condition is None or not possible.all():
+            known = constant(self._phase, possible, BOOL)
+            return known if condition is None else known & condition
+        return condition
+
+    def load(self, base: Pointer, index: Index, guards: Guards = ()) -> Vec:
+        """Reads no element whose guards fail, and nothing outside the span of those whose guards hold."""
+        if base.dtype == BOOL:
+            return self.load(base.pinned(U8), index, guards).cast(BOOL)
+        possible, condition = self.conditions(guards)
+        zero = self._phase.constant(0, base.dtype)
+        if not possible.any():
+            return zero
+        spread = self.spread(index)
+        start = base + spread.shared
+        if spread.varying is not None or (condition is not None and condition.width > 1):
+            mask = self.holds(guards)
+            if spread.is_contiguous and spread.offsets.size > 1:
+                return _masked("load", str(start + int(spread.offsets[0])), mask.splat(spread.offsets.size), zero)
+            return gather(start, self.vector(Spread(Index(), spread.offsets, spread.varying)), mask)
+        offsets, wanted = np.broadcast_arrays(spread.offsets, possible)
+        spans = _spans(offsets[wanted], self._phase.target.lanes)
+        parts = []
+        for first, count in spans:
+            pointer = start + first
+            if condition is not None:
+                self._phase.declare(f"@zeros = private constant [{_MAX_SPAN} x i64] zeroinitializer")
+                pointer = pointer.or_else(condition, Pointer(self._phase, "@zeros", base.dtype))
+            parts.append(pointer.load(count))
+        loaded = np.concatenate([np.arange(first, first + count) for first, count in spans])
+        value = concatenate(parts).shuffle(np.where(wanted, np.searchsorted(loaded, offsets), -1).tolist())
+        return value if wanted.all() else constant(self._phase, wanted, BOOL).select(value, zero)
+
+
+def _spans(offsets: Array, lanes: int) -> list[tuple[int, int]]:
+    """Cover `offsets` with (start, count) runs, bridging the gaps that are cheaper to load than to skip."""
+    spans: list[tuple[int, int]] = []
+    for offset in sorted(set(offsets.tolist())):
+        if spans and offset - sum(spans[-1]) < min(lanes // 2, 4) and offset - spans[-1][0] < _MAX_SPAN:
+            spans[-1] = (spans[-1][0], offset - spans[-1][0] + 1)
+        else:
+            spans.append((offset, 1))
+    return spans
+
+
+def gather(base: Pointer, offsets: Vec, mask: Vec) -> Vec:
+    """`base[offsets]` in the lanes of `mask`, and zero in the others."""
+    width = max(offsets.width, mask.width)
+    if width == 1:
+        return (base + base.function.bounded(offsets, 2**31)).load()
+    addresses = base.function.compute(f"getelementptr i{8 * base.dtype.itemsize}, {base}, {offsets.splat(width)}")
+    return _masked("gather", f"<{width} x ptr> {addresses}", mask.splat(width), base.function.constant(0, base.dtype))
+
+
+def _masked(how: str, address: str, mask: Vec, zero: Vec) -> Vec:
+    zero = zero.splat(mask.width)
+    address_type, _, name = address.rpartition(" ")
+    intrinsic = f"@llvm.masked.{how}.{zero.suffix}.{'p0' if how == 'load' else f'v{mask.width}p0'}"
+    zero.writer.declare(f"declare {zero.type} {intrinsic}({address_type}, {mask.type}, {zero.type})")
+    call = f"call {zero.type} {intrinsic}({address_type} align {zero.dtype.itemsize} {name}, {mask}, {zero})"
+    return Vec(zero.writer, zero.writer.perform(call), zero.dtype, zero.width)

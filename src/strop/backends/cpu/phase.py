@@ -1,0 +1,103 @@
+"""A phase: one generated function, which the threads run in parts between two barriers."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from strop.backends.cpu.function import Function, Pointer
+from strop.backends.cpu.packing import Packing
+from strop.backends.cpu.target import Target
+from strop.backends.cpu.vector import Vec
+from strop.ir.graph import Value
+from strop.ir.index import Index
+from strop.ir.types import I64, U8, Array, DType, TensorType
+
+ALIGNMENT = 64
+SYMBOL = "STROP_PHASE"
+FAULT_SLOT = 0
+"""The entry of the address table that a kernel sets when an index is out of range."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """All that generated code depends on besides the graph and the schedule."""
+
+    target: Target
+    threads: int
+    fast_math: bool = False
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Constant weights as a kernel wants them laid out."""
+
+    weights: Value
+    packing: Packing
+
+
+def aligned_empty(size: int) -> Array:
+    """Uninitialised bytes that start on a cache line."""
+    memory = np.empty(size + ALIGNMENT, U8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size]
+
+
+class Phase(Function):
+    """Its signature is (address table, argument numbers, part, scratch), so the code embeds no address.
+
+    Part number `part` of `parts` does its share of the work. Scratch is the running thread's own, and starts as garbage.
+    """
+
+    def __init__(self, machine: Machine, parts: int) -> None:
+        super().__init__()
+        self.machine, self.target, self.parts = machine, machine.target, parts
+        self.arguments: dict[Value | Packed, str] = {}
+        self.scratch_bytes = 0
+        self._tables: dict[Hashable, Value] = {}
+
+    def source(self) -> str:
+        vector_bits = 32 * self.target.lanes
+        attributes = f'nounwind "min-legal-vector-width"="{vector_bits}" "prefer-vector-width"="{vector_bits}"'
+        return self.text(f"@{SYMBOL}(ptr %table, ptr %arguments, i64 %part, ptr %scratch) {attributes}")
+
+    def pointer(self, tensor: Value | Packed) -> Pointer:
+        """The first element of a tensor, which becomes an argument."""
+        if tensor not in self.arguments:
+            entry = self.perform(f"getelementptr i64, ptr %arguments, i64 {len(self.arguments)}", True)
+            slot = self.perform(f"load i64, ptr {entry}", True)
+            entry = self.perform(f"getelementptr i64, ptr %table, i64 {slot}", True)
+            self.arguments[tensor] = self.perform(f"load ptr, ptr {entry}", True)
+        dtype = tensor.dtype if isinstance(tensor, Value) else np.dtype(tensor.packing.dtype)
+        return Pointer(self, self.arguments[tensor], dtype)
+
+    def table(self, key: Hashable, make: Callable[[], Array]) -> Value:
+        """A small constant that the emitter derives, made once for each key."""
+        if key not in self._tables:
+            data = make()
+            self._tables[key] = Value(TensorType.of(data), data)
+        return self._tables[key]
+
+    def scratch(self, dtype: DType, count: int) -> Pointer:
+        """Room for `count` elements. A cache line after them may be read."""
+        start = self.scratch_bytes
+        self.scratch_bytes += -(-count * dtype.itemsize // ALIGNMENT) * ALIGNMENT + ALIGNMENT
+        return Pointer(self, self.perform(f"getelementptr i8, ptr %scratch, i64 {start}", True), dtype)
+
+    def fault(self) -> None:
+        """Mark the run as failed."""
+        (Pointer(self, "%table", I64) + FAULT_SLOT).store(self.constant(1))
+
+    def share(self, count: int) -> tuple[Vec, Vec]:
+        """The range of `count` tasks that falls to this part."""
+        if self.parts == 1:
+            return self.constant(0), self.constant(count)
+        part = self.bounded(Vec(self, "%part", I64), self.parts)
+        return self.index(part * count) // self.parts, self.index((part + 1) * count) // self.parts
+
+    @contextmanager
+    def loop_shared(self, count: int, shared: bool = True) -> Iterator[Index]:
+        """Loop over this part's share of `count` tasks, or over all of them unless `shared`."""
+        with self.loop_between(*self.share(count), count) if shared and self.parts > 1 else self.loop(count) as task:
+            yield task
