@@ -62,6 +62,15 @@ class Fold:
     variables: tuple[Var, ...]
 
 
+@dataclass(frozen=True)
+class Ranged:
+    """The name of an integer argument that is known to lie in [low, high]."""
+
+    name: Hashable
+    low: int
+    high: int
+
+
 @dataclass(frozen=True, eq=False)
 class Expr:
     """Build these with the functions below. `bounds` is an integer expression's inclusive range."""
@@ -227,6 +236,13 @@ def _bounds(kind: str, dtype: DType, args: tuple[Expr, ...], attribute: Any) -> 
             ends = [*a, *b]
         case "lookup", _:
             ends = [int(attribute.values.min()), int(attribute.values.max())]
+        case "argument", _ if isinstance(attribute, Ranged):
+            ends = [attribute.low, attribute.high]
+        case "load", _ if dtype == I32 and (data := attribute.tensor.data) is not None and data.size <= 2**16:
+            ends = [int(data.min()), int(data.max()), *([0] if attribute.guards else [])]
+        case "rescale", [x, multiplier, shift] if multiplier[0] >= 0 and shift[1] <= 30:
+            reach = max(-x[0], x[1]) * 2.0 ** shift[1]
+            ends = [-math.ceil(reach) - 1, math.ceil(reach) + 1]
         case "position", _:
             ends = [attribute.low, attribute.high]
         case _:

@@ -21,9 +21,10 @@ class Pointer:
     base: str
     dtype: DType
     offset: Index = Index()  # noqa: RUF009 - immutable
+    read_only: bool = False
 
     def __add__(self, elements: Index | int) -> "Pointer":
-        return Pointer(self.function, self.base, self.dtype, self.offset + elements)
+        return Pointer(self.function, self.base, self.dtype, self.offset + elements, self.read_only)
 
     def __str__(self) -> str:
         """The constant part is added last, where it folds into the instruction's displacement."""
@@ -37,7 +38,7 @@ class Pointer:
 
     def pinned(self, dtype: DType | None = None) -> "Pointer":
         """The same address, computed here and not again inside the loops that follow."""
-        return Pointer(self.function, str(self)[4:], self.dtype if dtype is None else dtype)
+        return Pointer(self.function, str(self)[4:], self.dtype if dtype is None else dtype, Index(), self.read_only)
 
     def or_else(self, condition: Vec, other: "Pointer") -> "Pointer":
         """This address if `condition` holds, otherwise `other`."""
@@ -45,7 +46,8 @@ class Pointer:
 
     def load(self, width: int = 1) -> Vec:
         stored = U8 if self.dtype == BOOL else self.dtype
-        name = self.function.perform(f"load {vector_type(stored, width)}, {self}, align 1")
+        emit = self.function.compute if self.read_only else self.function.perform
+        name = emit(f"load {vector_type(stored, width)}, {self}, align 1")
         return Vec(self.function, name, stored, width).cast(self.dtype)
 
     def store(self, value: Vec) -> None:

@@ -12,17 +12,17 @@ import numpy as np
 from strop.backends.cpu.function import Pointer, divided
 from strop.backends.cpu.phase import Phase
 from strop.backends.cpu.vector import Vec, concatenate, constant
-from strop.ir.expr import Expr
+from strop.ir.expr import Access, Expr
 from strop.ir.index import Atom, Computed, Guards, Index, Quotient, Remainder, Var, variable
 from strop.ir.types import BOOL, I32, U8, Array
 
-_LANE = "lane"
+LANE = "lane"
 _MAX_SPAN = 1024
 """The most elements in one contiguous load."""
 
 
 def lane(width: int) -> Index:
-    return variable(_LANE, width)
+    return variable(LANE, width)
 
 
 def substituted(index: Index, bindings: Mapping[Var, Index]) -> Index:
@@ -81,7 +81,7 @@ class Lanes:
 
     def _atom(self, atom: Atom) -> Atom | Array | Vec:
         if isinstance(atom, Var):
-            return np.arange(atom.extent) if atom.name == _LANE else atom
+            return np.arange(atom.extent) if atom.name == LANE else atom
         if isinstance(atom, Computed):
             value = self._value_of(atom.value)
             return value if value.width > 1 else self._phase.bounded(value, max(atom.extent, 2)).terms[0][0]
@@ -119,6 +119,16 @@ class Lanes:
             known = constant(self._phase, possible, BOOL)
             return known if condition is None else known & condition
         return condition
+
+    def read(self, access: Access) -> Vec:
+        """The elements of a tensor. Those of a constant that the lanes take in a fixed pattern are laid out so."""
+        tensor, data = access.tensor, access.tensor.data
+        if data is not None and not access.guards:
+            spread = self.spread(access.index)
+            if not spread.shared.terms and spread.varying is None and not spread.is_contiguous:
+                at = spread.offsets + spread.shared.offset
+                return self._phase.pointer(self._phase.table((tensor, at.tobytes()), lambda: data.flat[at])).load(at.size)
+        return self.load(self._phase.pointer(tensor), access.index, access.guards)
 
     def load(self, base: Pointer, index: Index, guards: Guards = ()) -> Vec:
         """Reads no element whose guards fail, and nothing outside the span of those whose guards hold."""

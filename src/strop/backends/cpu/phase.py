@@ -47,7 +47,7 @@ def aligned_empty(size: int) -> Array:
 class Phase(Function):
     """Its signature is (address table, argument numbers, part, scratch), so the code embeds no address.
 
-    Part number `part` of `parts` does its share of the work. Scratch is the running thread's own, and starts as garbage.
+    Part number `part` of `parts` does its share of the work. Scratch is the running thread's own, and holds garbage.
     """
 
     def __init__(self, machine: Machine, parts: int) -> None:
@@ -60,6 +60,7 @@ class Phase(Function):
     def source(self) -> str:
         vector_bits = 32 * self.target.lanes
         attributes = f'nounwind "min-legal-vector-width"="{vector_bits}" "prefer-vector-width"="{vector_bits}"'
+        attributes += f' "tune-cpu"="{self.target.cpu}"'
         return self.text(f"@{SYMBOL}(ptr %table, ptr %arguments, i64 %part, ptr %scratch) {attributes}")
 
     def pointer(self, tensor: Value | Packed) -> Pointer:
@@ -69,8 +70,9 @@ class Phase(Function):
             slot = self.perform(f"load i64, ptr {entry}", True)
             entry = self.perform(f"getelementptr i64, ptr %table, i64 {slot}", True)
             self.arguments[tensor] = self.perform(f"load ptr, ptr {entry}", True)
-        dtype = tensor.dtype if isinstance(tensor, Value) else np.dtype(tensor.packing.dtype)
-        return Pointer(self, self.arguments[tensor], dtype)
+        if isinstance(tensor, Packed):
+            return Pointer(self, self.arguments[tensor], tensor.packing.dtype, read_only=True)
+        return Pointer(self, self.arguments[tensor], tensor.dtype, read_only=tensor.data is not None)
 
     def table(self, key: Hashable, make: Callable[[], Array]) -> Value:
         """A small constant that the emitter derives, made once for each key."""
@@ -89,15 +91,21 @@ class Phase(Function):
         """Mark the run as failed."""
         (Pointer(self, "%table", I64) + FAULT_SLOT).store(self.constant(1))
 
-    def share(self, count: int) -> tuple[Vec, Vec]:
-        """The range of `count` tasks that falls to this part."""
-        if self.parts == 1:
-            return self.constant(0), self.constant(count)
-        part = self.bounded(Vec(self, "%part", I64), self.parts)
-        return self.index(part * count) // self.parts, self.index((part + 1) * count) // self.parts
+    @property
+    def part(self) -> Index:
+        """Which of the parts is running."""
+        return self.bounded(Vec(self, "%part", I64), self.parts)
+
+    def share(self, count: int, part: Index, parts: int) -> tuple[Vec, Vec]:
+        """The range of `count` tasks that falls to `part` of `parts`."""
+        return self.index(part * count // parts), self.index((part + 1) * count // parts)
 
     @contextmanager
-    def loop_shared(self, count: int, shared: bool = True) -> Iterator[Index]:
-        """Loop over this part's share of `count` tasks, or over all of them unless `shared`."""
-        with self.loop_between(*self.share(count), count) if shared and self.parts > 1 else self.loop(count) as task:
+    def loop_shared(self, count: int) -> Iterator[Index]:
+        """Loop over this part's share of `count` tasks."""
+        if self.parts == 1:
+            loop = self.loop(count)
+        else:
+            loop = self.loop_between(*self.share(count, self.part, self.parts), count)
+        with loop as task:
             yield task

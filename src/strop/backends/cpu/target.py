@@ -14,7 +14,10 @@ from strop.errors import Unavailable
 
 @dataclass(frozen=True)
 class Target:
-    """`lanes` is the number of 32-bit elements in a vector register; `dot` names an entry of `dot.INTEGER_DOTS`."""
+    """`lanes` is the number of 32-bit elements in a vector register; `dot` names an entry of `dot.DOTS`.
+
+    Code uses no instruction outside `features`. `cpu` only guides how it is scheduled.
+    """
 
     name: str
     architecture: str
@@ -33,6 +36,7 @@ class Target:
 
 _AVX2 = ("avx2", "fma", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_BESIDE_VNNI = ("avx512vbmi", "avx512bf16")
 
 # For each architecture, the best comes first.
 TARGETS = {
@@ -92,7 +96,10 @@ def select_target(device: str | None) -> Target:
     name = (device or "").partition(":")[2] or next(iter(targets))
     if name not in targets:
         raise Unavailable(f"this processor cannot run the target {name!r}; choose from cpu:{', cpu:'.join(targets)}")
-    return targets[name] if name == "portable" else replace(targets[name], cpu=llvm.get_host_cpu_name())
+    if name == "portable":
+        return targets[name]
+    extra = tuple(feature for feature in _BESIDE_VNNI if name == "avx512vnni" and feature in host_features())
+    return replace(targets[name], features=targets[name].features + extra, cpu=llvm.get_host_cpu_name())
 
 
 def processor_name() -> str:

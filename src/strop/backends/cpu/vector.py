@@ -87,7 +87,7 @@ class Vec:
 
     def call(self, intrinsic: str, *args: "Vec | str") -> "Vec":
         """Call an intrinsic whose result has this value's type."""
-        types = ", ".join(arg.type if isinstance(arg, Vec) else arg.split()[0] for arg in args)
+        types = ", ".join(arg.type if isinstance(arg, Vec) else arg.rpartition(" ")[0] for arg in args)
         self.writer.declare(f"declare {self.type} @llvm.{intrinsic}({types})")
         return self.derive(f"call {self.type} @llvm.{intrinsic}({', '.join(map(str, args))})")
 
@@ -178,6 +178,8 @@ class Vec:
 
     def bitcast(self, dtype: DType) -> "Vec":
         """The same bits as elements of another type, and so perhaps another width."""
+        if element_type(dtype) == element_type(self.dtype):
+            return self.cast(dtype)
         return self._convert("bitcast", dtype, self.width * self.dtype.itemsize // dtype.itemsize)
 
     def _convert(self, how: str, dtype: DType, width: int | None = None) -> "Vec":

@@ -1,0 +1,153 @@
+"""The one dot-accumulate primitive, with a lowering for each instruction set.
+
+It adds, for a tile of pixels and a panel of output channels, the products of a few consecutive inputs.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from strop.backends.cpu.function import Pointer
+from strop.backends.cpu.packing import BF16
+from strop.backends.cpu.target import Target
+from strop.backends.cpu.vector import Vec, concatenate
+from strop.ir.types import F32, I8, I16, I32, I64, U8, DType
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """Each lane of the sums takes `depth` products. A vector of sums holds `pixels` pixels."""
+
+    activations: DType
+    weights: DType
+    sums: DType
+    depth: int
+    apply: Callable[[Vec, Vec, Vec], Vec]
+    spare_registers: int = 0
+    pixels: int = 1
+
+
+def _bits(x: Vec) -> int:
+    return 8 * x.dtype.itemsize * x.width
+
+
+def _pmaddwd(sums: Vec, x: Vec, w: Vec) -> Vec:
+    name = {256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}[_bits(x)]
+    return sums + sums.call(name, x, w)
+
+
+def _bf16(sums: Vec, x: Vec, w: Vec) -> Vec:
+    halves = f"<{x.width} x bfloat>"
+    operands = [f"{halves} {x.writer.compute(f'bitcast {value} to {halves}')}" for value in (x, w)]
+    return sums.call("x86.avx512bf16.dpbf16ps.512", sums, *operands)
+
+
+DOTS = {
+    "fma": Instruction(F32, F32, F32, 1, lambda sums, x, w: w.multiply_add(x, sums)),
+    "bf16": Instruction(BF16, BF16, F32, 2, _bf16),
+    "vpdpbusd": Instruction(U8, I8, I32, 4, lambda s, x, w: s.call(f"x86.avx512.vpdpbusd.{_bits(x)}", s, x, w)),
+    "vpdpwssd": Instruction(I16, I16, I32, 2, lambda s, x, w: s.call(f"x86.avx512.vpdpwssd.{_bits(x)}", s, x, w)),
+    "pmaddwd": Instruction(I16, I16, I32, 2, _pmaddwd, spare_registers=1),
+    "sdot": Instruction(I8, I8, I32, 4, lambda s, x, w: s.call("aarch64.neon.sdot.v4i32.v16i8", s, w, x)),
+    "smmla": Instruction(I8, I8, I32, 8, lambda s, x, w: s.call("aarch64.neon.smmla.v4i32.v16i8", s, x, w), pixels=2),
+    "widening": Instruction(I16, I16, I32, 1, lambda s, x, w: s + w.cast(I32) * x.cast(I32), spare_registers=1),
+}
+
+
+def sixteen_bit_dot(target: Target) -> str:
+    """The dot product for integers that do not fit a byte."""
+    return {"vpdpbusd": "vpdpwssd", "pmaddwd": "pmaddwd"}.get(target.dot, "widening")
+
+
+@dataclass(frozen=True)
+class Dot:
+    """With a `fold` above 1, that many adjacent lanes share an output channel, so that few channels fill a vector."""
+
+    target: Target
+    name: str
+    fold: int = 1
+
+    @property
+    def instruction(self) -> Instruction:
+        return DOTS[self.name]
+
+    @property
+    def depth(self) -> int:
+        """The inputs taken in one step."""
+        return self.instruction.depth * self.fold
+
+    @property
+    def lanes(self) -> int:
+        """The output channels in one vector."""
+        return self.target.lanes // self.fold // self.instruction.pixels
+
+    @property
+    def steps_per_load(self) -> int:
+        """AArch64 multiplies by one element of a register, so one load of activations serves several steps."""
+        by_element = "neon" in self.target.features and self.instruction.pixels == 1
+        return max(16 // (self.depth * self.instruction.activations.itemsize), 1) if by_element else 1
+
+    @property
+    def starts_from_bias(self) -> bool:
+        return self.lanes == self.target.lanes
+
+    def variants(self) -> list["Dot"]:
+        return [replace(self, fold=fold) for fold in (1, 2, 4) if fold == 1 or self.target.lanes // fold >= 4]
+
+    def rows(self, pixels: int) -> int:
+        """The vectors of sums for each vector of weights."""
+        return -(-pixels // self.instruction.pixels)
+
+    def fits(self, pixels: int, vectors: int) -> bool:
+        """Whether a tile stays in registers."""
+        rows = self.rows(pixels)
+        activations = rows if "neon" in self.target.features else 1
+        weights = vectors if rows > 1 else 1
+        spare = self.instruction.spare_registers + (self.target.name == "portable") + 2 * (self.name == "smmla")
+        return rows * vectors + weights + activations + spare <= self.target.registers
+
+    def accumulate(self, sums: list[Vec], pixels: Sequence[Pointer], weights: Pointer, steps: int) -> None:
+        """Take `steps` steps. `sums` is [row][vector]; `weights` is [step][vector][lane][depth]."""
+        vectors, size = len(sums) // self.rows(len(pixels)), self.lanes * self.depth
+        step = 0
+        while step < steps:
+            count = self.steps_per_load if step + self.steps_per_load <= steps else 1
+            loaded: dict[int, Vec] = {}
+            for element in range(count):
+                columns = [(weights + ((step + element) * vectors + v) * size).load(size) for v in range(vectors)]
+                for row in range(self.rows(len(pixels))):
+                    if row not in loaded:
+                        loaded[row] = self._load(pixels, row, step, count)
+                    x = self._spread(loaded[row], element)
+                    for v, column in enumerate(columns, row * vectors):
+                        sums[v] = self.instruction.apply(sums[v], x, column)
+            step += count
+
+    def _load(self, pixels: Sequence[Pointer], row: int, step: int, count: int) -> Vec:
+        if self.instruction.pixels == 2:
+            pair = (pixels[min(2 * row + i, len(pixels) - 1)] + step * self.depth for i in (0, 1))
+            return concatenate([pixel.pinned(I64).load() for pixel in pair]).bitcast(I8)
+        pointer = pixels[row] + step * self.depth
+        if self.instruction.depth == 1:
+            return pointer.load(count * self.fold)
+        return pointer.pinned(I32).load(count * self.fold)
+
+    def _spread(self, loaded: Vec, element: int) -> Vec:
+        """One step's activations, repeated for every output channel."""
+        if self.instruction.pixels == 2:
+            return loaded
+        if self.fold == 2:
+            return loaded.bitcast(I64).splat(self.lanes).bitcast(self.instruction.activations)
+        repeated = loaded.shuffle([element * self.fold + i % self.fold for i in range(self.target.lanes)])
+        return repeated if self.instruction.depth == 1 else repeated.bitcast(self.instruction.activations)
+
+    def total(self, sums: Sequence[Vec], pixels: int, pixel: int, start: int, count: int) -> Vec:
+        """The finished sums of `count` output channels of one pixel, from channel `start` of the panel."""
+        vectors = len(sums) // self.rows(pixels)
+        row, half = divmod(pixel, self.instruction.pixels)
+        first, stop = start // self.lanes, -(-(start + count) // self.lanes)
+        joined = concatenate(sums[row * vectors + first : row * vectors + stop])
+        if self.instruction.pixels == 2:
+            return joined.shuffle([4 * (i // 2) + 2 * half + i % 2 for i in range(count)])
+        parts = [joined.shuffle(range(i, count * self.fold, self.fold)) for i in range(self.fold)]
+        return functools.reduce(Vec.__add__, parts)

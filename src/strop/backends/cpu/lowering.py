@@ -1,0 +1,178 @@
+"""From scalar expressions to vector instructions."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+
+from strop.backends.cpu.fixed_point import match_rescale, rescaled
+from strop.backends.cpu.lanes import LANE, Lanes, lane
+from strop.backends.cpu.phase import Phase
+from strop.backends.cpu.tables import looked_up
+from strop.backends.cpu.vector import INSTRUCTIONS, Vec
+from strop.ir import expr
+from strop.ir.expr import Expr
+from strop.ir.index import Index, Var
+from strop.ir.types import BOOL, I32, U8
+from strop.kernel.approximations import APPROXIMATIONS
+
+_UNROLLED_TERMS = 9
+_TERMS_PER_SUM = 512
+"""Longer float sums are made of partial sums, which bounds their rounding error."""
+
+
+class Lowering:
+    """Evaluates expressions at one place in a phase.
+
+    `bindings` gives the value of each index variable, and `given` that of each argument. A result has as many lanes
+    as `lane` in the bindings, or one if it does not depend on it. With `along`, the lanes instead divide the last
+    variable of a reduction, that many at a time.
+    """
+
+    def __init__(
+        self,
+        phase: Phase,
+        bindings: Mapping[Var, Index] | None = None,
+        given: Mapping[Expr, Vec] | None = None,
+        along: int = 1,
+    ) -> None:
+        self.phase, self._bindings, self._along = phase, bindings or {}, along
+        self._known = dict(given or {})
+        self.lanes = Lanes(phase, self.value, self._bindings)
+
+    def value(self, node: Expr) -> Vec:
+        if node not in self._known:
+            self._known[node] = self._lower(node)
+        return self._known[node]
+
+    def _lower(self, node: Expr) -> Vec:
+        if scaling := match_rescale(node):
+            return rescaled(self.phase, scaling, self.value)
+        match node.kind:
+            case "const":
+                return self.phase.constant(node.attribute, node.dtype)
+            case "load":
+                return self.lanes.read(node.attribute)
+            case "holds":
+                return self.lanes.holds(node.attribute)
+            case "position":
+                return self.lanes.vector(self.lanes.spread(node.attribute))
+            case "reduce":
+                return self._reduce(node, node.attribute.variables)
+            case "select":
+                condition = self.value(node.args[0])
+                if condition.name in ("true", "false"):
+                    return self.value(node.args[1 if condition.name == "true" else 2])
+                return condition.select(self.value(node.args[1]), self.value(node.args[2]))
+            case kind if kind in APPROXIMATIONS:
+                return self.value(APPROXIMATIONS[kind](node.args[0]))
+        first, *others = map(self.value, node.args)
+        match node.kind:
+            case "cast":
+                return first.cast(node.dtype)
+            case "bitcast":
+                return first.bitcast(node.dtype)
+            case "lookup":
+                return looked_up(self.phase, node.attribute, first)
+            case "checked":
+                return self._checked(first, node.attribute)
+        return self._primitive(node.kind, first, *others)
+
+    def _primitive(self, kind: str, a: Vec, *others: Vec) -> Vec:
+        is_float = a.dtype.kind == "f"
+        match kind:
+            case "min" | "max":
+                return self._extreme(kind, a, others[0])
+            case "div" | "rem" if not is_float:
+                return _divide(kind, *a.matched(others[0]))
+            case "shl" | "shr" if not others[0].is_literal:
+                return a.binary(kind, others[0] & (8 * a.dtype.itemsize - 1))
+            case "neg":
+                return a.derive(f"fneg {a}") if is_float else a.matched(0)[1] - a
+            case "abs":
+                return a.function("fabs") if is_float else a if a.dtype.kind == "u" else a.max(a.matched(0)[1] - a)
+            case "not":
+                return a ^ (True if a.dtype == BOOL else -1)
+            case "fma":
+                return a.multiply_add(*others)
+            case _ if kind in INSTRUCTIONS:
+                return a.binary(kind, others[0])
+        return a.function(kind, *others)
+
+    def _extreme(self, kind: str, a: Vec, b: Vec) -> Vec:
+        if a.dtype.kind != "f" or self.phase.target.architecture != "x86_64":
+            return a.min(b) if kind == "min" else a.max(b)
+        # x86's instructions give their second operand if either is NaN, so only the first needs a test.
+        result = (b < a if kind == "min" else a < b).select(b, a)
+        return result if b.is_literal and not b.name.startswith(("0x7FF8", "0xFFF8")) else b.equals(b).select(result, b)
+
+    def _checked(self, x: Vec, extent: int) -> Vec:
+        inside = x.max(0).min(extent - 1)
+        with self.phase.when(self._across("max", inside.binary("ne", x).cast(U8)).cast(BOOL)):
+            self.phase.fault()
+        return inside.cast(I32)
+
+    def _across(self, combine: str, x: Vec) -> Vec:
+        """Combine the lanes of a vector."""
+        if x.width == 1:
+            return x
+        half = x.width // 2
+        folded = self._across(combine, self._primitive(combine, x.lanes(0, half), x.lanes(half, half)))
+        return self._primitive(combine, folded, x.lanes(x.width - 1, 1)) if x.width % 2 else folded
+
+    def _within(self, variable: Var, index: Index) -> "Lowering":
+        return Lowering(self.phase, {**self._bindings, variable: index}, self._known, self._along)
+
+    def _reduce(self, node: Expr, variables: Sequence[Var]) -> Vec:
+        if not variables:
+            return self.value(node.args[0])
+        variable, inner = variables[0], variables[1:]
+        if inner or self._along == 1:
+            return self._terms(node, variable, Index(), variable.extent, 1, inner)
+        width = min(self._along, 1 << variable.extent.bit_length() - 1)
+        start, total = 0, None
+        while start < variable.extent:  # whole vectors, then one of each narrower power of two
+            if count := (variable.extent - start) // width:
+                part = self._terms(node, variable, lane(width) + start, count, width, ()).splat(width)
+                total = part if total is None else self._primitive(node.attribute.combine, total, part)
+                start += count * width
+            assert total is not None
+            if width > 1 and start < variable.extent:
+                width //= 2
+                total = self._primitive(node.attribute.combine, total.lanes(0, width), total.lanes(width, width))
+        assert total is not None
+        return self._across(node.attribute.combine, total)
+
+    def _terms(self, node: Expr, variable: Var, start: Index, count: int, step: int, inner: Sequence[Var]) -> Vec:
+        """Combine the terms at `start + i * step` for each i below `count`."""
+        combine = functools.partial(self._primitive, node.attribute.combine)
+
+        def term(i: Index | int) -> Vec:
+            return self._within(variable, start + i * step)._reduce(node, inner)
+
+        def block(i: Index | int, size: int = _TERMS_PER_SUM) -> Vec:
+            return self._terms(node, variable, start + i * (_TERMS_PER_SUM * step), size, step, inner)
+
+        if count * functools.reduce(lambda n, v: n * v.extent, inner, 1) <= _UNROLLED_TERMS:
+            return functools.reduce(combine, map(term, range(count)))
+        blocks, rest = divmod(count, _TERMS_PER_SUM)
+        long = blocks > 1 and node.dtype.kind == "f"
+        width = step * self._output_lanes()
+        total = [self.value(expr.identity(node.attribute.combine, node.dtype)).splat(width)]
+        with self.phase.loop(blocks if long else count, total) as i:
+            total[0] = combine(total[0], block(i) if long else term(i))
+        return combine(total[0], block(blocks, rest)) if long and rest else total[0]
+
+    def _output_lanes(self) -> int:
+        atoms = itertools.chain.from_iterable(index.atoms() for index in self._bindings.values())
+        return max((atom.extent for atom in atoms if isinstance(atom, Var) and atom.name == LANE), default=1)
+
+
+def _divide(kind: str, a: Vec, b: Vec) -> Vec:
+    """Integer division that never traps: by zero it gives zero, and by -1 it wraps."""
+    zero, one = a.matched(0, 1)[1:]
+    if b.is_literal and b.name.rstrip(")").split()[-1] not in ("0", "-1"):
+        return a.binary(kind, b)
+    by_zero = b.equals(0)
+    by_minus_one = b.equals(-1) if a.dtype.kind == "i" else by_zero
+    result = a.binary(kind, (by_zero | by_minus_one).select(one, b))
+    return result if kind == "rem" else by_zero.select(zero, by_minus_one.select(zero - a, result))

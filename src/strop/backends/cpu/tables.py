@@ -1,0 +1,35 @@
+"""Table lookups. A table of 256 bytes is held in registers where the processor can index them."""
+
+import numpy as np
+
+from strop.backends.cpu.lanes import gather
+from strop.backends.cpu.phase import Phase
+from strop.backends.cpu.vector import Vec, in_pieces
+from strop.ir.expr import Table
+from strop.ir.types import BOOL, I8, I32, U8
+
+
+def looked_up(phase: Phase, table: Table, index: Vec) -> Vec:
+    """`table.values[index]`, for int32 indices that lie within it."""
+    values, features = table.values, phase.target.features
+    if values.itemsize == 1 and values.size <= 256 and index.width >= 8 and {"avx512vbmi", "neon"} & {*features}:
+        entries = phase.pointer(phase.table(table, lambda: np.resize(values.view(U8), 256)))
+        width, function = (16, _neon) if "neon" in features else (64, _vbmi)
+        registers = [(entries + start).load(width) for start in range(0, 256, width)]
+        return in_pieces(width, lambda at: function(registers, at), index.cast(U8)).cast(values.dtype)
+    # Gather instructions fetch at least 32 bits.
+    wide = phase.table((table, "wide"), lambda: values.astype(I32) if values.itemsize < 4 else values)
+    return gather(phase.pointer(wide), index, phase.constant(True, BOOL)).cast(values.dtype)
+
+
+def _vbmi(registers: list[Vec], at: Vec) -> Vec:
+    low, high = (at.call("x86.avx512.vpermi2var.qi.512", a, at, b) for a, b in (registers[:2], registers[2:]))
+    return (at.cast(I8) < 0).select(high, low)
+
+
+def _neon(registers: list[Vec], at: Vec) -> Vec:
+    result = at.call("aarch64.neon.tbl4.v16i8", *registers[:4], at)
+    for quarter in (1, 2, 3):
+        part = registers[4 * quarter : 4 * quarter + 4]
+        result = at.call("aarch64.neon.tbx4.v16i8", result, *part, at - 64 * quarter)
+    return result
