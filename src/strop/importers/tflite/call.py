@@ -1,0 +1,122 @@
+"""What a lowering sees of one operator, and the table of lowerings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from strop.errors import InvalidModel, Unsupported, require
+from strop.importers.tflite.document import Operator, Tensor
+from strop.ir.graph import Value
+from strop.ir.types import I8, I16, U8, Array, DType
+from strop.ops.builder import Builder
+
+QUANTIZED_TYPES = (I8, U8, I16)
+
+
+class ValuesNeeded(Exception):
+    """An operator's shape depends on the contents of these tensors, so the region ends ahead of it."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.tensors = tensors
+
+
+class Scaling(NamedTuple):
+    """The quantisation of a whole tensor."""
+
+    scale: float
+    zero_point: int
+    dtype: DType
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Scaling":
+        q = tensor.quantization
+        if q is None or q.scale <= 0:
+            raise InvalidModel(f"the {tensor.dtype} tensor {tensor.name!r} needs a scale and a zero point")
+        if len(q.scales) > 1:
+            raise Unsupported(f"the tensor {tensor.name!r} has a scale for each channel; only weights may")
+        if abs(q.zero_point) > 2**16:
+            raise InvalidModel(f"the zero point {q.zero_point} of {tensor.name!r} is out of range")
+        return Scaling(q.scale, q.zero_point, tensor.dtype)
+
+
+@dataclass
+class Call:
+    """An operator and the values of its inputs. `updates` takes the next values of its variable tensors."""
+
+    b: Builder
+    operator: Operator
+    values: Sequence[Value | None]
+    updates: dict[Tensor, Value]
+
+    def __post_init__(self) -> None:
+        self.kind, self.options = self.operator.kind, self.operator.options
+
+    def optional(self, position: int) -> Value | None:
+        return self.values[position] if position < len(self.values) else None
+
+    def input(self, position: int = 0) -> Value:
+        if (value := self.optional(position)) is None:
+            raise InvalidModel(f"input {position} is missing")
+        return value
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [self.input(position) for position in range(max(len(self.values), 1))]
+
+    def tensor(self, position: int = 0) -> Tensor:
+        self.input(position)
+        tensor = self.operator.inputs[position]
+        assert tensor is not None
+        return tensor
+
+    def known(self, *positions: int) -> list[Array]:
+        """The contents of these inputs. Ask before adding any node."""
+        arrays = [self.input(position).data for position in positions]
+        if unknown := [self.tensor(p) for p, array in zip(positions, arrays, strict=True) if array is None]:
+            raise ValuesNeeded(unknown)
+        return [array for array in arrays if array is not None]
+
+    def integers(self, position: int, count: int | None = None) -> list[int]:
+        """The contents of an input that holds sizes or axes."""
+        type_ = self.input(position).type
+        require(type_.dtype.kind in "iu", f"input {position} must hold integers, not {type_}")
+        require(count in (None, type_.size), f"input {position} must hold {count} integer(s), not {type_}")
+        numbers: list[int] = self.known(position)[0].ravel().tolist()
+        return numbers
+
+    def integer(self, position: int) -> int:
+        return self.integers(position, 1)[0]
+
+    @property
+    def output(self) -> Tensor:
+        require(self.operator.outputs, "it has no output")
+        return self.operator.outputs[0]
+
+    @property
+    def quantized(self) -> bool:
+        """Whether the first input stands for real numbers, as 8-bit or 16-bit integers."""
+        tensor = self.tensor()
+        return tensor.dtype in QUANTIZED_TYPES and tensor.quantization is not None and tensor.quantization.scale > 0
+
+    def scaling(self, position: int = 0) -> Scaling:
+        return Scaling.of(self.tensor(position))
+
+    @property
+    def result(self) -> Scaling:
+        """The quantisation of the first output."""
+        require(self.output.dtype.kind in "iu", f"a quantised operator cannot give {self.output.dtype}")
+        return Scaling.of(self.output)
+
+
+Lowering: TypeAlias = Callable[[Call], Value | Sequence[Value]]
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(*kinds: str) -> Callable[[Lowering], Lowering]:
+    """Register a function that gives these operators' outputs in terms of Strop's own."""
+
+    def register(lowering: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(kinds, lowering))
+        return lowering
+
+    return register

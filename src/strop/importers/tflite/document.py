@@ -1,0 +1,80 @@
+"""What a TFLite file holds, as plain objects. A file is read into these, and a Network is built of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from strop.ir.graph import Layer
+from strop.ir.types import Array, DType, Quantization, Shape, TensorInfo
+
+OPAQUE: DType = np.dtype(object)
+"""The type of a tensor that NumPy does not hold as numbers, such as a string or a resource."""
+
+
+@dataclass(eq=False)
+class Tensor:
+    """`shape` is as declared; `signature`, if there is one, has -1 for each free dimension.
+
+    `stored_as` names the file's element type where `dtype` differs from it.
+    """
+
+    name: str
+    dtype: DType
+    shape: Shape
+    quantization: Quantization | None = None
+    data: Array | None = field(default=None, repr=False)
+    signature: Shape = ()
+    is_variable: bool = False
+    stored_as: str = ""
+
+    @property
+    def info(self) -> TensorInfo:
+        sizes = self.signature if len(self.signature) == len(self.shape) else self.shape
+        shape = tuple(
+            self.shape[axis] if size >= 0 else f"dim{axis}" if axis else "batch" for axis, size in enumerate(sizes)
+        )
+        return TensorInfo(self.name, shape, self.dtype, self.quantization)
+
+
+@dataclass(eq=False)
+class Operator:
+    """`kind` is a builtin's name or a custom operator's code. `options` go by the schema's field names."""
+
+    kind: str
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    custom_options: bytes = b""
+    intermediates: tuple[Tensor, ...] = ()
+    name: str = ""
+
+    @cached_property
+    def layer(self) -> Layer:
+        inputs, outputs = (tuple(t.name for t in side if t) for side in (self.inputs, self.outputs))
+        return Layer(self.name or (outputs and outputs[0]) or self.kind, self.kind, inputs, outputs)
+
+
+@dataclass(eq=False)
+class Subgraph:
+    tensors: list[Tensor] = field(default_factory=list)
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    operators: list[Operator] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A named entry point, with its own names for its subgraph's inputs and outputs."""
+
+    subgraph: Subgraph
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+
+
+@dataclass(eq=False)
+class Document:
+    subgraphs: list[Subgraph]
+    signatures: Mapping[str, Signature] = field(default_factory=dict)

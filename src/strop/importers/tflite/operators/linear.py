@@ -1,0 +1,118 @@
+"""Convolutions, dense layers and matrix products."""
+
+import functools
+import math
+import struct
+
+from strop.errors import Unsupported, require
+from strop.importers.tflite.call import Call, lowers
+from strop.importers.tflite.products import Product, weighted
+from strop.importers.tflite.quantized import centred, requantized, single
+from strop.ir.graph import Value
+from strop.ir.types import I16, I32, I64, Shape
+from strop.ops.builder import Builder
+from strop.ops.contraction import Conv, MatMul
+from strop.ops.recipes.linear import convolution, dense, transposed_convolution
+from strop.ops.window import Window
+
+
+def _operands(call: Call, source: int, rank: int) -> tuple[Value, Value]:
+    x, weights = call.input(source), call.input(1)
+    fits = x.rank == weights.rank == rank and weights.type.size > 0
+    require(fits, f"it takes an input and weights of rank {rank}, not {x.type} and {weights.type}")
+    return x, weights
+
+
+def _window(call: Call, size: Shape, spatial: Shape) -> Window:
+    options, axes = call.options, "dhw"[-len(size) :]
+    strides = tuple(options[f"stride_{axis}"] for axis in axes)
+    window = Window.valid(size, strides, tuple(options.get(f"dilation_{axis}_factor", 1) for axis in axes))
+    return window.same(spatial) if options["padding"] == "SAME" else window
+
+
+@lowers("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
+def convolve(call: Call) -> Value:
+    x, weights = _operands(call, 0, 5 if call.kind == "CONV_3D" else 4)
+    if call.kind == "DEPTHWISE_CONV_2D":
+        weights = call.b.transpose(weights, (3, 1, 2, 0))
+    elif call.kind == "CONV_3D":
+        weights = call.b.transpose(weights, (4, 0, 1, 2, 3))
+    window, groups = _window(call, weights.shape[1:-1], x.shape[1:-1]), max(x.shape[-1] // weights.shape[-1], 1)
+
+    def product(x: Value, weights: Value, zero_point: int, wide: bool) -> Value:
+        return convolution(call.b, Conv(window, groups, zero_point, wide), x, weights)
+
+    quantization = call.tensor(1).quantization
+    per_channel = call.kind == "DEPTHWISE_CONV_2D" or bool(quantization and len(set(quantization.scales)) > 1)
+    return weighted(call, product, x, weights, call.optional(2), asymmetric=per_channel)
+
+
+def _transposed(b: Builder, window: Window, spatial: Shape) -> Product:
+    return lambda x, w, zero, wide: transposed_convolution(b, Conv(window, 1, zero, wide), x, w, spatial)
+
+
+@lowers("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
+def transpose_convolve(call: Call) -> Value:
+    rank = 4 if call.kind == "TRANSPOSE_CONV" else 5
+    spatial = tuple(call.integers(0, rank)[1:-1])
+    x, weights = _operands(call, 2, rank)
+    if rank == 5:
+        weights = call.b.transpose(weights, (3, 0, 1, 2, 4))
+    product = _transposed(call.b, _window(call, weights.shape[1:-1], spatial), spatial)
+    return weighted(call, product, x, weights, call.optional(3), source=2, asymmetric=True)
+
+
+@lowers("Convolution2DTransposeBias")
+def mediapipe_transpose_convolve(call: Call) -> Value:
+    x, weights = _operands(call, 0, 4)
+    require(len(call.operator.custom_options) >= 12, "its padding and strides are missing")
+    padding, stride_w, stride_h = struct.unpack_from("<3i", call.operator.custom_options)
+    window, pads, spatial = Window.valid(weights.shape[1:3], (stride_h, stride_w)), [], []
+    for size, taps, stride in zip(x.shape[1:3], window.size, window.strides, strict=True):
+        total = max(taps - (size - 1) % stride - 1, 0) if padding == 1 else 0
+        pads.append((total // 2, total - total // 2))
+        spatial.append(stride * (size - 1) + taps - total)
+    window = Window(window.size, window.strides, window.dilations, tuple(pads))
+    return weighted(call, _transposed(call.b, window, tuple(spatial)), x, weights, call.optional(2))
+
+
+@lowers("FULLY_CONNECTED")
+def fully_connected(call: Call) -> Value:
+    b, x, weights, options = call.b, call.input(0), call.input(1), call.options
+    if options["weights_format"] or options["quant_spec"]:
+        raise Unsupported("its weights are in a private layout; convert the model again with the default one")
+    fits = weights.rank == 2 and weights.shape[1] > 0 and x.type.size % weights.shape[1] == 0
+    require(fits, f"the weights {weights.type} do not fit {x.type}")
+    rows = b.reshape(x, (x.type.size // weights.shape[1], weights.shape[1]))
+    product = functools.partial(dense, b)
+    result = weighted(call, product, rows, weights, call.optional(2), asymmetric=options["asymmetric_quantize_inputs"])
+    return b.reshape(result, (*x.shape[:-1], weights.shape[0])) if options["keep_num_dims"] else result
+
+
+@lowers("BATCH_MATMUL")
+def batch_matmul(call: Call) -> Value:
+    b, left, right = call.b, call.input(0), call.input(1)
+    require(min(left.rank, right.rank) >= 2, f"{left.type} and {right.type} are not matrices")
+
+    def flipped(x: Value) -> Value:
+        return b.transpose(x, (*range(x.rank - 2), -1, -2))
+
+    left = flipped(left) if call.options["adj_x"] else left
+    right = flipped(right) if call.options["adj_y"] else right
+    require(left.shape[-1] == right.shape[-2], f"{left.type} and {right.type} have no matrix product")
+    if right.data is not None and math.prod(right.shape[:-2]) == 1 and call.output.dtype != I32:
+        rows = b.reshape(left, (math.prod(left.shape[:-1]), left.shape[-1]))
+        weights, asymmetric = flipped(b.reshape(right, right.shape[-2:])), call.options["asymmetric_quantize_inputs"]
+        result = weighted(call, functools.partial(dense, b), rows, weights, None, asymmetric=asymmetric)
+        return b.reshape(result, (*(1,) * (right.rank - left.rank), *left.shape[:-1], right.shape[-1]))
+    if left.dtype.kind == "f":
+        if right.dtype.kind != "f":
+            raise Unsupported("float inputs with quantised weights need the weights to be one constant matrix")
+        return b.add(MatMul(), left, right)
+    dtype, quantizations = I64 if left.dtype == I16 else I32, [call.tensor(i).quantization for i in (0, 1)]
+    sides = (centred(b, x, q.zero_point if q else 0, dtype) for x, q in zip((left, right), quantizations, strict=True))
+    total = b.add(MatMul(), *sides)
+    if call.output.dtype == I32:
+        return total
+    ratio = single(call.scaling(0).scale * call.scaling(1).scale) / call.result.scale
+    return requantized(b, total, ratio, call.result)
