@@ -50,7 +50,11 @@ def shifted(x: Expr, by: int) -> Expr:
     if by and x.kind in ("min", "max", "add") and x.args[1].kind == "const" and _reach(x.args[0]) < 2**31 - 2**20:
         inner, constant = x.args[0], int(x.args[1].attribute)
         if abs(constant) < 2**19 and abs(by) < 2**19:
-            return shifted(inner, by + constant) if x.kind == "add" else expr.apply(x.kind, shifted(inner, by), constant + by)
+            return (
+                shifted(inner, by + constant)
+                if x.kind == "add"
+                else expr.apply(x.kind, shifted(inner, by), constant + by)
+            )
     return x + by
 
 
@@ -126,7 +130,9 @@ def _on_neon(x: Vec, constants: _Constants, scaling: Scaling) -> Vec:
     s = constants.s
     if s.min() < 0:
         x = x << constants("left", np.maximum(-s, 0))
-    high = in_pieces(4, lambda a, b: a.call("aarch64.neon.sqrdmulh.v4i32", a, b), *x.matched(constants("m", constants.m)))
+    high = in_pieces(
+        4, lambda a, b: a.call("aarch64.neon.sqrdmulh.v4i32", a, b), *x.matched(constants("m", constants.m))
+    )
     if s.max() <= 0:
         return high
     right = constants("minus right", -np.maximum(s, 0))

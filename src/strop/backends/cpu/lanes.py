@@ -127,7 +127,9 @@ class Lanes:
             spread = self.spread(access.index)
             if not spread.shared.terms and spread.varying is None and not spread.is_contiguous:
                 at = spread.offsets + spread.shared.offset
-                return self._phase.pointer(self._phase.table((tensor, at.tobytes()), lambda: data.flat[at])).load(at.size)
+                return self._phase.pointer(self._phase.table((tensor, at.tobytes()), lambda: data.flat[at])).load(
+                    at.size
+                )
         return self.load(self._phase.pointer(tensor), access.index, access.guards)
 
     def load(self, base: Pointer, index: Index, guards: Guards = ()) -> Vec:

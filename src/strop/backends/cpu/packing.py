@@ -18,7 +18,8 @@ class Packing:
     A panel is `columns` output channels; a group's last one is only as wide as it needs, in whole vectors of `lanes`.
     A run is a stretch of taps and inputs that is contiguous in the activations, and a step takes `depth` of them.
     `centre` is subtracted from every weight.
-    With `winograd`, the 3x3 weights are first transformed for tiles of that size, each position making a group.
+    With `winograd`, the 3x3 weights are first transformed for tiles of that size, and a panel is
+    [position][step][column][depth], each position counting as a group.
     """
 
     dtype: DType
@@ -52,6 +53,6 @@ def pack(weights: Array, packing: Packing) -> Array:
             block = np.pad(block, ((0, 0), (0, 0), (0, padding[0]), (0, 0), (0, padding[1])))
         # A step's weights move as one element, which NumPy transposes several times faster.
         steps = np.ascontiguousarray(block, packing.dtype).view(f"V{packing.depth * packing.dtype.itemsize}")
-        steps = steps.reshape(*block.shape[:3], -1).transpose(0, 1, 3, 2)
-        packed.append(np.ascontiguousarray(steps).reshape(groups, -1).view(packing.dtype))
+        steps = steps.reshape(*block.shape[:3], -1).transpose(*((1, 0) if packing.winograd else (0, 1)), 3, 2)
+        packed.append(np.ascontiguousarray(steps).reshape(1 if packing.winograd else groups, -1).view(packing.dtype))
     return (np.concatenate(packed, axis=1) if len(packed) > 1 else packed[0]).ravel()

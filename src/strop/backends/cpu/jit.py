@@ -1,0 +1,76 @@
+"""From LLVM IR to object code, and from object code to addresses."""
+
+import functools
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from strop.backends.cpu.phase import SYMBOL
+from strop.backends.cpu.target import Target
+
+
+@dataclass(frozen=True)
+class Code:
+    """An object file that defines one function."""
+
+    symbol: str
+    object_file: bytes
+
+
+@functools.cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _machine(target: Target) -> Any:
+    _initialise()
+    features = ",".join(f"+{feature}" for feature in target.features)
+    cpu = "x86-64" if target.architecture == "x86_64" else "generic"
+    # Sections may be mapped far apart unless they are reserved together, as `Library` has them be.
+    return llvm.Target.from_triple(target.triple).create_target_machine(cpu, features, 2, "pic", "small")
+
+
+_shared_machine = functools.cache(_machine)
+
+
+def _parsed(source: str, target: Target) -> Any:
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(_shared_machine(target).target_data)
+    return module
+
+
+def compile_function(source: str, target: Target) -> Code:
+    """Compile IR that defines `SYMBOL`. The emitters write it as it should run, so no optimiser goes first."""
+    symbol = "strop_" + hashlib.sha256(f"{target}{source}".encode()).hexdigest()[:32]
+    if (code := _recent.get(symbol)) is None:
+        with _parsed(source.replace(SYMBOL, symbol), target) as module:
+            code = Code(symbol, _shared_machine(target).emit_object(module))
+        if len(_recent) >= 512:
+            _recent.clear()
+        _recent[symbol] = code
+    return code
+
+
+_recent: dict[str, Code] = {}
+
+
+def assembly(source: str, target: Target) -> str:
+    with _parsed(source, target) as module:
+        return str(_shared_machine(target).emit_assembly(module))
+
+
+class Library:
+    """Executable memory holding some functions, freed with this object."""
+
+    def __init__(self, codes: Iterable[Code], target: Target) -> None:
+        self._engine = llvm.create_mcjit_compiler(_parsed("", target), _machine(target), use_lmm=True)
+        for code in {code.symbol: code for code in codes}.values():
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.object_file))
+        self._engine.finalize_object()
+
+    def address(self, code: Code) -> int:
+        return int(self._engine.get_function_address(code.symbol))

@@ -1,0 +1,145 @@
+"""One convolution or dense layer, directly or by Winograd's method."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from strop.backends.cpu.kernels.base import L2_BYTES, Context, Kernel
+from strop.backends.cpu.phase import Machine, Phase
+from strop.backends.cpu.stages.convolution import Convolution
+from strop.backends.cpu.stages.dense import Dense, dense_product
+from strop.backends.cpu.stages.pipeline import Plan, pipeline
+from strop.backends.cpu.stages.winograd import Winograd, suits_winograd, winograd_product
+from strop.backends.cpu.tiles import AUTO, tile_names
+from strop.ir.graph import Value
+from strop.kernel.fusion import Group
+from strop.kernel.space import Choice, Schedule, Space
+
+_STREAMED_BYTES_PER_CYCLE = 10
+"""How fast weights come from beyond a core's own caches."""
+
+
+@dataclass(frozen=True)
+class ConvSchedule(Schedule):
+    """`band_kib` is the activations that go through one panel of weights before the next panel is taken.
+
+    `winograd` is the output tile's size, or 0. `split` says what the threads divide: "rows", "channels" or "auto".
+    """
+
+    winograd: int
+    tile: str
+    band_kib: int
+    split: str
+    threads: int
+    prefetch: bool
+
+
+def dense_cycles(conv: Convolution, machine: Machine) -> float:
+    product = dense_product(conv, machine, conv.is_pointwise)
+    return product.cycles(product.tile(AUTO)) * conv.groups * (conv.pixel.extent // product.pixels)
+
+
+def divide(stage: Dense | Winograd, weight_bytes: int, threads: int, split: str) -> tuple[int, int]:
+    """Into how many parts to cut the rows and the channels."""
+    conv = stage.conv
+    panels = -(-stage.product.outputs // stage.panel_width) * conv.groups
+    cycles = conv.macs / (2 * stage.tile.dot.lanes * stage.tile.dot.depth)
+
+    def cost(parts: tuple[int, int]) -> float:
+        rows, channels = -(-stage.height // parts[0]) / stage.height, -(-panels // parts[1]) / panels
+        # A thread that keeps its rows finds them in its own cache; one that takes all must fetch the others'.
+        moved = weight_bytes * channels + 2 * conv.input.type.nbytes * rows * (1 - 1 / parts[1])
+        return cycles * rows * channels + moved / (2 * _STREAMED_BYTES_PER_CYCLE)
+
+    counts = {"rows": [1], "channels": [threads]}.get(split, range(1, threads + 1))
+    return min(((min(threads // min(n, panels), stage.height), min(n, panels)) for n in counts), key=cost)
+
+
+def default_band_kib(weight_bytes: int) -> int:
+    """Weights that do not stay in cache are worth a larger band, since each band reads them all."""
+    return 128 if weight_bytes <= L2_BYTES // 2 else 512
+
+
+def dense_phase(conv: Convolution, machine: Machine, schedule: ConvSchedule) -> Phase:
+    """A direct convolution, from one stored tensor to another."""
+    stage = Dense(conv, machine, schedule.tile, conv.is_pointwise, schedule.prefetch)
+    row_parts, channel_parts = divide(stage, stage.weight_bytes, schedule.threads, schedule.split)
+    intake = stage.intake
+    row_bytes = intake.stride * intake.width * intake.channels * intake.encoding.dtype.itemsize
+    if stage.weight_bytes <= L2_BYTES // 2:
+        row_bytes += stage.width * conv.outputs * conv.group.output.dtype.itemsize
+    share = -(-stage.height // row_parts)
+    bands = -(-share * row_bytes // (schedule.band_kib * 1024))
+    return pipeline(machine, [stage], Plan(-(-share // bands), row_parts, channel_parts))
+
+
+def default_direct(conv: Convolution, threads: int) -> ConvSchedule:
+    size = conv.weights.type.nbytes
+    return ConvSchedule(0, AUTO, default_band_kib(size), AUTO, threads, prefetch=size >= 64 * 1024)
+
+
+class ConvKernel(Kernel):
+    family = "conv"
+
+    @classmethod
+    def claim(cls, group: Group, context: Context) -> Self | None:
+        return cls([group], context.machine) if Convolution.of(group) else None
+
+    @cached_property
+    def _conv(self) -> Convolution:
+        return Convolution(self.groups[0])
+
+    @property
+    def only_packed(self) -> Collection[Value]:
+        return [self._conv.weights] if self._conv.is_float else []
+
+    def _winograd_rows(self, size: int, band_kib: int) -> int:
+        conv = self._conv
+        row_bytes = (size + 2) ** 2 * -(-conv.width // size) * conv.input.shape[3] * 4
+        height = -(-conv.height // size)
+        return -(-height // -(-height * row_bytes // (band_kib * 1024)))
+
+    def _winograd_cycles(self, size: int) -> float:
+        conv, positions = self._conv, (size + 2) ** 2
+        product = winograd_product(conv, self.machine, size, conv.height)
+        transforms = 3 * product.pixels * (product.length + product.outputs) / self.machine.target.lanes
+        streaming = 4 * product.length * product.outputs / _STREAMED_BYTES_PER_CYCLE
+        return conv.batch * positions * (product.cycles(product.tile(AUTO)) + transforms + streaming)
+
+    def space(self) -> Space[ConvSchedule]:
+        conv, machine = self._conv, self.machine
+        cycles, products = {0: dense_cycles(conv, machine)}, [dense_product(conv, machine, conv.is_pointwise)]
+        default = default_direct(conv, self.threads_for(cycles[0] + conv.weights.type.nbytes / 16))
+        if suits_winograd(conv):
+            cycles |= {size: self._winograd_cycles(size) for size in (2, 4)}
+            if size := min(cycles, key=cycles.__getitem__):
+                band = 256 if conv.weights.type.nbytes * 4 <= L2_BYTES * 2 else 1024
+                default = ConvSchedule(size, AUTO, band, AUTO, default.threads, True)
+                products.insert(0, winograd_product(conv, machine, size, self._winograd_rows(size, band)))
+        options: dict[str, tuple[Choice, ...]] = {
+            "winograd": tuple(sorted(cycles, key=cycles.__getitem__)),
+            "tile": tile_names(*products),
+            "band_kib": tuple(dict.fromkeys((default.band_kib, 32, 128, 512, 2048))),
+            "split": (AUTO, "rows", "channels")[: 3 if machine.threads > 1 else 1],
+            "threads": self.thread_options(default.threads),
+            "prefetch": (default.prefetch, not default.prefetch),
+        }
+        return Space(default, options, self._allows)
+
+    def _allows(self, schedule: ConvSchedule) -> bool:
+        if not schedule.winograd:
+            return dense_product(self._conv, self.machine, False).allows(schedule.tile)
+        return schedule.prefetch and winograd_product(self._conv, self.machine, 2, 1).allows(schedule.tile)
+
+    def emit(self, schedule: ConvSchedule) -> list[Phase]:
+        conv, size = self._conv, schedule.winograd
+        if not size:
+            return [dense_phase(conv, self.machine, schedule)]
+        rows = self._winograd_rows(size, schedule.band_kib)
+        weight_bytes = conv.weights.type.nbytes * (size + 2) ** 2 // 9
+        stage = Winograd(conv, self.machine, size, rows, schedule.tile)
+        row_parts, channel_parts = divide(stage, weight_bytes, schedule.threads, schedule.split)
+        rows = min(rows, -(-stage.height // row_parts))
+        stage = Winograd(conv, self.machine, size, rows, schedule.tile)
+        return [pipeline(self.machine, [stage], Plan(rows, row_parts, channel_parts))]

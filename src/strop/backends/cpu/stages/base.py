@@ -1,0 +1,135 @@
+"""What a stage reads, what it writes to, and what it tells the pipeline about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from strop.backends.cpu.function import Pointer
+from strop.backends.cpu.lanes import lane
+from strop.backends.cpu.lowering import Lowering
+from strop.backends.cpu.phase import Phase
+from strop.backends.cpu.stages.convolution import Convolution, Encoding
+from strop.backends.cpu.vector import Vec
+from strop.ir.expr import Expr
+from strop.ir.index import Index
+from strop.ir.types import DType
+
+Rows: TypeAlias = tuple[Vec, Vec]
+"""A range that is not empty: the first row, and the one after the last."""
+
+
+@dataclass(frozen=True)
+class Image:
+    """Rows of pixels `pixel_stride` elements apart, whose channels are contiguous."""
+
+    row: Callable[[Index], Pointer]
+    pixel_stride: int
+
+    @staticmethod
+    def ring(phase: Phase, dtype: DType, rows: int, width: int, pixel_stride: int) -> "Image":
+        """Scratch for the latest `rows` rows."""
+        line = 64 // dtype.itemsize
+        row_stride = -(-width * pixel_stride // line) * line
+        start = phase.scratch(dtype, rows * row_stride)
+        return Image(lambda y: start + y % rows * row_stride, pixel_stride)
+
+    def from_channel(self, channel: Index) -> "Image":
+        """The same memory, holding the channels from `channel` on."""
+        return Image(lambda y: self.row(y) + channel * -1, self.pixel_stride)
+
+
+@dataclass(frozen=True)
+class Sink:
+    """Turns a convolution's sums into `formula`, and stores that. `first_pixel` places a row among all the pixels."""
+
+    phase: Phase
+    conv: Convolution
+    formula: Expr
+    image: Image
+    first_pixel: Callable[[Index], Index]
+
+    @property
+    def width(self) -> int:
+        """The channels that are best finished together."""
+        return max(self.phase.target.lanes, 16 if self.formula.dtype.itemsize == 1 else 1)
+
+    def row(self, y: Index) -> Callable[[Index, Index, Vec], None]:
+        """A function of (x, first channel, sums) that writes into row `y`."""
+        start, first_pixel, conv = self.image.row(y).pinned(), self.first_pixel(y), self.conv
+
+        def write(x: Index, channel: Index, sums: Vec) -> None:
+            bindings = {conv.pixel: first_pixel + x, conv.channel: channel + lane(sums.width)}
+            value = Lowering(self.phase, bindings, {conv.total: sums}).value(self.formula)
+            (start + x * self.image.pixel_stride + channel).store(value.splat(sums.width))
+
+        return write
+
+
+@dataclass(frozen=True)
+class Channels:
+    """`count` output channels from `start`. Within `group`, they begin at `offset`."""
+
+    start: Index
+    count: int
+    group: Index
+    offset: Index
+
+
+@dataclass(frozen=True)
+class Intake:
+    """The image that a stage reads. Output row y needs the `span` rows from `y * stride - overhang`, where they exist.
+
+    Its first pixel is `margin` (rows, columns) before the convolution's input, and all outside that input is padding.
+    With `packed`, pixels must follow each other without a gap. With `overreads`, a few bytes after one may be read.
+    """
+
+    encoding: Encoding
+    height: int
+    width: int
+    channels: int
+    span: int = 1
+    stride: int = 1
+    overhang: int = 0
+    margin: tuple[int, int] = (0, 0)
+    packed: bool = False
+    overreads: bool = False
+
+    def rows_for(self, outputs: int) -> int:
+        return min((outputs - 1) * self.stride + self.span, self.height)
+
+
+class Stage(ABC):
+    """Computes `height` rows. In a `flat` stage these are runs of `width` pixels, taken across the whole batch."""
+
+    conv: Convolution
+    intake: Intake
+    height: int
+    width: int
+    panel_width: int
+    flat: bool = False
+
+    @abstractmethod
+    def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:
+        """Loop over a part's share of the output channels."""
+
+    def prepare(self, phase: Phase, source: Image, rows: Rows, most_rows: int) -> None:  # noqa: B027 - optional
+        """Do the work that all the channels of these rows share."""
+
+    @abstractmethod
+    def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None: ...
+
+
+def panels_of(phase: Phase, outputs: int, columns: int, groups: int, part: Index, parts: int) -> Iterator[Channels]:
+    """Loop over a share of the panels of `columns` channels in each group of `outputs`; the last may be narrower."""
+    whole, rest = divmod(outputs, columns)
+    count = whole + bool(rest)
+    by_group = groups >= parts
+    first, stop = phase.share(groups if by_group else count, part, parts)
+    with phase.loop_between(first, stop, groups) if by_group and parts > 1 else phase.loop(groups) as group:
+        if whole:
+            with phase.loop(whole) if by_group else phase.loop_between(first, stop.min(whole), whole) as panel:
+                yield Channels(group * outputs + panel * columns, columns, group, panel * columns)
+        if rest:
+            with phase.loop(1) if by_group else phase.when((first <= whole) & stop.equals(count)):
+                yield Channels(group * outputs + whole * columns, rest, group, Index((), whole * columns))

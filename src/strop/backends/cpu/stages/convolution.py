@@ -1,0 +1,148 @@
+"""A fused group around a convolution with constant weights, as the stages see it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from strop.backends.cpu.fixed_point import shifted
+from strop.backends.cpu.packing import BF16
+from strop.ir import expr
+from strop.ir.expr import Expr, Ranged
+from strop.ir.graph import Value
+from strop.ir.index import Guards, Index, Var, unflatten, variable
+from strop.ir.types import F32, I8, I64, U8, U32, Array, DType, Shape
+from strop.kernel.fusion import Group
+from strop.ops.arithmetic import Add
+from strop.ops.contraction import Conv
+from strop.ops.movement import Reshape
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a stage wants its activations: as `dtype`, an integer less `shift`."""
+
+    dtype: DType
+    shift: int = 0
+
+    def of(self, x: Expr) -> Expr:
+        if x.dtype == F32 and self.dtype == BF16:
+            bits = x.bitcast(U32)
+            return (expr.where(x.equals(x), bits + 0x7FFF + (bits >> 16 & 1), 0x7FC00000) >> 16).cast(BF16)
+        if x.kind == "load" and {x.dtype, self.dtype} == {I8, U8}:
+            return (x.cast(U8) ^ 0x80).cast(self.dtype)
+        return shifted(x, -self.shift).cast(self.dtype) if self.shift else x.cast(self.dtype)
+
+
+@dataclass(frozen=True)
+class Strided:
+    """Elements of a stored tensor, at `offset + index * strides`."""
+
+    tensor: Value
+    offset: int
+    strides: Shape
+
+
+def strided(group: Group, value: Value, shape: Shape) -> Strided | None:
+    """Where `value`, viewed as `shape`, lies in memory, if it can be read there with its last axis contiguous."""
+    axes = [variable(f"i{axis}", size) for axis, size in enumerate(shape)]
+    flat = sum((index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(axes)), Index())
+    element = group.read(value, unflatten(flat, value.shape))
+    if element.kind != "load" or element.attribute.guards:
+        return None
+    factors = dict(element.attribute.index.terms)
+    strides = [factors.pop(index.terms[0][0], 0) if index.terms else 0 for index in axes]
+    if factors or (shape[-1] > 1 and strides[-1] != 1):
+        return None
+    return Strided(element.attribute.tensor, element.attribute.index.offset, tuple(strides))
+
+
+class Convolution:
+    """`result` is the group's output at `pixel` and `channel`, given `total`: the sum of products and `bias`."""
+
+    def __init__(self, group: Group) -> None:
+        assert group.anchor is not None and isinstance(group.anchor.op, Conv)
+        self.group, self.op, self.sums = group, group.anchor.op, group.anchor.output
+        self.input, self.weights = group.anchor.inputs
+        self.window, self.groups = self.op.window, self.op.groups
+        self.batch, self.height, self.width, self.outputs = self.sums.shape
+        self.is_float = self.input.dtype == F32
+        self.macs = group.anchor.macs
+        self.pixel, self.channel = Var("pixel", math.prod(self.sums.shape[:3])), Var("channel", self.outputs)
+
+    @staticmethod
+    def of(group: Group) -> "Convolution | None":
+        """None for other groups, and for the convolutions that only the general loop nest computes."""
+        anchor = group.anchor
+        if anchor is None or not isinstance(anchor.op, Conv) or anchor.op.wide or anchor.inputs[1].data is None:
+            return None
+        return Convolution(group) if anchor.inputs[0].dtype in (F32, I8, U8) else None
+
+    @property
+    def weight_data(self) -> Array:
+        assert self.weights.data is not None
+        return self.weights.data
+
+    @cached_property
+    def weight_range(self) -> tuple[int, int]:
+        if self.weights.dtype.itemsize == 1:
+            low, high = expr.limits(self.weights.dtype)
+            return int(low), int(high)
+        return int(self.weight_data.min()), int(self.weight_data.max())
+
+    @cached_property
+    def largest_sum(self) -> int:
+        """A bound on the magnitude of any partial sum of integer products."""
+        return 255 * max(map(abs, self.weight_range)) * math.prod(self.weights.shape[1:])
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Integer sums must be exact in float32, where a depthwise stage computes them."""
+        one_input = self.weights.shape[3] == 1 and self.groups > 1
+        return one_input and math.prod(self.window.size) <= 256 and (self.is_float or self.largest_sum < 2**24)
+
+    @property
+    def is_pointwise(self) -> bool:
+        window = self.window
+        return window.size == window.strides == (1, 1) and not any(map(any, window.pads)) and self.groups == 1
+
+    @cached_property
+    def _biased(self) -> tuple[Value, Array]:
+        """The sums with a constant for each channel added, where the model does that first, and those constants."""
+        value = self.sums
+        while len(users := [node for node in self.group.nodes if value in node.inputs]) == 1:
+            (node,) = users
+            if not isinstance(node.op, Reshape):
+                others = [v.data for v in node.inputs if v.data is not None]
+                if isinstance(node.op, Add) and others and node.output.shape[-1:] == (self.outputs,):
+                    per_channel = others[0].size == 1 or others[0].shape[-1] == others[0].size
+                    if per_channel:
+                        return node.output, np.broadcast_to(others[0].ravel(), self.outputs)
+                break
+            value = node.output
+        return self.sums, np.zeros(self.outputs, self.sums.dtype)
+
+    @property
+    def bias(self) -> Array:
+        return self._biased[1]
+
+    @cached_property
+    def total(self) -> Expr:
+        if not self.is_float:
+            reach = self.largest_sum + int(np.abs(self.bias.astype(I64)).max())
+            if reach < 2**31:
+                return expr.argument(Ranged("total", -reach, reach), self.sums.dtype)
+        return expr.argument("total", self.sums.dtype)
+
+    @cached_property
+    def result(self) -> Expr:
+        output = self.group.output
+        at = unflatten(Index.of(self.pixel) * self.outputs + Index.of(self.channel), output.shape)
+        return self.group.read(output, at, given={self._biased[0]: self.total})
+
+    def element(self, index: Sequence[Index], guards: Guards, encoding: Encoding) -> Expr:
+        """The input at `index`, encoded; padding unless `guards` hold."""
+        padding = encoding.of(expr.const(self.op.zero_point, self.input.dtype))
+        return expr.where(expr.holds(guards), encoding.of(self.group.read(self.input, index, guards)), padding)

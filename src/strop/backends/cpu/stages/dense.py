@@ -1,0 +1,176 @@
+"""A convolution in which each output channel reads many inputs: a matrix product over the window's runs."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from strop.backends.cpu.dot import Dot, sixteen_bit_dot
+from strop.backends.cpu.function import Pointer
+from strop.backends.cpu.packing import Packing
+from strop.backends.cpu.phase import Machine, Packed, Phase
+from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, panels_of
+from strop.backends.cpu.stages.convolution import Convolution, Encoding
+from strop.backends.cpu.tiles import AUTO, Product, Tile, accumulate_run
+from strop.backends.cpu.vector import Vec
+from strop.ir import expr
+from strop.ir.graph import Value
+from strop.ir.index import Index
+from strop.ir.types import I8, I32, I64, Array
+
+_UNROLLED_DOTS = 320
+
+
+def dense_product(conv: Convolution, machine: Machine, flat: bool) -> Product:
+    """The product that computes one row of `conv`, or all its pixels if `flat`."""
+    target, (_, rows, columns, inputs) = machine.target, conv.weights.shape
+    joined = conv.groups == 1 and conv.window.dilations[1] == 1
+    length, runs = (columns * inputs, rows) if joined else (inputs, rows * columns)
+    if conv.is_float:
+        name = "bf16" if machine.fast_math and "avx512bf16" in target.features and length % 2 == 0 else "fma"
+    else:
+        low, high = conv.weight_range
+        name = target.dot if high - low <= 255 and low >= -255 and high <= 255 else sixteen_bit_dot(target)
+    pixels = conv.pixel.extent if flat else conv.width
+    return Product(Dot(target, name), pixels, conv.outputs // conv.groups, length, runs)
+
+
+class Dense(Stage):
+    """Bytes are multiplied as they are stored, and the zero points are settled apart.
+
+    The input's goes into the bias. Weights that had one are moved into int8's range by `centre`, and `centre` times
+    the sum of each pixel's window is added back.
+    """
+
+    def __init__(self, conv: Convolution, machine: Machine, tile: str, flat: bool = False, prefetch: bool = False):
+        self.conv, self.flat, self._prefetch = conv, flat, prefetch
+        self.product = product = dense_product(conv, machine, flat)
+        self.tile = product.tile(tile)
+        dot, window, self.panel_width = self.tile.dot, conv.window, self.tile.columns
+        self.width = self.tile.pixels if flat else conv.width
+        self.height = -(-conv.pixel.extent // self.width) if flat else conv.height
+        dtype, shift, self._centre = dot.instruction.activations, conv.op.zero_point, 0
+        if dtype.itemsize == 1:
+            shift = int(expr.limits(conv.input.dtype)[0] - expr.limits(dtype)[0])
+            self._centre = max(conv.weight_range[1] - 127, 0) + min(conv.weight_range[0] + 128, 0)
+        self._summing = Product(product.dot, self.width, 1, product.length, product.runs).tile(AUTO)
+        depth = max(dot.depth, self._summing.dot.depth if self._centre else 1)
+        self.intake = Intake(
+            Encoding(dtype, shift),
+            (self.height - 1) * window.strides[0] + window.spans[0],
+            (self.width - 1) * window.strides[1] + window.spans[1],
+            conv.input.shape[3],
+            window.spans[0],
+            window.strides[0],
+            margin=(window.pads[0][0], window.pads[1][0]),
+            packed=product.length > conv.weights.shape[3],
+            overreads=product.length % depth > 0,
+        )
+        self._window_sums: Image | None = None
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.conv.weights.type.size * self.tile.dot.instruction.weights.itemsize
+
+    @cached_property
+    def _bias(self) -> Array:
+        conv, bias = self.conv, self.conv.bias
+        if offset := conv.op.zero_point - self.intake.encoding.shift:
+            bias = (bias - offset * conv.weight_data.sum((1, 2, 3), I64)).astype(I32)
+        return np.pad(bias, (0, self.tile.columns))
+
+    def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:
+        return panels_of(phase, self.product.outputs, self.tile.columns, self.conv.groups, part, parts)
+
+    def prepare(self, phase: Phase, source: Image, rows: Rows, most_rows: int) -> None:
+        if not self._centre:
+            return
+        conv, tile = self.conv, self._summing
+        self._window_sums = sums = Image.ring(phase, I32, most_rows, self.width, conv.groups)
+        minus_centre = phase.table(self, lambda: np.full((1, *conv.weights.shape[1:]), -self._centre, I8))
+        weights = self._packed(phase, minus_centre, tile, 1, 0)
+        with phase.loop_between(*rows, self.height) as y, phase.loop(conv.groups) as group:
+            start = (sums.row(y) + group).pinned()
+            for x, total in self._row(phase, source, y, group, tile, 1, weights):
+                for pixel in range(tile.pixels):
+                    (start + (x + pixel) * conv.groups).store(total(pixel, 0, 1))
+
+    def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
+        tile, dot, product = self.tile, self.tile.dot, self.product
+        column_size = product.runs * -(-product.length // dot.depth) * dot.depth
+        group_columns = -(-product.outputs // dot.lanes) * dot.lanes
+        weights = self._packed(phase, self.conv.weights, tile, self.conv.groups, self._centre)
+        weights = (weights + (channels.group * group_columns + channels.offset) * column_size).pinned()
+        bias = phase.pointer(phase.table((self, "bias"), lambda: self._bias)) + channels.start
+        with phase.loop_between(*rows, self.height) as y:
+            write = sink.row(y)
+            taken = (self._window_sums.row(y) + channels.group).pinned() if self._window_sums else None
+            # The first tiles of a panel each fetch one vector's worth of the next.
+            turn = (phase.index(y) - rows[0]) * -(-self.width // tile.pixels) if self._prefetch else None
+            first = bias if dot.starts_from_bias else None
+            for x, total in self._row(phase, source, y, channels.group, tile, channels.count, weights, first, turn):
+                for start in range(0, channels.count, sink.width):
+                    count = min(sink.width, channels.count - start)
+                    for pixel in range(tile.pixels):
+                        sums = total(pixel, start, count)
+                        sums = sums if first else sums + (bias + start).load(count)
+                        sums = sums - (taken + (x + pixel) * self.conv.groups).load() if taken else sums
+                        write(x + pixel, channels.start + start, sums)
+
+    def _packed(self, phase: Phase, weights: Value, tile: Tile, groups: int, centre: int) -> Pointer:
+        dot = tile.dot
+        packing = Packing(
+            dot.instruction.weights, groups, self.product.runs, dot.depth, dot.lanes, tile.columns, centre
+        )
+        return phase.pointer(Packed(weights, packing))
+
+    def _row(
+        self,
+        phase: Phase,
+        source: Image,
+        y: Index,
+        group: Index,
+        tile: Tile,
+        outputs: int,
+        weights: Pointer,
+        bias: Pointer | None = None,
+        turn: Vec | None = None,
+    ) -> Iterator[tuple[Index, Callable[[int, int, int], Vec]]]:
+        """Loop over a row's tiles. Gives the first pixel, and the sums as a function of (pixel, channel, count)."""
+        dot, window, product = tile.dot, self.conv.window, self.product
+        vectors, steps = -(-outputs // dot.lanes), -(-product.length // dot.depth)
+        tap_rows, tap_columns = window.size[0], product.runs // window.size[0]
+        run_size, stride = steps * vectors * dot.lanes * dot.depth, source.pixel_stride
+
+        def row(tap: Index | int) -> Pointer:
+            at = y * window.strides[0] + tap * window.dilations[0]
+            return (source.row(at) + group * self.conv.weights.shape[3]).pinned()
+
+        unrolled = product.runs == 1 or product.runs * steps * vectors * tile.pixels <= _UNROLLED_DOTS
+        known_rows = [row(tap) for tap in range(tap_rows)] if unrolled else []
+        with phase.loop(-(-self.width // tile.pixels)) as number:
+            x = phase.tile_start(number, tile.pixels, self.width)
+            zero = phase.constant(0, dot.instruction.sums, phase.target.lanes)
+            sums = [(bias + v * dot.lanes).load(dot.lanes) if bias else zero for v in range(vectors)]
+            sums *= dot.rows(tile.pixels)
+            ahead = None
+            if turn is not None:
+                share = phase.bounded((turn + phase.index(number)).min(vectors - 1), vectors)
+                ahead = (weights + (share + vectors) * (product.runs * run_size // vectors)).pinned()
+
+            def take_run(start: Pointer, tap_row: Index | int, tap_column: Index | int) -> None:
+                start = (start + (x * window.strides[1] + tap_column * window.dilations[1]) * stride).pinned()
+                pixels = [start + pixel * window.strides[1] * stride for pixel in range(tile.pixels)]
+                run = Index() + tap_row * tap_columns + tap_column
+                later = (ahead + run * (run_size // vectors)).pinned() if ahead else None
+                accumulate_run(phase, dot, sums, pixels, (weights + run * run_size).pinned(), steps, later)
+
+            if unrolled:
+                for tap in range(product.runs):
+                    take_run(known_rows[tap // tap_columns], *divmod(tap, tap_columns))
+            else:
+                with phase.loop(tap_rows, sums) as tap_row:
+                    start = row(tap_row)
+                    with phase.loop(tap_columns, sums) as tap_column:
+                        take_run(start, tap_row, tap_column)
+            yield x, lambda pixel, start, count: dot.total(sums, tile.pixels, pixel, start, count)

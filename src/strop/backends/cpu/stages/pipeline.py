@@ -1,0 +1,172 @@
+"""Runs stages depth first: a band of the last one's rows at a time, each pulling the rows that it lacks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from strop.backends.cpu.phase import Machine, Phase
+from strop.backends.cpu.stages.base import Channels, Image, Rows, Sink, Stage
+from strop.backends.cpu.stages.convolution import Strided, strided
+from strop.backends.cpu.sweep import sweep
+from strop.ir.expr import Expr
+from strop.ir.index import Index, unflatten, within
+from strop.ir.types import I64
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The threads divide the rows in `row_parts` and the last stage's channels in `channel_parts`.
+
+    If `sliced`, the first stage's panels go through the depthwise stage after it one at a time.
+    """
+
+    band: int
+    row_parts: int = 1
+    channel_parts: int = 1
+    sliced: bool = False
+
+
+def pipeline(machine: Machine, stages: Sequence[Stage], plan: Plan) -> Phase:
+    phase = Phase(machine, plan.row_parts * plan.channel_parts)
+    with phase.loop(1 if stages[0].flat else stages[0].conv.batch) as batch:
+        _Pipeline(phase, stages, plan, batch).emit()
+    return phase
+
+
+def in_place(stage: Stage) -> Strided | None:
+    """Where the stage can read its input without a copy, if anywhere."""
+    conv, intake = stage.conv, stage.intake
+    _, height, width, channels = conv.input.shape
+    padded = any(intake.margin) or (not stage.flat and (intake.height > height or intake.width > width))
+    as_stored = intake.encoding.dtype == conv.input.dtype and intake.channels == channels
+    if padded or intake.overreads or not as_stored:
+        return None
+    found = strided(conv.group, conv.input, (conv.pixel.extent, channels) if stage.flat else conv.input.shape)
+    return None if found is None or (intake.packed and found.strides[-2] != channels) else found
+
+
+class _Pipeline:
+    def __init__(self, phase: Phase, stages: Sequence[Stage], plan: Plan, batch: Index) -> None:
+        self._phase, self._stages, self._plan, self._batch = phase, stages, plan, batch
+        self._stored = in_place(stages[0])
+        self._most_rows = [min(plan.band, stages[-1].height)]  # that each stage computes at a time
+        for stage in reversed(stages[1:]):
+            self._most_rows.insert(0, stage.intake.rows_for(self._most_rows[0]))
+        self._ready = phase.local(I64, len(stages))  # the rows of each stage's input that have been made
+        self._sources = [self._first_source(), *map(self._ring, range(1, len(stages)))]
+
+    def _first_pixel(self, stage: Stage, y: Index) -> Index:
+        conv = stage.conv
+        if stage.flat:
+            return self._phase.tile_start(y, stage.width, conv.pixel.extent)
+        return (self._batch * conv.height + y) * conv.width
+
+    def _first_source(self) -> Image:
+        stage, stored = self._stages[0], self._stored
+        if stored is None:
+            return self._ring(0)
+        start = self._phase.pointer(stored.tensor) + stored.offset
+        if stage.flat:
+            return Image(lambda y: start + self._first_pixel(stage, y) * stored.strides[0], stored.strides[0])
+        return Image(lambda y: start + self._batch * stored.strides[0] + y * stored.strides[1], stored.strides[2])
+
+    def _ring(self, number: int) -> Image:
+        intake = self._stages[number].intake
+        rows, channels = intake.rows_for(self._most_rows[number]), intake.channels
+        if self._plan.sliced:
+            rows, channels = (rows, self._stages[0].panel_width) if number else (intake.height, channels)
+        if number or (not intake.packed and channels >= self._phase.target.lanes):
+            channels += -channels % min(self._phase.target.lanes, 1 << (channels - 1).bit_length())
+        return Image.ring(self._phase, intake.encoding.dtype, rows, intake.width, channels)
+
+    def _sink(self, number: int, sources: Sequence[Image]) -> Sink:
+        stage, phase = self._stages[number], self._phase
+        conv = stage.conv
+
+        def first_pixel(y: Index) -> Index:
+            return self._first_pixel(stage, y)
+
+        if number + 1 < len(self._stages):
+            encoded = self._stages[number + 1].intake.encoding.of(conv.result)
+            return Sink(phase, conv, encoded, sources[number + 1], first_pixel)
+        output = Image(lambda y: phase.pointer(conv.group.output) + first_pixel(y) * conv.outputs, conv.outputs)
+        return Sink(phase, conv, conv.result, output, first_pixel)
+
+    def emit(self) -> None:
+        phase, plan, stages = self._phase, self._plan, self._stages
+        part = phase.part
+        rows = phase.share(stages[-1].height, part // plan.channel_parts, plan.row_parts)
+        for number in range(len(stages)):
+            (self._ready + number).store(phase.constant(0))
+        if not plan.sliced:
+            self._bands(rows, self._sources, None)
+            return
+        needed = self._needs(stages[1], rows)
+        with phase.when(needed[0] < needed[1]):
+            if self._stored is None:
+                self._copy_input(self._needs(stages[0], needed))
+            stages[0].prepare(phase, self._sources[0], needed, stages[0].height)
+        for channels in stages[0].panels(phase, part % plan.channel_parts, plan.channel_parts):
+            (self._ready + 1).store(phase.constant(0))
+            self._bands(rows, [self._sources[0], self._sources[1].from_channel(channels.start)], channels)
+
+    def _bands(self, rows: Rows, sources: Sequence[Image], channels: Channels | None) -> None:
+        phase, band, height = self._phase, self._most_rows[-1], self._stages[-1].height
+        with phase.loop_between(0, (rows[1] - rows[0] + band - 1) // band, height) as number:
+            first = rows[0] + phase.index(number * band)
+            self._produce(len(self._stages) - 1, (first, (first + band).min(rows[1])), sources, channels)
+
+    def _needs(self, stage: Stage, rows: Rows) -> Rows:
+        intake = stage.intake
+        first, stop = rows[0] * intake.stride - intake.overhang, (rows[1] - 1) * intake.stride - intake.overhang
+        return first.max(0), (stop + intake.span).min(intake.height)
+
+    def _produce(self, number: int, rows: Rows, sources: Sequence[Image], channels: Channels | None) -> None:
+        phase, stage, plan = self._phase, self._stages[number], self._plan
+        if number or (self._stored is None and channels is None):
+            first, stop = self._needs(stage, rows)
+            first = first.max((self._ready + number).load())
+            with phase.when(first < stop):
+                (self._ready + number).store(stop)
+                if number:
+                    self._produce(number - 1, (first, stop), sources, channels)
+                else:
+                    self._copy_input((first, stop))
+        source, sink = sources[number], self._sink(number, sources)
+        if channels:
+            stage.compute(phase, source, sink, rows, channels)
+            return
+        stage.prepare(phase, source, rows, self._most_rows[number])
+        parts = plan.channel_parts if stage is self._stages[-1] else 1
+        for panel in stage.panels(phase, phase.part % parts, parts):
+            stage.compute(phase, source, sink, rows, panel)
+
+    def _copy_input(self, rows: Rows) -> None:
+        """Encode and pad rows of the first stage's input."""
+        phase, stage, image = self._phase, self._stages[0], self._sources[0]
+        conv, intake = stage.conv, stage.intake
+        _, height, width, inputs = conv.input.shape
+        with phase.loop_between(*rows, intake.height) as y:
+            first_pixel = self._first_pixel(stage, y) if stage.flat else None
+            row, outside = y - intake.margin[0], () if stage.flat else within(y - intake.margin[0], height)
+
+            def copy(row: Index | None) -> None:
+                def element(index: Sequence[Index]) -> Expr:
+                    column, channel = index[0] - intake.margin[1], index[1] // (intake.channels // inputs)
+                    if first_pixel is not None:
+                        at = unflatten(first_pixel + column, conv.input.shape[:3])
+                        return conv.element((*at, channel), (), intake.encoding)
+                    guards = (Index((), -1),) if row is None else within(column, width)
+                    return conv.element((self._batch, row or Index(), column, channel), guards, intake.encoding)
+
+                shape, strides = (intake.width, intake.channels), (image.pixel_stride, 1)
+                vectors = 4 if intake.encoding.dtype.itemsize == 1 and phase.target.lanes == 16 else 1
+                sweep(phase, shape, element, image.row(y).pinned(), strides, vectors)
+
+            if not outside:
+                copy(row)
+                return
+            inside = phase.all_of(outside)
+            with phase.when(inside):
+                copy(phase.bounded(phase.index(row), height))
+            with phase.when(inside ^ True):
+                copy(None)

@@ -1,0 +1,134 @@
+"""A float 3x3 convolution by Winograd's method: transform tiles, multiply at each position, transform back."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from strop.backends.cpu.dot import Dot
+from strop.backends.cpu.function import Pointer
+from strop.backends.cpu.packing import Packing
+from strop.backends.cpu.phase import Machine, Packed, Phase
+from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, panels_of
+from strop.backends.cpu.stages.convolution import Convolution, Encoding
+from strop.backends.cpu.tiles import Product, accumulate_run
+from strop.backends.cpu.transforms import TRANSFORMS, Matrix
+from strop.backends.cpu.vector import Vec
+from strop.ir.index import Index, within
+from strop.ir.types import F32
+
+
+def suits_winograd(conv: Convolution) -> bool:
+    window = conv.window
+    plain = window.size == (3, 3) and window.strides == window.dilations == (1, 1) and conv.groups == 1
+    return plain and conv.is_float and min(conv.outputs, conv.input.shape[3]) >= 8 and min(conv.height, conv.width) >= 4
+
+
+def winograd_product(conv: Convolution, machine: Machine, size: int, rows: int) -> Product:
+    """The product at one position, for `rows` rows of tiles."""
+    tiles = min(rows, -(-conv.height // size)) * -(-conv.width // size)
+    return Product(Dot(machine.target, "fma"), tiles, conv.outputs, conv.input.shape[3])
+
+
+class Winograd(Stage):
+    """One of its rows is a row of tiles, each of `size` by `size` outputs."""
+
+    def __init__(self, conv: Convolution, machine: Machine, size: int, rows: int, tile: str) -> None:
+        self.conv, self._size, self._span = conv, size, size + 2
+        self.height, self.width = -(-conv.height // size), -(-conv.width // size)
+        self.product = winograd_product(conv, machine, size, rows)
+        self.tile = self.product.tile(tile)
+        self.panel_width = self.tile.columns
+        self._capacity = -(-self.product.pixels // self.tile.pixels) * self.tile.pixels
+        self._inputs, pads = conv.input.shape[3], conv.window.pads
+        extent = (self.height * size + 2, self.width * size + 2)
+        self.intake = Intake(Encoding(F32), *extent, self._inputs, self._span, size, margin=(pads[0][0], pads[1][0]))
+        self._transformed: Pointer
+
+    def _plane(self, channels: int) -> int:
+        """The distance between positions: an odd number of cache lines, so that they fall in different sets."""
+        return (-(-self._capacity * channels // 16) | 1) * 16
+
+    def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:
+        return panels_of(phase, self.conv.outputs, self.tile.columns, 1, part, parts)
+
+    def prepare(self, phase: Phase, source: Image, rows: Rows, most_rows: int) -> None:
+        span, plane = self._span, self._plane(self._inputs)
+        self._transformed = phase.scratch(F32, span * span * plane)
+        with phase.loop_between(*rows, self.height) as y:
+            inputs = [source.row(y * self._size + i).pinned() for i in range(span)]
+            first = phase.bounded(phase.index(y) - rows[0], most_rows) * self.width
+            with phase.loop(self.width) as x:
+                for part in panels_of(phase, self._inputs, phase.target.lanes, 1, Index(), 1):
+                    corner = x * self._size * source.pixel_stride + part.start
+                    at = [[row + corner + j * source.pixel_stride for j in range(span)] for row in inputs]
+                    into = self._transformed + (first + x) * self._inputs + part.start
+                    for i, j, value in _transformed(phase, TRANSFORMS[self._size].inputs, at, part.count):
+                        (into + (i * span + j) * plane).store(value)
+
+    def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
+        conv, size, span = self.conv, self._size, self._span
+        products, plane = self._multiply(phase, rows, channels), self._plane(self.tile.columns)
+        bias = phase.pointer(phase.table(self, lambda: np.array(conv.bias))) + channels.start
+        with phase.loop_between(*rows, self.height) as y:
+            first = phase.bounded(phase.index(y) - rows[0], self.height) * self.width
+            with phase.loop(self.width) as x:
+                for part in panels_of(phase, channels.count, phase.target.lanes, 1, Index(), 1):
+                    start = products + (first + x) * self.tile.columns + part.start
+                    at = [[start + (i * span + j) * plane for j in range(span)] for i in range(span)]
+                    for i, j, value in _transformed(phase, TRANSFORMS[size].outputs, at, part.count):
+                        row, column = y * size + i, x * size + j
+                        guards = within(row, conv.height) + within(column, conv.width)
+                        total = value + (bias + part.start).load(part.count)
+                        with phase.when(phase.all_of(guards)) if guards else phase.loop(1):
+                            sink.row(row)(column, channels.start + part.start, total)
+
+    def _multiply(self, phase: Phase, rows: Rows, channels: Channels) -> Pointer:
+        """Returns the products, as [position][tile][channel of the panel]."""
+        tile, dot, inputs, positions = self.tile, self.tile.dot, self._inputs, self._span**2
+        vectors, plane = -(-channels.count // dot.lanes), self._plane(tile.columns)
+        packing = Packing(F32, positions, 1, dot.depth, dot.lanes, tile.columns, winograd=self._size)
+        weights = phase.pointer(Packed(self.conv.weights, packing)) + channels.offset * (positions * inputs)
+        products, size = phase.scratch(F32, positions * plane), vectors * dot.lanes * inputs
+        tiles = ((rows[1] - rows[0]) * self.width + tile.pixels - 1) // tile.pixels
+        with phase.loop(positions) as position:
+            panel = (weights + position * size).pinned()
+            with phase.loop_between(0, tiles, self._capacity // tile.pixels) as number:
+                start = (self._transformed + position * self._plane(inputs) + number * tile.pixels * inputs).pinned()
+                share = phase.bounded(phase.index(number).min(vectors - 1), vectors)
+                ahead = (panel + (share + vectors) * (size // vectors)).pinned()
+                sums = [phase.constant(0, F32, phase.target.lanes)] * (tile.pixels * vectors)
+                pixels = [start + pixel * inputs for pixel in range(tile.pixels)]
+                accumulate_run(phase, dot, sums, pixels, panel, inputs // dot.depth, ahead)
+                into = products + position * plane + number * tile.pixels * tile.columns
+                for pixel in range(tile.pixels):
+                    (into + pixel * tile.columns).store(dot.total(sums, tile.pixels, pixel, 0, vectors * dot.lanes))
+        return products
+
+
+def _transformed(phase: Phase, matrix: Matrix, at: list[list[Pointer]], width: int) -> Iterator[tuple[int, int, Vec]]:
+    """(row, column, value) of `matrix @ tile @ matrix.T`, where the tile's vectors lie at `at`."""
+    columns = [_applied(matrix, [row[j].load(width) for row in at]) for j in range(len(at))]
+    for i in range(len(matrix)):
+        for j, value in enumerate(_applied(matrix, [column[i] for column in columns])):
+            yield i, j, value
+
+
+def _applied(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
+    """Rows come in pairs that differ in the sign of their odd terms, so even and odd terms are summed apart."""
+    results = []
+    for row in matrix:
+        halves = [_combined([(row[k], values[k]) for k in range(p, len(row), 2) if row[k]]) for p in (0, 1)]
+        scale, value = _combined([half for half in halves if half]) or (0, values[0])
+        results.append(value if scale == 1 else value * scale)
+    return results
+
+
+def _combined(terms: list[tuple[float, Vec]]) -> tuple[float, Vec] | None:
+    """The sum of the terms, as a factor and a value."""
+    if not terms:
+        return None
+    (scale, total), *others = sorted(terms, key=lambda term: (abs(term[0]), -term[0]))
+    for factor, value in others:
+        ratio = factor / scale
+        total = total + value if ratio == 1 else total - value if ratio == -1 else value.multiply_add(ratio, total)
+    return scale, total
