@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from strop.errors import Error
 
 if TYPE_CHECKING:
+    from strop.importers.network import Network
     from strop.runtime.session import Session
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Session"]
+__all__ = ["Error", "Network", "Session"]
 
 # Loaded on first use, so that `strop --help` does not wait for NumPy.
-_HOMES = {"Session": "strop.runtime.session"}
+_HOMES = {"Network": "strop.importers.network", "Session": "strop.runtime.session"}
 
 
 def __getattr__(name: str) -> Any:

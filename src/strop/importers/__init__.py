@@ -4,12 +4,20 @@ import mmap
 import os
 from importlib import import_module
 from pathlib import Path
-from typing import TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from strop.errors import Error, InvalidModel
 from strop.ir.model import Model
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Model
+
+@runtime_checkable
+class Built(Protocol):
+    """A `strop.Network`, which is imported only by those who use it."""
+
+    def _as_model(self) -> Model: ...
+
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Model | Built
 
 
 def load_model(source: ModelSource) -> Model:
@@ -19,6 +27,8 @@ def load_model(source: ModelSource) -> Model:
     """
     if isinstance(source, Model):
         return source
+    if isinstance(source, Built):
+        return source._as_model()
     path = None
     if isinstance(source, bytes | bytearray | memoryview):
         data = memoryview(bytes(source))

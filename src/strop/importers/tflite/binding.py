@@ -72,17 +72,23 @@ class Scope:
             self.values[tensor] = _named(value, tensor)
         return value
 
-    def lower(self, operator: Operator) -> Sequence[Value]:
+    def results(self, operator: Operator, updates: dict[Tensor, Value] | None = None) -> Sequence[Value]:
+        """The values of an operator's outputs. Those of its variables go into `updates`."""
         with self.b.layer(operator.layer):
-            call = Call(self.b, operator, [tensor and self.read(tensor) for tensor in operator.inputs], {})
-            result = LOWERINGS.get(operator.kind, _stand_in)(call)
-            outputs = [result] if isinstance(result, Value) else result
+            values = [tensor and self.read(tensor) for tensor in operator.inputs]
+            result = LOWERINGS.get(operator.kind, _stand_in)(
+                Call(self.b, operator, values, {} if updates is None else updates)
+            )
+        return [result] if isinstance(result, Value) else result
+
+    def lower(self, operator: Operator) -> Sequence[Value]:
+        outputs = self.results(operator, self.values)
+        with self.b.layer(operator.layer):
             require(len(outputs) == len(operator.outputs), f"it has {len(outputs)} output(s), not as many as it lists")
             for tensor, value in zip(operator.outputs, outputs, strict=True):
                 if value.dtype != tensor.dtype:
                     raise InvalidModel(f"it gives {value.dtype}, but {tensor.name!r} is declared as {tensor.dtype}")
                 self.values[tensor] = _named(value, tensor)
-            self.values.update(call.updates)
         return outputs
 
 
