@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from queue import SimpleQueue
 
 from strop.backends.cpu.driver import LINE, State, driver
@@ -43,9 +44,9 @@ class Pool:
             alarm.get()
 
     def _wake(self) -> None:
-        asleep, self._asleep = self._asleep, []
-        for alarm in asleep:
-            alarm.put(None)
+        with suppress(IndexError):
+            for _ in range(len(self._asleep)):
+                self._asleep.pop().put(None)
 
     def begin(self) -> None:
         self._state[State.RUNNING] = 1

@@ -84,7 +84,7 @@ class Depthwise(Stage):
             x
             for x in starts
             if x + size <= self.width
-            and 0 <= x * window.strides[1] - self._left
+            and x * window.strides[1] - self._left >= 0
             and (x + size - 1) * window.strides[1] - self._left + window.spans[1] <= self.intake.width
         ]
         for x in starts:
