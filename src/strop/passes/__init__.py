@@ -1,8 +1,32 @@
-"""Portable rewrites of a graph, one a file. None changes an integer result."""
+"""Portable rewrites of a graph, one a file. None changes an integer result, and each takes linear time."""
 
 from strop.ir.graph import Graph
+from strop.passes.channel_scales import fold_channel_scales
+from strop.passes.common import merge_common
+from strop.passes.constants import fold_constants
+from strop.passes.identities import drop_identities
+from strop.passes.padding import fold_padding
+from strop.passes.reshapes import merge_reshapes
+from strop.passes.tables import merge_tables
+from strop.passes.transposes import sink_transposes
+
+PASSES = (
+    fold_constants,
+    drop_identities,
+    merge_reshapes,
+    merge_common,
+    sink_transposes,
+    merge_reshapes,
+    merge_common,
+    merge_tables,
+    fold_padding,
+    fold_channel_scales,
+)
 
 
 def simplify(graph: Graph) -> Graph:
     """An equivalent graph with the same inputs and outputs, in order. `graph` is left as it was."""
-    return graph.pruned()
+    graph = graph.pruned()
+    for rewrite in PASSES:
+        graph = rewrite(graph)
+    return graph

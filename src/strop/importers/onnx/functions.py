@@ -1,0 +1,63 @@
+"""Operators that are defined by other operators: a model's own functions, and those of the ONNX standard."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx
+from onnx import AttributeProto, defs, helper
+
+from strop.errors import Unsupported
+from strop.importers.onnx.body import Body, Item
+from strop.importers.onnx.operators.control import inlined
+from strop.importers.onnx.site import Site
+from strop.ir.graph import Value
+
+
+def is_function(schema: defs.OpSchema) -> bool:
+    return bool(_versions(schema))
+
+
+def _versions(schema: defs.OpSchema) -> list[int]:
+    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]  # type: ignore[attr-defined]
+
+
+def standalone(node: onnx.NodeProto, attributes: Mapping[str, AttributeProto]) -> onnx.NodeProto:
+    """A copy of `node` with these attributes, which does not keep the whole model's message alive."""
+    copy = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
+    for attribute, name in zip(copy.attribute, attributes, strict=True):
+        attribute.name = name
+    return copy
+
+
+def call(b: Site, *inputs: Item, body: Body) -> Sequence[Item]:
+    return inlined(b, body, [*inputs, *[None] * (len(body.inputs) - len(inputs))])
+
+
+def call_standard(
+    parse: Callable[[onnx.FunctionProto, Mapping[str, AttributeProto]], Body],
+    node: onnx.NodeProto,
+    b: Site,
+    *inputs: Item,
+) -> Sequence[Item]:
+    """Many of the standard's bodies depend on the types of the inputs, so they are made only now."""
+    schema = b.operation.schema
+    version = max((v for v in _versions(schema) if v <= b.opset), default=min(_versions(schema)))
+    if version in schema.function_opset_versions:
+        encoded = schema.get_function_with_opset_version(version)
+    else:
+        types = [_type_of(item).SerializeToString() for item in (*inputs, *[None] * (len(node.input) - len(inputs)))]
+        encoded = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    function = onnx.FunctionProto.FromString(encoded)
+    if not function.output:
+        raise Unsupported("ONNX does not define it for these inputs and attributes")
+    defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
+    computed = {name for inner in function.node for name in inner.output}
+    for position, name in enumerate(function.output):
+        if name not in computed or not b.wants(position):  # an output that is left out may be undefined
+            function.output[position] = next(name for name in function.output if name in computed)
+    return call(b, *inputs[: len(function.input)], body=parse(function, defaults | {a.name: a for a in node.attribute}))
+
+
+def _type_of(item: Item) -> onnx.TypeProto:
+    if isinstance(item, Value):
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), item.shape)
+    return helper.make_sequence_type_proto(_type_of(item[0])) if item else onnx.TypeProto()

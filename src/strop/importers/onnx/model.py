@@ -1,0 +1,48 @@
+"""The main graph as a model."""
+
+from collections.abc import Mapping, Sequence
+
+from strop.errors import require
+from strop.importers.onnx.body import Body
+from strop.importers.onnx.regions import Remainder
+from strop.ir.graph import Value
+from strop.ir.model import Model, Region
+from strop.ir.types import DATA_DEPENDENT, Array, TensorType
+
+
+class OnnxModel(Model):
+    def __init__(self, body: Body) -> None:
+        self.inputs = tuple(body.declared[name] for name in body.inputs)
+        self.outputs = tuple(body.declared[name] for name in body.outputs)
+        self.layers = tuple(body.layers())
+        self.deciding = _switches(body)
+        parameters = [Value(TensorType(info.dtype, ()), name=info.name) for info in self.inputs]
+        scope = {**body.constants, **dict(zip(body.inputs, parameters, strict=True))}
+        self._whole = Remainder(body.operations, body.outputs, scope, parameters)
+
+    def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
+        region = self._whole.bind(types, values)
+        if region.rest is None:
+            for info, value in zip(self.outputs, region.graph.outputs, strict=True):
+                fits = info.dtype == value.dtype or DATA_DEPENDENT in value.shape
+                require(fits, f"the output {info.name!r} is {value.dtype}, not {info.dtype}")
+        return region
+
+
+def _switches(body: Body) -> tuple[int, ...]:
+    """The single integers and booleans among the inputs that alone decide an If, such as a sample rate.
+
+    Binding them with the shapes spares each run a region that would only compute the condition.
+    """
+    sources: dict[str, frozenset[int] | None] = dict.fromkeys(body.constants, frozenset())
+    for position, name in enumerate(body.inputs):
+        info = body.declared[name]
+        sources[name] = frozenset([position]) if info.dtype.kind != "f" and info.shape in ((), (1,)) else None
+    switches: set[int] = set()
+    for operation in body.operations:
+        if operation.operator == "If":
+            switches |= sources[operation.inputs[0]] or set()
+        parts = [sources[name] for name in operation.reads if operation.operator not in ("Shape", "Size")]
+        union = None if None in parts else frozenset(position for part in parts for position in part or ())
+        sources.update(dict.fromkeys(operation.outputs, union))
+    return tuple(sorted(switches))

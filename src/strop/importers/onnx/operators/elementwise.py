@@ -1,0 +1,141 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+import functools
+import math
+
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Site
+from strop.importers.onnx.tensors import element_type, is_computable
+from strop.ir.graph import Value
+from strop.ir.op import Op
+from strop.ir.types import F16, F64, DType
+from strop.ops import arithmetic as a
+from strop.ops import elementary as e
+from strop.ops import functions as f
+from strop.ops.builder import constant
+
+_ONE_FOR_ONE: dict[str, Op] = {
+    **{
+        type(op).__name__: op
+        for op in (
+            *(a.Add(), a.Sub(), a.Mul(), a.Div(), a.Neg(), a.Abs(), a.And(), a.Or(), a.Xor(), a.Not()),
+            *(a.Equal(), a.Less(), a.Greater(), e.Sign(), f.Floor(), f.Ceil(), f.Round(), f.Sqrt(), f.Erf()),
+            *(f.Exp(), f.Log(), e.Expm1(), e.Log1p(), f.Sigmoid(), e.Softplus(), f.HardSwish(), f.PRelu()),
+            *(f.Sin(), f.Cos(), e.Tan(), e.Asin(), e.Acos(), e.Atan()),
+            *(e.Sinh(), e.Cosh(), f.Tanh(), e.Asinh(), e.Acosh(), e.Atanh()),
+        )
+    },
+    "LessOrEqual": a.LessEqual(),
+    "GreaterOrEqual": a.GreaterEqual(),
+    "BitwiseAnd": a.And(),
+    "BitwiseOr": a.Or(),
+    "BitwiseXor": a.Xor(),
+    "BitwiseNot": a.Not(),
+    "Where": a.Select(),
+    "Relu": a.Clamp(0, math.inf),
+}
+_VARIADIC: dict[str, Op] = {"Sum": a.Add(), "Mean": a.Add(), "Min": a.Minimum(), "Max": a.Maximum()}
+
+
+@lowers(*_ONE_FOR_ONE)
+def one_for_one(b: Site, *inputs: Value) -> Value:
+    return b.add(_ONE_FOR_ONE[b.operation.operator], *inputs)
+
+
+@lowers(*_VARIADIC)
+def variadic(b: Site, *inputs: Value) -> Value:
+    result = functools.reduce(functools.partial(b.add, _VARIADIC[b.operation.operator]), inputs)
+    return b.add(a.Div(), result, len(inputs)) if b.operation.operator == "Mean" else result
+
+
+@lowers("Reciprocal")
+def reciprocal(b: Site, x: Value) -> Value:
+    return b.add(a.Div(), 1, x)
+
+
+@lowers("Pow")
+def power(b: Site, x: Value, exponent: Value) -> Value:
+    if x.dtype.kind == "f":
+        if exponent.data is not None and exponent.shape == () and exponent.data == 2:
+            return b.add(a.Mul(), x, x)
+        return b.add(f.Pow(), x, b.cast(exponent, x.dtype))
+    return b.cast(b.add(f.Pow(), b.cast(x, F64), b.cast(exponent, F64)), x.dtype)
+
+
+@lowers("Mod")
+def modulo(b: Site, x: Value, y: Value, *, fmod: int = 0) -> Value:
+    return b.add(a.Remainder(floored=not fmod), x, y)
+
+
+@lowers("BitShift")
+def bit_shift(b: Site, x: Value, count: Value, *, direction: str) -> Value:
+    return b.add(e.Shift(b.choose("direction", direction, {"LEFT": True, "RIGHT": False})), x, count)
+
+
+@lowers("IsNaN")
+def is_nan(b: Site, x: Value) -> Value:
+    return b.add(a.NotEqual(), x, x)
+
+
+@lowers("IsInf")
+def is_infinite(b: Site, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    negative = b.add(a.Equal(), x, -math.inf if detect_negative else math.nan)
+    return b.add(a.Or(), negative, b.add(a.Equal(), x, math.inf if detect_positive else math.nan))
+
+
+@lowers("Clip")
+def clip(
+    b: Site,
+    x: Value,
+    low: Value | None = None,
+    high: Value | None = None,
+    *,
+    min: float = -math.inf,
+    max: float = math.inf,
+) -> Value:
+    if all(bound is None or bound.data is not None for bound in (low, high)):
+        return b.add(a.Clamp(b.number(low) if low else min, b.number(high) if high else max), x)
+    x = b.add(a.Maximum(), x, b.reshape(low, ())) if low else x
+    return b.add(a.Minimum(), x, b.reshape(high, ())) if high else x
+
+
+@lowers("LeakyRelu")
+def leaky_relu(b: Site, x: Value, *, alpha: float = 0.01) -> Value:
+    return b.add(f.PRelu(), x, alpha)
+
+
+@lowers("Elu")
+def elu(b: Site, x: Value, *, alpha: float = 1.0) -> Value:
+    return b.add(f.Elu(alpha), x)
+
+
+@lowers("HardSigmoid")
+def hard_sigmoid(b: Site, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return b.add(a.Clamp(0, 1), b.add(a.Add(), b.add(a.Mul(), x, alpha), beta))
+
+
+@lowers("Gelu", "com.microsoft.Gelu")
+def gelu(b: Site, x: Value, *, approximate: str = "none") -> Value:
+    return b.add(f.Gelu(b.choose("approximate", approximate, {"none": False, "tanh": True})), x)
+
+
+@lowers("Cast", raw=True)
+def cast(b: Site, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """`saturate` and `round_mode` concern only casts to float8."""
+    return _cast(b, x, element_type(to))
+
+
+@lowers("CastLike", raw=True)
+def cast_like(b: Site, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return _cast(b, x, b.computable(like).dtype)
+
+
+def _cast(b: Site, x: Value, dtype: DType) -> Value:
+    if not is_computable(x.dtype):
+        return constant(b.known(x).astype(dtype))
+    return b.cast(x, dtype) if dtype == F16 else b.cast(b.widened(x), dtype)
+
+
+@lowers("BitCast", raw=True)
+def bit_cast(b: Site, x: Value, *, to: int) -> Value:
+    return b.add(e.BitCast(element_type(to)), b.computable(x))

@@ -1,0 +1,206 @@
+"""ONNX Runtime's own operators, as its quantiser and its optimiser write them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from strop.errors import require
+from strop.importers.onnx.operators import (
+    elementwise,
+    integers,
+    matrices,
+    normalization,
+    pooling,
+    reductions,
+    shapes,
+    windows,
+)
+from strop.importers.onnx.operators.quantization import quantize_dynamically
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Quantized, Site
+from strop.ir.graph import Value
+from strop.ir.types import I32
+from strop.ops.arithmetic import Add, Mul, Select
+from strop.ops.builder import constant
+from strop.ops.functions import Gelu, Sigmoid
+from strop.ops.recipes import statistics
+
+
+def _real(b: Site, x: Value, scale: Value, zero_point: Value | None) -> Value:
+    return b.dequantize(Quantized(x, b.reshape(scale, ()), zero_point and b.reshape(zero_point, ())))
+
+
+def _stored(b: Site, y: Value, like: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    return integers.quantize(b, y, b.reshape(scale, ()), zero_point and b.reshape(zero_point, ()), like.dtype)
+
+
+@lowers("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
+def quantized_binary(b: Site, *inputs: Value) -> Value:
+    op = Add() if b.operation.operator.endswith("Add") else Mul()
+    return _stored(b, b.add(op, _real(b, *inputs[:3]), _real(b, *inputs[3:6])), inputs[0], *inputs[6:])
+
+
+@lowers("com.microsoft.QLinearSigmoid")
+def quantized_sigmoid(b: Site, *inputs: Value) -> Value:
+    return _stored(b, b.add(Sigmoid(), _real(b, *inputs[:3])), inputs[0], *inputs[3:])
+
+
+@lowers("com.microsoft.QLinearLeakyRelu")
+def quantized_leaky_relu(b: Site, *inputs: Value, alpha: float = 0.01) -> Value:
+    return _stored(b, elementwise.leaky_relu(b, _real(b, *inputs[:3]), alpha=alpha), inputs[0], *inputs[3:])
+
+
+@lowers("com.microsoft.QLinearSoftmax")
+def quantized_softmax(b: Site, *inputs: Value, opset: int, axis: int = -1) -> Value:
+    return _stored(
+        b, reductions.along_an_axis(b, "Softmax", _real(b, *inputs[:3]), axis, opset), inputs[0], *inputs[3:]
+    )
+
+
+@lowers("com.microsoft.QLinearWhere")
+def quantized_where(b: Site, condition: Value, *inputs: Value) -> Value:
+    return _stored(b, b.add(Select(), condition, _real(b, *inputs[:3]), _real(b, *inputs[3:6])), inputs[0], *inputs[6:])
+
+
+@lowers("com.microsoft.QLinearConcat")
+def quantized_concat(b: Site, scale: Value, zero_point: Value, *inputs: Value, axis: int) -> Value:
+    parts = (_real(b, *inputs[i : i + 3]) for i in range(0, len(inputs), 3))
+    return shapes.concat(b, *(_stored(b, part, inputs[0], scale, zero_point) for part in parts), axis=axis)
+
+
+@lowers("com.microsoft.QLinearGlobalAveragePool")
+def quantized_global_average_pool(b: Site, x: Value, *parameters: Value, channels_last: int = 0) -> Value:
+    x_scale, x_zero, scale, zero_point = parameters
+    centred = b.cast(integers.centred(b, x, x_zero and b.reshape(x_zero, ())), I32)
+    total = statistics.reduce(b, "add", centred, range(1, x.rank - 1) if channels_last else range(2, x.rank))
+    count = x.type.size // total.type.size
+    return _stored(b, _real(b, total, x_scale, None), x, b.add(Mul(), scale, count), zero_point)
+
+
+@lowers("com.microsoft.QLinearAveragePool")
+def quantized_average_pool(
+    b: Site,
+    *inputs: Value,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    channels_last: int = 0,
+) -> Value:
+    x = _real(b, *inputs[:3])
+    y = pooling.average_pool(
+        b,
+        windows.channels_first(b, x) if channels_last else x,
+        kernel_shape=kernel_shape,
+        strides=strides,
+        pads=pads,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+    )
+    return _stored(b, windows.channels_last(b, y) if channels_last else y, inputs[0], *inputs[3:])
+
+
+@lowers("com.microsoft.QGemm")
+def quantized_gemm(
+    b: Site,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    y: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    scale: Value | None = None,
+    zero_point: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    first = Quantized(b.transpose(x, (1, 0)) if transA else x, b.add(Mul(), x_scale, alpha), x_zero)
+    real = matrices.real_product(b, first, Quantized(b.transpose(y, (1, 0)) if transB else y, y_scale, y_zero), bias)
+    return _stored(b, real, x, scale, zero_point) if scale else real
+
+
+@lowers("com.microsoft.MatMulIntegerToFloat")
+def integer_product_as_floats(
+    b: Site,
+    x: Value,
+    y: Value,
+    x_scale: Value,
+    y_scale: Value,
+    x_zero: Value | None = None,
+    y_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    real = matrices.real_product(b, Quantized(x, x_scale, x_zero), Quantized(y, y_scale, y_zero))
+    return b.add(Add(), real, bias) if bias else real
+
+
+@lowers("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_product(
+    b: Site, x: Value, y: Value, y_scale: Value, y_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    stored, scale, zero_point = quantize_dynamically(b, x)
+    return integer_product_as_floats(b, stored, y, scale, y_scale, zero_point, y_zero, bias)
+
+
+@lowers("com.microsoft.MatMulNBits")
+def packed_product(
+    b: Site,
+    x: Value,
+    packed: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    """The weights are expanded to floats, which meets every `accuracy_level`."""
+    b.choose("bits", bits, dict.fromkeys((2, 4, 8)))
+    require(groups is None, "it has group indices, which ONNX Runtime has dropped")
+
+    def unpacked(value: Value) -> np.ndarray:
+        fields = b.known(value).reshape(N, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
+        return (fields & (2**bits - 1)).reshape(N, -1).astype(x.dtype)
+
+    steps = b.known(scales).reshape(N, -1, 1)
+    zeros = np.full_like(steps, 2 ** (bits - 1))
+    if zero_points:
+        zeros = b.known(zero_points) if zero_points.dtype.kind == "f" else unpacked(zero_points)[:, : steps.shape[1]]
+    weights = (unpacked(packed).reshape(N, -1, block_size) - zeros.reshape(steps.shape)) * steps
+    return matrices.affine(b, x, constant(weights.reshape(N, -1)[:, :K], x.dtype), True, bias)
+
+
+@lowers("com.microsoft.BiasGelu", "com.microsoft.FastGelu")
+def gelu_with_bias(b: Site, x: Value, bias: Value | None = None) -> Value:
+    return b.add(Gelu(b.operation.operator.endswith("FastGelu")), b.add(Add(), x, bias) if bias else x)
+
+
+@lowers("com.microsoft.QuickGelu")
+def quick_gelu(b: Site, x: Value, *, alpha: float = 1.702) -> Value:
+    return b.add(Mul(), x, b.add(Sigmoid(), b.add(Mul(), x, alpha)))
+
+
+@lowers("com.microsoft.SkipLayerNormalization")
+def skip_layer_normalization(
+    b: Site,
+    x: Value,
+    skip: Value,
+    scale: Value,
+    shift: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    total = b.add(Add(), b.add(Add(), x, bias) if bias else x, skip)
+    results = normalization.layer_normalization(b, total, scale, shift, epsilon=epsilon)
+    return [*results, total]

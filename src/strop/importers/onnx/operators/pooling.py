@@ -1,0 +1,129 @@
+"""Pooling, and its inverse."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from strop.importers.onnx.operators.windows import channels_first, channels_last, window_over
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Site
+from strop.ir.graph import Value
+from strop.ir.types import I64, Shape
+from strop.ops.arithmetic import Abs, And, Div, Equal, Select
+from strop.ops.builder import constant
+from strop.ops.functions import Pow
+from strop.ops.movement import Pad
+from strop.ops.recipes import statistics
+from strop.ops.reduction import Pool
+from strop.ops.window import Window
+
+
+def _overhangs(window: Window, spatial: Shape, ceil_mode: int) -> list[int]:
+    """How far the last window reaches beyond the padding. One that would start in the end padding is dropped."""
+    overhangs = []
+    for size, span, stride, (before, after) in zip(spatial, window.spans, window.strides, window.pads, strict=True):
+        start = max(-((span - size - before - after) // stride), 0) * stride
+        start -= stride if start >= size + before else 0
+        overhangs.append(start + span - size - before - after if ceil_mode else 0)
+    return overhangs
+
+
+def _extended(window: Window, overhangs: Sequence[int]) -> Window:
+    pads = ((before, max(after + more, 0)) for (before, after), more in zip(window.pads, overhangs, strict=True))
+    return replace(window, pads=tuple(pads))
+
+
+@lowers("MaxPool", moves=True)
+def max_pool(
+    b: Site,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+) -> list[Value]:
+    window = window_over(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = _extended(window, _overhangs(window, x.shape[2:], ceil_mode))
+    greatest = channels_first(b, b.add(Pool("max", window), channels_last(b, x)))
+    return [greatest, _positions(b, x, greatest, window, storage_order)] if b.wants(1) else [greatest]
+
+
+def _positions(b: Site, x: Value, greatest: Value, window: Window, column_major: int) -> Value:
+    """Where in `x`, flattened, each window first meets its greatest element."""
+    plane = math.prod(x.shape[2:])
+    within = np.arange(plane).reshape(x.shape[2:], order="F" if column_major else "C")
+    planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * within.ndim) * plane
+    pads = ((0, 0), (0, 0), *window.pads)
+    padded, numbers = b.add(Pad(pads), x, 0), np.pad(planes + within, pads, constant_values=-1)
+    found = constant(-1, I64)
+    for tap in reversed(list(itertools.product(*map(range, window.size)))):
+        axes = zip(tap, window.dilations, window.strides, greatest.shape[2:], strict=True)
+        seen = (slice(None), slice(None), *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes))
+        here = b.add(And(), b.add(Equal(), b.slice(padded, seen), greatest), constant(numbers[seen] >= 0))
+        found = b.add(Select(), here, constant(numbers[seen], I64), found)
+    return found
+
+
+@lowers("AveragePool")
+def average_pool(
+    b: Site,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Value:
+    spatial = x.shape[2:]
+    window = window_over(spatial, kernel_shape, strides, dilations, pads, auto_pad)
+    overhangs = _overhangs(window, spatial, ceil_mode)
+    counted = whole = _extended(window, overhangs)
+    total = b.add(Pool("add", whole), channels_last(b, x))
+    if count_include_pad:  # the padding counts as input, but an overhang does not
+        counted = replace(whole, pads=tuple((0, max(more, 0)) for more in overhangs))
+        spatial = tuple(n + sum(p) - c[1] for n, p, c in zip(spatial, whole.pads, counted.pads, strict=True))
+    return channels_first(b, b.add(Div(), total, constant(statistics.window_counts(counted, spatial), x.dtype)))
+
+
+@lowers("LpPool")
+def lp_pool(
+    b: Site,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    p: int = 2,
+) -> Value:
+    window = window_over(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = _extended(window, _overhangs(window, x.shape[2:], ceil_mode))
+    total = b.add(Pool("add", window), channels_last(b, b.add(Pow(), b.add(Abs(), x), p)))
+    return channels_first(b, b.add(Pow(), total, 1 / p))
+
+
+@lowers("GlobalAveragePool")
+def global_average_pool(b: Site, x: Value) -> Value:
+    return statistics.mean(b, x, range(2, x.rank))
+
+
+@lowers("GlobalMaxPool", moves=True)
+def global_max_pool(b: Site, x: Value) -> Value:
+    return statistics.reduce(b, "max", x, range(2, x.rank))
+
+
+@lowers("GlobalLpPool")
+def global_lp_pool(b: Site, x: Value, *, p: int = 2) -> Value:
+    return b.add(Pow(), statistics.reduce(b, "add", b.add(Pow(), b.add(Abs(), x), p), range(2, x.rank)), 1 / p)

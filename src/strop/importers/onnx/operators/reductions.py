@@ -1,0 +1,91 @@
+"""Reductions along axes."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Site
+from strop.ir.graph import Value
+from strop.ir.types import F64, I64
+from strop.ops.arithmetic import Abs, Add, Equal, Less, Mul, Select, Sub
+from strop.ops.base import normalized_axis
+from strop.ops.builder import constant
+from strop.ops.functions import Exp, Log, Sqrt
+from strop.ops.recipes import statistics
+from strop.ops.recipes.statistics import reduce
+
+_Reducer = Callable[[Site, Value, Sequence[int]], Value]
+
+
+def _log_sum_exp(b: Site, x: Value, axes: Sequence[int]) -> Value:
+    greatest = reduce(b, "max", x, axes)
+    offset = b.add(Select(), b.add(Less(), b.add(Abs(), greatest), math.inf), greatest, 0)
+    return b.add(Add(), b.add(Log(), reduce(b, "add", b.add(Exp(), b.add(Sub(), x, offset)), axes)), offset)
+
+
+def _in_floats(reducer: _Reducer) -> _Reducer:
+    return lambda b, x, axes: b.cast(reducer(b, x if x.dtype.kind == "f" else b.cast(x, F64), axes), x.dtype)
+
+
+_REDUCERS: dict[str, _Reducer] = {
+    "ReduceSum": lambda b, x, axes: reduce(b, "add", x, axes),
+    "ReduceProd": lambda b, x, axes: reduce(b, "mul", x, axes),
+    "ReduceMin": lambda b, x, axes: reduce(b, "min", x, axes),
+    "ReduceMax": lambda b, x, axes: reduce(b, "max", x, axes),
+    "ReduceMean": statistics.mean,
+    "ReduceSumSquare": lambda b, x, axes: reduce(b, "add", b.add(Mul(), x, x), axes),
+    "ReduceL1": lambda b, x, axes: reduce(b, "add", b.add(Abs(), x), axes),
+    "ReduceL2": _in_floats(lambda b, x, axes: b.add(Sqrt(), reduce(b, "add", b.add(Mul(), x, x), axes))),
+    "ReduceLogSum": _in_floats(lambda b, x, axes: b.add(Log(), reduce(b, "add", x, axes))),
+    "ReduceLogSumExp": _in_floats(_log_sum_exp),
+}
+
+
+def without_axes(b: Site, x: Value, axes: Sequence[int]) -> Value:
+    gone = {normalized_axis(axis, x.rank) for axis in axes}
+    return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
+
+
+@lowers(*_REDUCERS)
+def reduction(
+    b: Site,
+    x: Value,
+    given: Value | None = None,
+    *,
+    axes: Sequence[int] = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Value:
+    axes = b.integers(given or axes) or range(0 if noop_with_empty_axes else x.rank)
+    result = _REDUCERS[b.operation.operator](b, x, axes)
+    return result if keepdims else without_axes(b, result, axes)
+
+
+@lowers("ArgMin", "ArgMax")
+def arg_extreme(b: Site, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    least = b.operation.operator == "ArgMin"
+    found = b.cast(statistics.arg_extreme(b, "min" if least else "max", x, axis, bool(select_last_index)), I64)
+    return found if keepdims else without_axes(b, found, [axis])
+
+
+def _hardmax(b: Site, x: Value, axis: int) -> Value:
+    found = statistics.arg_extreme(b, "max", x, axis)
+    positions = np.arange(x.shape[axis]).reshape(-1, *(1,) * (x.rank - axis - 1))
+    return b.cast(b.add(Equal(), found, constant(positions, found.dtype)), x.dtype)
+
+
+_ALONG_AN_AXIS = {"Softmax": statistics.softmax, "LogSoftmax": statistics.log_softmax, "Hardmax": _hardmax}
+
+
+@lowers(*_ALONG_AN_AXIS)
+def softmax_family(b: Site, x: Value, *, axis: int | None = None) -> Value:
+    return along_an_axis(b, b.operation.operator, x, axis, b.opset)
+
+
+def along_an_axis(b: Site, operator: str, x: Value, axis: int | None, opset: int) -> Value:
+    """Before opset 13, these work on `axis` and all the axes after it, as one."""
+    axis = normalized_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
+    rows = x if opset >= 13 else b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    return b.reshape(_ALONG_AN_AXIS[operator](b, rows, axis), x.shape)

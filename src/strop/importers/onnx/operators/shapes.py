@@ -1,0 +1,194 @@
+"""Operators that rearrange a tensor."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from strop.errors import Unsupported, require
+from strop.importers.onnx.body import Item
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Site
+from strop.ir.graph import Value
+from strop.ir.types import TensorType
+from strop.ir.verify import check_type
+from strop.ops.base import broadcast, normalized_axis
+from strop.ops.builder import constant
+from strop.ops.movement import Broadcast, Concat, Pad
+from strop.ops.recipes.resample import take
+
+
+def normalized_axes(axes: Sequence[int], rank: int) -> list[int]:
+    found = [normalized_axis(axis, rank) for axis in axes]
+    require(len(set(found)) == len(found), f"the axes {list(axes)} repeat")
+    return found
+
+
+def slice_along(b: Site, x: Value, axis: int, part: slice) -> Value:
+    return b.slice(x, [slice(None)] * axis + [part])
+
+
+def expand_to(b: Site, x: Value, shape: Sequence[int]) -> Value:
+    return x if x.shape == tuple(shape) else b.add(Broadcast(tuple(shape)), x)
+
+
+@lowers("Identity", raw=True)
+def identity(b: Site, x: Item) -> Item:
+    return x
+
+
+@lowers("Dropout", moves=True)
+def dropout(
+    b: Site, x: Value, rate: Value | None = None, training: Value | None = None, *, ratio: float = 0.5, seed: int = 0
+) -> list[Value]:
+    if training and b.number(training) and (b.number(rate) if rate else ratio):
+        raise Unsupported("it is in training mode; export the model for inference")
+    return [x, constant(np.broadcast_to(np.ones((), x.dtype if b.opset < 10 else bool), x.shape))]
+
+
+@lowers("Reshape", moves=True)
+def reshape(b: Site, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    return b.reshape(x, [size if size or allowzero else x.shape[i] for i, size in enumerate(b.integers(shape))])
+
+
+@lowers("Flatten", moves=True)
+def flatten(b: Site, x: Value, *, axis: int = 1) -> Value:
+    require(-x.rank <= axis <= x.rank, f"{x.type} has no axis {axis}")
+    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@lowers("Squeeze", moves=True)
+def squeeze(b: Site, x: Value, given: Value | None = None, *, axes: Sequence[int] = ()) -> Value:
+    gone = {normalized_axis(axis, x.rank) for axis in b.integers(given or axes)}
+    require(all(x.shape[axis] == 1 for axis in gone), f"the axes {sorted(gone)} of {x.type} are not all of size 1")
+    return b.reshape(x, [size for axis, size in enumerate(x.shape) if (axis not in gone if gone else size != 1)])
+
+
+@lowers("Unsqueeze", moves=True)
+def unsqueeze(b: Site, x: Value, given: Value | None = None, *, axes: Sequence[int] = ()) -> Value:
+    added, shape = b.integers(given or axes), list(x.shape)
+    for axis in sorted(normalized_axes(added, x.rank + len(added))):
+        shape.insert(axis, 1)
+    return b.reshape(x, shape)
+
+
+@lowers("Transpose", moves=True)
+def transpose(b: Site, x: Value, *, perm: Sequence[int] = ()) -> Value:
+    return b.transpose(x, perm or reversed(range(x.rank)))
+
+
+@lowers("Expand", moves=True)
+def expand(b: Site, x: Value, shape: Value) -> Value:
+    return expand_to(b, x, broadcast(x.shape, tuple(b.integers(shape))))
+
+
+@lowers("Tile", moves=True)
+def tile(b: Site, x: Value, repeats: Value) -> Value:
+    counts = b.integers(repeats)
+    require(len(counts) == x.rank, f"{counts} is not a count for each axis of {x.type}")
+    for axis, count in enumerate(counts):
+        if count != 1:
+            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+            copies = expand_to(b, b.reshape(x, (*before, 1, size, *after)), (*before, count, size, *after))
+            x = b.reshape(copies, (*before, count * size, *after))
+    return x
+
+
+@lowers("Concat")
+def concat(b: Site, *parts: Value, axis: int) -> Value:
+    filled = [part for part in parts if part.type.size] or parts  # exporters give empty parts any shape
+    return b.add(Concat(normalized_axis(axis, filled[0].rank)), *filled)
+
+
+@lowers("Split", moves=True)
+def split_up(
+    b: Site, x: Value, given: Value | None = None, *, axis: int = 0, split: Sequence[int] = (), num_outputs: int = 0
+) -> list[Value]:
+    axis, sizes = normalized_axis(axis, x.rank), b.integers(given or split)
+    if not sizes:
+        count = num_outputs or len(b.operation.outputs)
+        require(count <= len(b.operation.outputs) + x.shape[axis], f"{x.type} cannot be split in {count}")
+        each = -(-x.shape[axis] // count)
+        sizes = [max(min(each, x.shape[axis] - i * each), 0) for i in range(count)]
+    return split_by(b, x, axis, sizes)
+
+
+def split_by(b: Site, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
+    require(fits, f"axis {axis} of {x.type} does not split into {list(sizes)}")
+    ends = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [slice_along(b, x, axis, slice(*pair)) for pair in ends]
+
+
+@lowers("Slice", moves=True)
+def slice_of(
+    b: Site,
+    x: Value,
+    given_starts: Value | None = None,
+    given_ends: Value | None = None,
+    given_axes: Value | None = None,
+    steps: Value | None = None,
+    *,
+    starts: Sequence[int] = (),
+    ends: Sequence[int] = (),
+    axes: Sequence[int] = (),
+) -> Value:
+    starts, ends = b.integers(given_starts or starts), b.integers(given_ends or ends)
+    axes = normalized_axes(b.integers(given_axes or axes) or range(len(starts)), x.rank)
+    slices = [slice(None)] * x.rank
+    for axis, start, end, step in zip(axes, starts, ends, b.integers(steps) or [1] * len(starts), strict=True):
+        size = x.shape[axis]
+        # Unlike Python, ONNX clamps a backward slice's start to the first element.
+        slices[axis] = slice(max(start, -size), end, max(min(step, size + 1), -size - 1))
+    return b.slice(x, slices)
+
+
+@lowers("Pad")
+def pad(
+    b: Site,
+    x: Value,
+    given: Value | None = None,
+    fill: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+    pads: Sequence[int] = (),
+    value: float = 0.0,
+) -> Value:
+    mode = b.choose("mode", mode, {name: name for name in ("constant", "reflect", "edge", "wrap")})
+    amounts, chosen = b.integers(given or pads), normalized_axes(b.integers(axes) if axes else range(x.rank), x.rank)
+    require(len(amounts) == 2 * len(chosen), f"{amounts} are not two amounts for each padded axis of {x.type}")
+    pairs = [(0, 0)] * x.rank
+    for i, axis in enumerate(chosen):
+        pairs[axis] = (amounts[i], amounts[len(chosen) + i])
+    x = b.slice(x, [slice(max(-p[0], 0), max(size + min(p[1], 0), 0)) for p, size in zip(pairs, x.shape, strict=True)])
+    pairs = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    if mode == "constant":
+        scalar = b.reshape(fill, ()) if fill and fill.type.size else constant(value, x.dtype)
+        return b.add(Pad(tuple(pairs)), x, scalar)
+    for axis, pair in enumerate(pairs):
+        check_type(TensorType(x.dtype, (x.shape[axis] + sum(pair),)))
+        x = take(b, x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))  # type: ignore[call-overload]
+    return x
+
+
+@lowers("DepthToSpace", moves=True)
+def depth_to_space(b: Site, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    size, depth = blocksize, channels // blocksize**2
+    parts, order = b.choose(
+        "mode",
+        mode,
+        {"DCR": ((size, size, depth), (0, 3, 4, 1, 5, 2)), "CRD": ((depth, size, size), (0, 1, 4, 2, 5, 3))},
+    )
+    woven = b.transpose(b.reshape(x, (batch, *parts, height, width)), order)
+    return b.reshape(woven, (batch, depth, height * size, width * size))
+
+
+@lowers("SpaceToDepth", moves=True)
+def space_to_depth(b: Site, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    size, order = blocksize, b.choose("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
+    blocks = b.transpose(b.reshape(x, (batch, channels, height // size, size, width // size, size)), order)
+    return b.reshape(blocks, (batch, channels * size**2, height // size, width // size))

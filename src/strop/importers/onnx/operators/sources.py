@@ -1,0 +1,64 @@
+"""Operators that make a tensor from attributes, shapes and single numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from strop.errors import Unsupported, require
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Site
+from strop.importers.onnx.tensors import element_type
+from strop.ir.graph import Value
+from strop.ir.types import F32, I64, Array, TensorType
+from strop.ir.verify import check_type
+from strop.ops.builder import constant
+from strop.ops.movement import Broadcast
+
+
+@lowers("Constant", raw=True)
+def constant_value(
+    b: Site,
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
+) -> Value:
+    require(len(b.operation.attributes) == 1, "it must have just one value")
+    ((name, data),) = b.operation.attributes.items()
+    return constant(data, F32 if "float" in name else I64 if "int" in name else None)
+
+
+@lowers("ConstantOfShape")
+def constant_of_shape(b: Site, shape: Value, *, value: Array | None = None) -> Value:
+    fill = constant(np.float32(0) if value is None else value.reshape(()))
+    return b.add(Broadcast(tuple(b.integers(shape))), b.computable(fill))
+
+
+@lowers("Shape", raw=True)
+def shape_of(b: Site, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return constant(x.shape[start:end], I64)
+
+
+@lowers("Size", raw=True)
+def size_of(b: Site, x: Value) -> Value:
+    return constant(x.type.size, I64)
+
+
+@lowers("Range")
+def arithmetic_range(b: Site, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    first, end, step = map(b.number, (start, limit, delta))
+    require(step != 0, "its step is zero")
+    count = max(math.ceil((end - first) / step) if start.dtype.kind == "f" else -((first - end) // step), 0)
+    check_type(TensorType(start.dtype, (count,)))
+    return constant((np.arange(count) * step + first).astype(start.dtype))
+
+
+@lowers("EyeLike", raw=True)
+def eye_like(b: Site, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    if x.rank != 2:
+        raise Unsupported(f"it takes a matrix, not {x.type}")
+    return constant(np.eye(x.shape[0], x.shape[1], k, element_type(dtype) if dtype else b.computable(x).dtype))

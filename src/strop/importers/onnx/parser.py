@@ -1,0 +1,241 @@
+"""Turns protobuf messages into bodies, and finds everything that Strop cannot run before any of it is lowered."""
+
+import functools
+import heapq
+import inspect
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, defs
+
+from strop.errors import InvalidModel, Unsupported, require
+from strop.importers.onnx import functions, operators, tensors
+from strop.importers.onnx.body import Body, Lowering, Operation
+from strop.ir.graph import Layer, Value
+from strop.ops.builder import constant
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+MAX_DEPTH = 32
+"""Of graphs and function calls within one another."""
+MAX_OPERATIONS = 200_000
+"""With every call of a function expanded."""
+
+
+class Parser:
+    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+        self._model, self._path = model, path
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._unsupported: dict[str, None] = {}
+        self._depth = self._count = 0
+
+    def main_body(self) -> Body:
+        graph, opsets = self._model.graph, _opsets(self._model.opset_import)
+        require(graph.output, "the ONNX model has no outputs; download or export it again")
+        newest = min(NEWEST_OPSET, defs.onnx_opset_version())
+        if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
+            raise Unsupported(
+                f"the model is of opset {opsets['']}, and Strop reads {OLDEST_OPSET} to {newest}; "
+                "export it for one of those, or convert it with onnx.version_converter"
+            )
+        body = self._checked(self._graph(graph, opsets, {}, layered=True))
+        if body.captured:
+            raise InvalidModel(f"nothing in the model computes {body.captured[0]!r}; export it again")
+        for value in (*graph.input, *graph.output):
+            if value.name not in body.constants or value.name in body.outputs:
+                tensors.declared(value)
+        return body
+
+    def _checked(self, body: Body) -> Body:
+        if self._unsupported:
+            raise Unsupported(f"the model needs operators that Strop does not have: {', '.join(self._unsupported)}")
+        return body
+
+    @classmethod
+    def standard_function(cls, function: onnx.FunctionProto, given: Mapping[str, AttributeProto], opset: int) -> Body:
+        """The body of one of ONNX's own functions. Its nodes belong to the layer that calls it."""
+        parser = cls(onnx.ModelProto(), None)
+        return parser._checked(parser._function(function, {"": opset}, given, layered=False))
+
+    def _function(
+        self,
+        function: onnx.FunctionProto,
+        opsets: Mapping[str, int],
+        given: Mapping[str, AttributeProto],
+        layered: bool,
+    ) -> Body:
+        opsets = {**opsets, **_opsets(function.opset_import)}
+        given = {**{default.name: default for default in function.attribute_proto}, **given}
+        body = self._body(function.node, function.input, function.output, {}, opsets, given, layered)
+        require(not body.captured, f"the function {function.name} reads a tensor that nothing computes")
+        return body
+
+    def _graph(
+        self, graph: onnx.GraphProto, opsets: Mapping[str, int], given: Mapping[str, AttributeProto], layered: bool
+    ) -> Body:
+        arrays = {tensor.name: tensors.read_tensor(tensor, self._path) for tensor in graph.initializer}
+        arrays.update((t.values.name, tensors.read_sparse(t, self._path)) for t in graph.sparse_initializer)
+        inputs = [value.name for value in graph.input if value.name not in arrays]
+        constants = {name: constant(array) for name, array in arrays.items()}
+        body = self._body(graph.node, inputs, [v.name for v in graph.output], constants, opsets, given, layered)
+        for value in (*graph.input, *graph.output):
+            with suppress(InvalidModel, Unsupported):  # only the main graph must declare tensors
+                body.declared[value.name] = body.declared.get(value.name) or tensors.declared(value)
+        return body
+
+    def _body(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        constants: dict[str, Value],
+        opsets: Mapping[str, int],
+        given: Mapping[str, AttributeProto],
+        layered: bool,
+    ) -> Body:
+        self._depth, self._count = self._depth + 1, self._count + len(nodes)
+        if self._depth > MAX_DEPTH or self._count > MAX_OPERATIONS:
+            raise Unsupported(f"the model has over {MAX_OPERATIONS} nodes, or graphs nested over {MAX_DEPTH} deep")
+        operations = []
+        for position, node in enumerate(nodes):
+            layer = Layer(node.name or f"{node.op_type}_{position}", node.op_type, (*node.input,), (*node.output,))
+            operation = self._operation(node, opsets, given, layer if layered else None)
+            if operation.operator == "Constant" and set(operation.attributes) == {"value"}:
+                require(operation.outputs[0] not in constants, f"{operation.outputs[0]!r} is defined twice")
+                constants[operation.outputs[0]] = constant(operation.attributes["value"])
+            else:
+                operations.append(operation)
+        self._depth -= 1
+        defined = [*inputs, *constants, *(name for o in operations for name in o.outputs if name)]
+        require(len(set(defined)) == len(defined), "the model defines one of its tensors twice")
+        operations, known = _ordered(_needed(operations, outputs)), set(defined)
+        captured = dict.fromkeys(n for n in (*(n for o in operations for n in o.reads), *outputs) if n not in known)
+        return Body(tuple(inputs), tuple(outputs), constants, operations, tuple(captured), {})
+
+    def _operation(
+        self, node: onnx.NodeProto, opsets: Mapping[str, int], given: Mapping[str, AttributeProto], layer: Layer | None
+    ) -> Operation:
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        name = f"{domain}.{node.op_type}" if domain else str(node.op_type)
+        require(domain in opsets or domain, f"the model uses {name} but names no opset for it")
+        opset = opsets.get(domain, 1)
+        protos = {
+            a.name: given[a.ref_attr_name] if a.ref_attr_name else a
+            for a in node.attribute
+            if not a.ref_attr_name or a.ref_attr_name in given
+        }
+        schema = None if domain else _schema(name, opset)
+        lowering = operators.find(name) if schema or domain or name in operators.UNOFFICIAL else None
+        attributes: dict[str, Any] = {}
+        if schema:
+            _check_against(schema, node, protos)
+        if lowering is None and (function := self._functions.get((node.domain, node.op_type, node.overload))):
+            lowering = Lowering(functions.call, raw=True)
+            attributes["body"] = self._function(function, opsets, protos, layered=layer is not None)
+        elif lowering is None and schema and functions.is_function(schema):
+            expand = functools.partial(self.standard_function, opset=opset)
+            call = functions.standalone(node, protos)
+            lowering = Lowering(functools.partial(functions.call_standard, expand, call), raw=True)
+            self._refuse(f"{name} with the attribute {a}" for a in protos if a not in schema.attributes)
+        elif lowering is None:
+            self._refuse([name])
+            lowering = Lowering(functions.call)
+        else:
+            known = _attribute_names(lowering)
+            self._refuse(f"{name} with the attribute {a}" for a in protos if a not in known)
+            attributes = {a: self._attribute(proto, opsets, given, layer is not None) for a, proto in protos.items()}
+        captured = (n for value in attributes.values() if isinstance(value, Body) for n in value.captured)
+        inputs, outputs = _trimmed(node.input), _trimmed(node.output)
+        return Operation(name, opset, inputs, outputs, attributes, (*dict.fromkeys(captured),), lowering, layer, schema)
+
+    def _refuse(self, features: Iterable[str]) -> None:
+        self._unsupported.update(dict.fromkeys(features))
+
+    def _attribute(
+        self, proto: AttributeProto, opsets: Mapping[str, int], given: Mapping[str, AttributeProto], layered: bool
+    ) -> Any:
+        match proto.type:
+            case AttributeProto.TENSOR:
+                return tensors.read_tensor(proto.t, self._path)
+            case AttributeProto.SPARSE_TENSOR:
+                return tensors.read_sparse(proto.sparse_tensor, self._path)
+            case AttributeProto.GRAPH:
+                return self._graph(proto.g, opsets, given, layered)
+            case AttributeProto.STRING:
+                return proto.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return tuple(text.decode(errors="replace") for text in proto.strings)
+            case AttributeProto.INTS | AttributeProto.FLOATS:
+                return tuple(proto.ints if proto.type == AttributeProto.INTS else proto.floats)
+            case AttributeProto.INT | AttributeProto.FLOAT:
+                return proto.i if proto.type == AttributeProto.INT else proto.f
+        return None
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+
+
+def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(names[: max((i + 1 for i, name in enumerate(names) if name), default=0)])
+
+
+@functools.lru_cache(1024)
+def _schema(name: str, opset: int) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(name, opset)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+@functools.cache
+def _attribute_names(lowering: Lowering) -> frozenset[str]:
+    parameters = inspect.signature(lowering.function).parameters.values()
+    return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
+
+
+def _check_against(schema: defs.OpSchema, node: onnx.NodeProto, protos: Mapping[str, AttributeProto]) -> None:
+    where = f"the {node.op_type} node {node.name!r}"
+    counted = schema.min_input <= len(node.input) <= schema.max_input
+    counted &= schema.min_output <= len(node.output) <= schema.max_output and any(node.output)
+    require(counted, f"{where} has the wrong number of inputs or outputs")
+    for name, formal in zip(node.input, schema.inputs, strict=False):
+        require(name or formal.option == formal.option.Optional, f"{where} lacks its input {formal.name}")
+    for name, attribute in schema.attributes.items():
+        if name in protos:
+            require(protos[name].type == attribute.type.value, f"the attribute {name} of {where} has the wrong type")
+        else:
+            require(not attribute.required, f"{where} lacks its attribute {name}")
+
+
+def _needed(operations: Sequence[Operation], outputs: Iterable[str]) -> list[Operation]:
+    producers = {name: operation for operation in operations for name in operation.outputs}
+    needed, waiting = set(), list(outputs)
+    while waiting:
+        if (operation := producers.get(waiting.pop())) and operation not in needed:
+            needed.add(operation)
+            waiting += operation.reads
+    return [operation for operation in operations if operation in needed]
+
+
+def _ordered(operations: Sequence[Operation]) -> list[Operation]:
+    """In execution order, and otherwise in the file's. ONNX asks for that already, but some tools do not keep to it."""
+    computed = {name for operation in operations for name in operation.outputs}
+    awaited = [computed.intersection(operation.reads) for operation in operations]
+    readers = defaultdict(list)
+    for position, names in enumerate(awaited):
+        for name in names:
+            readers[name].append(position)
+    ready, ordered = [position for position, names in enumerate(awaited) if not names], []
+    while ready:
+        ordered.append(operations[heapq.heappop(ready)])
+        for name in ordered[-1].outputs:
+            for position in readers[name]:
+                awaited[position].remove(name)
+                if not awaited[position]:
+                    heapq.heappush(ready, position)
+    require(len(ordered) == len(operations), "the model's nodes form a cycle")
+    return ordered

@@ -1,0 +1,58 @@
+"""Cuts a list of operations into regions of static shapes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from strop.errors import Unsupported
+from strop.importers.onnx.body import Item, Operation
+from strop.importers.onnx.site import Site, Undecided, tensors_in
+from strop.ir.graph import Value
+from strop.ir.model import Model, Region
+from strop.ir.types import Array, TensorType
+from strop.ops.builder import constant
+
+
+@dataclass(eq=False)
+class Remainder(Model):
+    """Operations yet to be lowered. The tensors in `scope` are constants, or `parameters`, which a run supplies."""
+
+    operations: Sequence[Operation]
+    results: Sequence[str]
+    scope: Mapping[str, Item]
+    parameters: Sequence[Value]
+    deciding: tuple[int, ...] = ()
+
+    def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
+        b = Site()
+        given = {p: b.input(type_, p.name) for p, type_ in zip(self.parameters, types, strict=True)}
+        given.update((self.parameters[position], constant(array)) for position, array in values.items())
+        scope = {name: _mapped(item, given) for name, item in self.scope.items()}
+        later, needed = [], set()
+        for operation in self.operations:
+            try:
+                if any(name not in scope for name in operation.reads):
+                    raise Undecided
+                b.lower(operation, scope)
+            except Undecided as undecided:
+                later.append(operation)
+                needed.update(undecided.values)
+        if not later:
+            outputs = [scope[name] for name in self.results]
+            if not all(isinstance(item, Value) for item in outputs):
+                raise Unsupported("a sequence or an empty optional leaves the model, or a loop of unknown length")
+            return Region(b.finish(tensors_in(outputs)))
+        live = {n: scope[n] for n in (*(n for o in later for n in o.reads), *self.results) if n in scope}
+        passed = list(dict.fromkeys(value for value in tensors_in(live.values()) if value.data is None))
+        if not needed.issubset(passed):
+            raise Unsupported(f"a shape in {later[0].operator} depends on a tensor that it computes itself")
+        # The stand-ins have no producers, so that the rest does not keep this region's graph alive.
+        parameters = {value: replace(value, producer=None) for value in passed}
+        deciding = tuple(position for position, value in enumerate(passed) if value in needed)
+        rest = {name: _mapped(item, parameters) for name, item in live.items()}
+        return Region(b.finish(passed), Remainder(later, self.results, rest, list(parameters.values()), deciding))
+
+
+def _mapped(item: Item, replaced: Mapping[Value, Value]) -> Item:
+    if isinstance(item, tuple):
+        return tuple(replaced.get(value, value) for value in item)
+    return item and replaced.get(item, item)

@@ -1,0 +1,182 @@
+"""Lowers operations to core operators, for one set of input shapes."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from strop.errors import InvalidModel, Unsupported, require
+from strop.importers.onnx.body import Body, Item, Operation
+from strop.importers.onnx.tensors import is_computable
+from strop.ir.graph import Value
+from strop.ir.types import DATA_DEPENDENT, F16, F32, I32, Array
+from strop.ir.verify import MAX_NODES
+from strop.ops.arithmetic import Mul, Sub
+from strop.ops.builder import Builder
+
+_Choice = TypeVar("_Choice")
+
+
+class Undecided(Exception):
+    """Lowering needs the values of these tensors, or just their shapes, and only a run can tell."""
+
+    def __init__(self, values: Iterable[Value] = (), shapes: Iterable[Value] = ()) -> None:
+        self.values, self.shapes = list(values), list(shapes)
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """Integers that stand for `(stored - zero_point) * scale`; all three broadcast together."""
+
+    stored: Value
+    scale: Value
+    zero_point: Value | None = None
+
+
+def tensors_in(items: Iterable[Item]) -> list[Value]:
+    return [value for item in items for value in ((item,) if isinstance(item, Value) else item or ())]
+
+
+class Site(Builder):
+    """A builder that knows the operation being lowered. Lowerings call it `b`."""
+
+    operation: Operation
+    scope: MutableMapping[str, Item]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.quantized: dict[Value, Quantized] = {}
+        """The floats that are dequantised integers."""
+        self._unrounded: dict[Value, Value] = {}
+        self._lowered = 0
+
+    @property
+    def opset(self) -> int:
+        return self.operation.opset
+
+    def wants(self, output: int) -> bool:
+        """Whether the model asks for this optional output."""
+        return any(self.operation.outputs[output : output + 1])
+
+    def known(self, value: Value) -> Array:
+        """The contents of a tensor that decides the graph. If they are computed, the region ends here."""
+        if value.data is None:
+            raise Undecided([value])
+        return value.data
+
+    def integers(self, value: Value | Sequence[int] | None) -> list[int]:
+        """A list that was an attribute in early opsets and is an input in later ones."""
+        if isinstance(value, Value):
+            return [int(number) for number in self.known(value).ravel()]
+        return list(value or ())
+
+    def number(self, value: Value) -> Any:
+        require(value.type.size == 1, f"{value.type} is not a single number")
+        return self.known(value).item()
+
+    def choose(self, attribute: str, value: object, choices: Mapping[Any, _Choice]) -> _Choice:
+        if value not in choices:
+            raise Unsupported(f"{attribute} is {value!r}; Strop has {', '.join(map(str, choices))}")
+        return choices[value]
+
+    def dequantize(self, quantized: Quantized) -> Value:
+        x, dtype = quantized.stored, quantized.scale.dtype
+        if quantized.zero_point is not None:
+            x = self.add(Sub(), self.cast(x, I32), self.cast(quantized.zero_point, I32))
+        real = self.add(Mul(), self.cast(x, dtype), quantized.scale)
+        self.quantized[real] = quantized
+        return real
+
+    def computable(self, x: Value) -> Value:
+        if not is_computable(x.dtype):
+            raise Unsupported(f"{x.dtype} is supported only for constants that are dequantised or cast")
+        return x
+
+    def widened(self, x: Value) -> Value:
+        """float16 as float32. Between operators such a value is not rounded, as in ONNX Runtime."""
+        return x if x.dtype != F16 else self._unrounded.get(x) or self.cast(x, F32)
+
+    def narrowed(self, x: Value) -> Value:
+        rounded = self.cast(x, F16)
+        self._unrounded[rounded] = x
+        return rounded
+
+    def call(self, body: Body, arguments: Sequence[Item]) -> list[Item]:
+        """Lower a graph in place. It sees the names that the present operation sees."""
+        require(len(arguments) == len(body.inputs), f"a graph of {len(body.inputs)} inputs is given {len(arguments)}")
+        operation, outer = self.operation, self.scope
+        scope = ChainMap({**body.constants, **dict(zip(body.inputs, arguments, strict=True))}, outer)
+        try:
+            for inner in body.operations:
+                self.lower(inner, scope)
+        finally:
+            self.operation, self.scope = operation, outer
+        return [scope[name] for name in body.outputs]
+
+    def lower(self, operation: Operation, scope: MutableMapping[str, Item]) -> None:
+        """Add the outputs of `operation` to `scope`, or raise Undecided."""
+        read = tensors_in(scope[name] for name in operation.reads)
+        if unknown := [value for value in read if DATA_DEPENDENT in value.shape]:
+            raise Undecided(shapes=unknown)
+        self._lowered += 1
+        if max(self._lowered, len(self.nodes)) > MAX_NODES:
+            raise Unsupported(f"the model expands to more than {MAX_NODES} operations")
+        self.operation, self.scope = operation, scope
+        first = len(self.nodes)
+        with self.layer(operation.layer) if operation.layer else nullcontext():
+            try:
+                results = self._outputs([scope[name] if name else None for name in operation.inputs])
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise InvalidModel(f"its inputs and attributes do not fit together ({error})") from error
+            require(len(results) >= len(operation.outputs), f"it has only {len(results)} output(s)")
+        made = {value for node in self.nodes[first:] for value in node.outputs}
+        for name, item in zip(operation.outputs, results, strict=False):
+            if name:
+                scope[name] = item
+                if operation.layer and isinstance(item, Value) and item in made:
+                    item.name = name
+
+    def _outputs(self, items: list[Item]) -> Sequence[Item]:
+        operation = self.operation
+        if operation.lowering.raw:
+            return self._applied(items)
+        inputs: list[Value | None] = []
+        for item in items:
+            require(not isinstance(item, tuple), "it takes tensors, not sequences")
+            inputs.append(self.widened(self.computable(item)) if isinstance(item, Value) else None)
+        source = self.quantized.get(inputs[0]) if operation.lowering.moves and inputs[0] else None
+        if source and _is_uniform(source):
+            moved = tensors_in(self._applied([source.stored, *inputs[1:]]))
+            scale, zero_point = (v and self.reshape(v, ()) for v in (source.scale, source.zero_point))
+            assert scale is not None
+            results: Sequence[Item] = [
+                self.dequantize(Quantized(v, scale, zero_point)) if v.dtype == source.stored.dtype else v for v in moved
+            ]
+        else:
+            results = self._applied(inputs)
+        halves = {i for i, item in enumerate(items) if isinstance(item, Value) and item.dtype == F16}
+        return [
+            self.narrowed(v) if isinstance(v, Value) and v.dtype == F32 and _typed_as(operation, i, halves) else v
+            for i, v in enumerate(results)
+        ]
+
+    def _applied(self, inputs: Sequence[Item]) -> Sequence[Item]:
+        results = self.operation.lowering.function(self, *inputs, **self.operation.attributes)
+        return results if isinstance(results, list) else [results]
+
+
+def _is_uniform(source: Quantized) -> bool:
+    """Whether one increasing map takes every stored byte to its real value."""
+    scale, zero_point = source.scale.data, source.zero_point
+    single = scale is not None and scale.size == 1 and (zero_point is None or zero_point.type.size == 1)
+    return single and source.stored.dtype.itemsize == 1 and scale is not None and bool(scale > 0)
+
+
+def _typed_as(operation: Operation, output: int, inputs: set[int]) -> bool:
+    """Whether the operator gives this output the type of any of these inputs."""
+    if not inputs or operation.schema is None:
+        return bool(inputs)
+    formal_inputs, formal_outputs = operation.schema.inputs, operation.schema.outputs
+    kind = formal_outputs[min(output, len(formal_outputs) - 1)].type_str
+    return any(formal_inputs[min(i, len(formal_inputs) - 1)].type_str == kind for i in inputs)

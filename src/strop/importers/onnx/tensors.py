@@ -1,0 +1,103 @@
+"""ONNX's element types, stored tensors and declarations of tensors."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from strop.errors import InvalidModel, Unsupported, require
+from strop.ir.types import Array, DType, TensorInfo, TensorType
+from strop.ir.verify import check_type
+
+
+def is_computable(dtype: DType) -> bool:
+    """Whether NumPy itself has the type. The others (int4, float8, bfloat16) come from ml_dtypes."""
+    return dtype.kind in "biuf" and dtype.type.__module__ == "numpy"
+
+
+def stored_type(code: int) -> DType:
+    """The type that a constant with this ONNX code is read as."""
+    require(code in onnx.TensorProto.DataType.values() and code, f"{code} is not one of ONNX's element types")
+    dtype: DType = helper.tensor_dtype_to_np_dtype(code)
+    if dtype.kind in "Oc":
+        raise _unsupported(code)
+    return dtype
+
+
+def element_type(code: int) -> DType:
+    """The type of a computed tensor with this ONNX code."""
+    if not is_computable(dtype := stored_type(code)):
+        raise _unsupported(code)
+    return dtype
+
+
+def _unsupported(code: int) -> Unsupported:
+    name = onnx.TensorProto.DataType.Name(code).lower()
+    return Unsupported(f"{name} tensors are not supported; export the model with bool, integer and float16/32/64 only")
+
+
+def declared(value: onnx.ValueInfoProto) -> TensorInfo:
+    """An input or output of the model. A dimension with neither a size nor a name is called "?"."""
+    if (kind := value.type.WhichOneof("value")) != "tensor_type":
+        require(kind, f"{value.name!r} has no type")
+        raise Unsupported(
+            f"{value.name!r} is a {kind.removesuffix('_type')}; a model's inputs and outputs must be tensors"
+        )
+    tensor = value.type.tensor_type
+    sizes = (
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else str(d.dim_param) or "?"
+        for d in tensor.shape.dim
+    )
+    return TensorInfo(
+        str(value.name), tuple(sizes) if tensor.HasField("shape") else None, element_type(tensor.elem_type)
+    )
+
+
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    type_ = TensorType(stored_type(tensor.data_type), tuple(tensor.dims))
+    require(min(type_.shape, default=0) >= 0, f"the tensor {tensor.name!r} has a negative dimension")
+    check_type(type_)
+    try:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            stored = _external_bytes(tensor, model_path)
+            if is_computable(type_.dtype):
+                return np.require(stored[: type_.nbytes].view(type_.dtype).reshape(type_.shape), requirements="A")
+            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=stored.tobytes())
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError):
+        raise InvalidModel(f"the data of {tensor.name!r} does not fill {type_}; export the model again") from None
+
+
+def read_sparse(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Array:
+    values, indices = read_tensor(tensor.values, model_path), read_tensor(tensor.indices, model_path)
+    shape = tuple(tensor.dims)
+    check_type(TensorType(values.dtype, shape))
+    try:
+        dense = np.zeros(math.prod(shape), values.dtype)
+        dense[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
+    except (ValueError, TypeError, IndexError):
+        raise InvalidModel(f"the indices of the sparse tensor {tensor.values.name!r} do not fit it") from None
+    return dense.reshape(shape)
+
+
+def _external_bytes(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    if model_path is None:
+        raise InvalidModel(f"the model keeps its weights in {location!r}; load it by its path, not from bytes")
+    path = (model_path.parent / location).resolve()
+    # A download cache links the model and its weights alike into one store: the folder of the real file counts too.
+    linked = model_path.is_symlink() and path.parent == model_path.resolve().parent and ".." not in Path(location).parts
+    if Path(location).is_absolute() or not (path.is_relative_to(model_path.parent.resolve()) or linked):
+        raise InvalidModel(f"the weights file {location!r} lies outside the model's folder; put it beside the model")
+    try:
+        require(path.is_file(), f"the weights file {path} is missing; put it beside the model")
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        within = min(offset, length) >= 0 and offset + length <= size
+        require(within, f"{tensor.name!r} lies beyond the end of {path}; download or export the model again")
+        return np.asarray(np.memmap(path, np.uint8, "r", offset, (length,))) if length else np.empty(0, np.uint8)
+    except OSError as error:
+        raise InvalidModel(f"cannot read the weights file {path}: {error.strerror}") from None

@@ -1,0 +1,54 @@
+"""Recurrences along the first axis."""
+
+from collections.abc import Callable, Sequence
+
+from strop.errors import require
+from strop.ir.graph import Graph, Value
+from strop.ir.types import TensorType
+from strop.ops.builder import Builder
+from strop.ops.movement import Concat
+from strop.ops.scan import Scan
+
+MAX_UNROLLED_STEPS = 64
+"""Longer sequences would take longer to compile than they take to interpret."""
+
+Step = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
+"""Given the states and a row of each sequence: the next states, then a row of each further output."""
+
+
+def stacked(b: Builder, rows: Sequence[Value]) -> Value:
+    return b.add(Concat(0), *(b.reshape(row, (1, *row.shape)) for row in rows))
+
+
+def scan(b: Builder, step: Step, states: Sequence[Value], sequences: Sequence[Value]) -> list[Value]:
+    """The last states, then the further outputs, stacked. Short sequences are unrolled, to run on every backend."""
+    lengths = {x.shape[:1] for x in sequences}
+    require(len(lengths) == 1 and () not in lengths, "the sequences must be of one length")
+    length, count = sequences[0].shape[0], len(states)
+    if not 0 < length <= MAX_UNROLLED_STEPS:
+        return _rolled(b, step, states, sequences)
+    rows = []
+    for time in range(length):
+        results = step(states, [b.reshape(b.slice(x, [slice(time, time + 1)]), x.shape[1:]) for x in sequences])
+        states = results[:count]
+        rows.append(results[count:])
+    return [*states, *(stacked(b, column) for column in zip(*rows, strict=True))]
+
+
+def _rolled(b: Builder, step: Step, states: Sequence[Value], sequences: Sequence[Value]) -> list[Value]:
+    before, rows = [Value(state.type) for state in states], [Value(TensorType(x.dtype, x.shape[1:])) for x in sequences]
+    first = len(b.nodes)
+    results = list(step(before, rows))
+    require([v.type for v in results[: len(states)]] == [v.type for v in states], "a state changes type or shape")
+    inside, nodes, outside = {*before, *rows}, [], []
+    for node in b.nodes[first:]:  # what does not depend on the step stays outside it
+        if inside.isdisjoint(node.inputs):
+            outside.append(node)
+        else:
+            nodes.append(node)
+            inside.update(node.outputs)
+    b.nodes[first:] = outside
+    read = (*(value for node in nodes for value in node.inputs), *results)
+    others = list(dict.fromkeys(value for value in read if value.data is None and value not in inside))
+    graph = Graph([*before, *rows, *others], results, nodes).pruned()
+    return list(b.add_many(Scan(graph, len(states), len(sequences)), *states, *sequences, *others))

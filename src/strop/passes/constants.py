@@ -1,0 +1,23 @@
+"""Computes ahead of time what does not depend on the inputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from strop.ir.graph import Graph, Node, Value
+from strop.ir.types import DATA_DEPENDENT
+from strop.ops.builder import constant
+from strop.ops.stand_in import StandIn
+from strop.passes.rewriter import Rewriter, rewritten
+
+
+def fold_constants(graph: Graph) -> Graph:
+    return rewritten(graph, _fold)
+
+
+def _fold(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
+    if isinstance(node.op, StandIn) or any(DATA_DEPENDENT in value.shape for value in node.outputs):
+        return None
+    if all(value.type.size == 0 for value in node.outputs):
+        return [constant(np.empty(value.shape, value.dtype)) for value in node.outputs]
+    return b.add_many(node.op, *inputs) if all(value.data is not None for value in inputs) else None
