@@ -103,8 +103,44 @@ class OnnxNetwork(Architectures):
         return model.SerializeToString()
 
 
+class TfliteNetwork(Architectures):
+    """NHWC, with the same weights and the same padding."""
+
+    def __init__(self):
+        from tests.support.tflite_writer import ModelWriter  # needs LiteRT, which the ONNX form does not
+
+        super().__init__()
+        self.model = ModelWriter()
+
+    def padded(self, x, pixels):
+        return self.model.op("PAD", x, [[0, 0], [pixels] * 2, [pixels] * 2, [0, 0]])
+
+    def convolve(self, x, weights, bias, stride, groups, activation):
+        size = weights.shape[1]
+        options = {"stride_h": stride, "stride_w": stride, "fused_activation_function": (activation or "none").upper()}
+        if stride > 1 and size > 1:
+            x, options["padding"] = self.padded(x, size // 2), "VALID"
+        if groups == 1:
+            return self.model.op("CONV_2D", x, weights, bias, **options)
+        weights = np.ascontiguousarray(weights.transpose(3, 1, 2, 0))
+        return self.model.op("DEPTHWISE_CONV_2D", x, weights, bias, depth_multiplier=1, **options)
+
+    def add(self, a, b, activation):
+        return self.model.op("ADD", a, b, fused_activation_function=(activation or "none").upper())
+
+    def max_pool(self, x):
+        window = {"filter_height": 3, "filter_width": 3, "stride_h": 2, "stride_w": 2}
+        return self.model.op("MAX_POOL_2D", self.padded(x, 1), padding="VALID", **window)
+
+    def classify(self, x, weights, bias):
+        return self.model.op("FULLY_CONNECTED", self.model.op("MEAN", x, [1, 2]), weights, bias)
+
+    def serialized(self, architecture, batch):
+        return self.model.finish(getattr(self, architecture)(self.model.input((batch, IMAGE_SIZE, IMAGE_SIZE, 3))))
+
+
 ARCHITECTURES = ("mobilenet_v2", "resnet_50")
-FORMATS = {"onnx": OnnxNetwork}
+FORMATS = {"onnx": OnnxNetwork, "tflite": TfliteNetwork}
 
 
 def seeded_model(architecture, format_, folder, batch=1):

@@ -1,0 +1,71 @@
+"""The models that CpuAcc's speed is measured on, with their inputs."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+import strop
+from benchmarks.seeded import seeded_model
+from tests.support.contract import random_array
+
+FOLDER = platformdirs.user_cache_path("strop-benchmarks")
+REFERENCE = (
+    "mobilenet_v1_025_224_f32",
+    "mobilenet_v2_224_i8",
+    "mobilenet_v2_224_u8",
+    "ssd_mobilenet_v1_u8",
+    "blazeface_short_f16",
+    "movenet_lightning_i8",
+)
+SPEED_SET = (
+    *REFERENCE,
+    "blazepose_lite_f16",
+    "deeplabv3_257_f32",
+    "mlperf_resnet8_i8",
+    "mlperf_vww_i8",
+    "mlperf_kws_i8",
+    "yunet_dynamic_f32",
+    "fastestdet_f32",
+    "retinaface_qdq",
+    "minilm_128",
+    "mobilenet_v2_seeded",
+    "resnet_50_seeded",
+)
+_SHAPES = {"yunet_dynamic_f32": [(1, 3, 320, 320)], "minilm_128": [(1, 128)] * 3}
+
+
+@dataclass(frozen=True)
+class Case:
+    """`twin` is the same network as a channels-last TFLite file, so that LiteRT can compete."""
+
+    name: str
+    path: Path
+    inputs: list
+    twin: Path | None = None
+
+    @property
+    def shapes(self):
+        return [array.shape for array in self.inputs]
+
+
+def load_case(name, twins=True):
+    """`name` is a path, one of the speed set, or another model in the folder that STROP_MODELS names."""
+    rng, twin = np.random.default_rng(0), None
+    if name == "minilm_128":
+        from huggingface_hub import hf_hub_download
+
+        path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        tokens = rng.integers(1000, 30000, (1, 128))
+        return Case(name, path, [tokens, np.ones_like(tokens), np.zeros_like(tokens)])
+    if name.endswith("_seeded"):
+        path = seeded_model(name.removesuffix("_seeded"), "onnx", FOLDER)
+        twin = seeded_model(name.removesuffix("_seeded"), "tflite", FOLDER) if twins else None
+    elif not (path := Path(name)).is_file():
+        path = next(Path(os.environ.get("STROP_MODELS", ".")).glob(f"{name}.*"), None)
+        if path is None:
+            raise SystemExit(f"no model {name!r}; set STROP_MODELS to the folder of real models")
+    with strop.Session(path, ["CpuRef"], shapes=_SHAPES.get(name)) as session:
+        return Case(Path(name).stem, path, [random_array(rng, i.dtype, i.shape) for i in session.inputs], twin)
