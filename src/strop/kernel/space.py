@@ -23,12 +23,14 @@ class Space(Generic[S]):
     """The schedules that one problem allows. All compute the same result, to the bit for integers.
 
     `options` gives each field worth varying with its values, the most promising first and the default's among them.
-    `allows` rules out combinations that cannot work.
+    `allows` rules out combinations that cannot work. `seeds` are further whole schedules to start a search from, the
+    best guess first, for spaces whose fields pay only when changed together.
     """
 
     default: S
     options: Mapping[str, tuple[Choice, ...]] = field(default_factory=dict)
     allows: Callable[[S], bool] = lambda _: True
+    seeds: tuple[S, ...] = ()
 
     def vary(self, schedule: S, changes: Mapping[str, Any]) -> S | None:
         """`schedule` with some fields changed, or None if that leaves the space."""

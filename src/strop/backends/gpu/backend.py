@@ -1,0 +1,38 @@
+"""The backend that runs generated OpenCL or CUDA kernels."""
+
+import functools
+import logging
+
+from strop.backends.gpu.drivers import DRIVERS, open_device
+from strop.backends.gpu.executable import GpuExecutable
+from strop.backends.gpu.lowering import BACKEND
+from strop.ir.graph import Graph, Node
+from strop.kernel.space import Chooser
+from strop.kernel.support import why_not_generated
+from strop.plan.backend import Options
+
+logger = logging.getLogger(__name__)
+
+
+class GpuAcc:
+    name = BACKEND
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        address = options.device_among(*DRIVERS)
+        self.device = open_device(address)
+        self.is_gpu = self.device.target.is_gpu
+        self.identity = f"{self.device.identity}; {'fp16' if options.fp16 else 'float32'}"
+        if not self.is_gpu and not address:
+            _say_no_gpu(self.device.address, self.device.name)
+
+    def declines(self, node: Node) -> str | None:
+        return why_not_generated(node, self.device.target.dtypes)
+
+    def compile(self, graph: Graph, choose: Chooser) -> GpuExecutable:
+        return GpuExecutable(graph, self.device, self._options, choose)
+
+
+@functools.cache
+def _say_no_gpu(address: str, name: str) -> None:
+    logger.warning("no GPU was found, so GpuAcc runs on the CPU device %s (%s); CpuAcc is faster there", address, name)

@@ -1,0 +1,49 @@
+"""Finds devices. Each driver is imported only when it is asked for, and each device is opened once in a process."""
+
+import threading
+from dataclasses import dataclass
+from importlib import import_module
+
+from strop.backends.gpu.drivers.protocol import Device
+from strop.errors import Error, Unavailable
+
+DRIVERS = {"cuda": "pip install 'strop[cuda]'", "opencl": "pip install pyopencl"}
+"""In order of preference, each with how to get its Python side."""
+
+_opening = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Survey:
+    """One driver's devices, or why it has none."""
+
+    devices: tuple[Device, ...]
+    missing: str = ""
+
+
+def survey(driver: str) -> Survey:
+    try:
+        with _opening:
+            return Survey(import_module(f"{__name__}.{driver}").devices())
+    except ImportError as error:
+        return Survey((), f"{error.name} cannot be imported; {DRIVERS[driver]}")
+    except Unavailable as error:
+        return Survey((), str(error))
+
+
+def open_device(address: str | None) -> Device:
+    """The device at `address`, such as "cuda:0" or just "opencl". Otherwise the first GPU, or failing that any device."""
+    wanted, _, number = (address or "").partition(":")
+    if number and not (number.isascii() and number.isdigit()):
+        raise Error(f"unknown device {address!r}; name one by its number, as in {wanted}:0 (see `strop devices`)")
+    reasons = []
+    for driver in [wanted] if wanted else DRIVERS:
+        found = survey(driver)
+        if not found.devices:
+            reasons.append(f"{driver}: {found.missing}")
+        elif int(number or 0) < len(found.devices):
+            return found.devices[int(number or 0)]
+        else:
+            known = ", ".join(f"{device.address} ({device.name})" for device in found.devices)
+            raise Unavailable(f"there is no device {address}; choose from {known}")
+    raise Unavailable("; ".join(reversed(reasons)))

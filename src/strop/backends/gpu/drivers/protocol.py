@@ -1,0 +1,123 @@
+"""What GpuAcc needs from a driver."""
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from strop.backends.gpu.render.kernel import Source
+from strop.backends.gpu.target import Target
+from strop.errors import Error, ScheduleRefused, Unavailable
+from strop.ir.types import Array
+from strop.plan.backend import CodeCache
+
+Buffer = Any
+"""A driver's own handle to device memory."""
+
+
+class BlockTooLarge(ScheduleRefused):
+    """A kernel's own limit on threads, which is known only once it is built, is below what it needs."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`function` is what `Device.compile` gave for `source`."""
+
+    source: Source
+    function: Any
+    arguments: Sequence[Buffer]
+
+
+class Port(Protocol):
+    """Device memory with a fast way to and from the host. Transfers take their turn in the queue."""
+
+    @property
+    def buffer(self) -> Buffer: ...
+
+    def send(self, array: Array) -> None:
+        """The array may be changed as soon as this returns."""
+
+    def request(self) -> None:
+        """Start bringing the contents to the host."""
+
+    def received(self) -> Array:
+        """A copy of the bytes requested, once the queue has finished."""
+
+
+class Queue(Protocol):
+    """An ordered stream of work, which owns the memory that it allocates. One thread uses it at a time, within `with`.
+
+    The driver's errors leave the `with` block as strop.Error.
+    """
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None: ...
+
+    def arena(self, size: int, spans: Sequence[tuple[int, int]]) -> list[Buffer]:
+        """One allocation, as a buffer for each (offset, size)."""
+
+    def constant(self, array: Array) -> Buffer: ...
+
+    def port(self, size: int) -> Port: ...
+
+    def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """A call that enqueues all of `launches`."""
+
+    def finish(self) -> None: ...
+
+    def spans(self, launches: Sequence[Launch]) -> list[tuple[int, int]]:
+        """Run `launches`, and give each one's start and end in nanoseconds from the first start."""
+
+    def stopwatch(self, launches: Sequence[Launch]) -> Callable[[], float]:
+        """A call that runs `launches` several times over, and gives the seconds that one pass takes."""
+
+    def close(self) -> None: ...
+
+
+class Device(Protocol):
+    """`address` is how a user names it, such as "cuda:0"."""
+
+    address: str
+    name: str
+    identity: str
+    target: Target
+    memory_bytes: int
+    alignment: int
+
+    def compile(self, sources: Sequence[Source], cache: CodeCache) -> list[Any]:
+        """A function for each source. Raises ScheduleRefused if the device cannot launch one of them."""
+
+    def queue(self) -> Queue: ...
+
+
+def cache_key(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def out_of_memory(device: Device) -> Error:
+    return Error(
+        f"{device.address} ({device.name}) is out of memory; close other sessions, use smaller shapes or fp16, "
+        "or run on CpuAcc"
+    )
+
+
+class ForkGuard:
+    """A driver's threads and handles do not survive `fork`: a call in the child would hang or crash."""
+
+    def __init__(self, driver: str) -> None:
+        self._driver = driver
+        self._owner: int | None = None
+
+    @property
+    def inherited(self) -> bool:
+        return self._owner not in (None, os.getpid())
+
+    def claim(self) -> None:
+        if self.inherited:
+            raise Unavailable(
+                f"{self._driver} was started before this process was forked; start workers with the 'spawn' or "
+                "'forkserver' method, or use the GPU only after the fork"
+            )
+        self._owner = os.getpid()

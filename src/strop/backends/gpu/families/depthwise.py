@@ -1,0 +1,133 @@
+"""Depthwise convolution: a thread keeps a small patch of outputs for a few channels in registers."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from strop.backends.gpu.families.family import Family, best_first, ceil_div
+from strop.backends.gpu.render.kernel import CHUNK, Kernel, Source
+from strop.ir import expr
+from strop.ir.expr import Expr
+from strop.ir.graph import Node
+from strop.ir.index import Index, flatten, unflatten, within
+from strop.ir.types import F32, I32
+from strop.kernel.fusion import Group
+from strop.kernel.space import Schedule, Space
+from strop.ops.builder import constant
+from strop.ops.contraction import Conv
+
+_MOST_TAPS = 81
+_MOST_PRODUCTS = 600
+
+
+@dataclass(frozen=True)
+class DepthwiseSchedule(Schedule):
+    channels: int
+    rows: int
+    columns: int
+    threads: int
+
+
+class Depthwise(Family[DepthwiseSchedule]):
+    name = "depthwise"
+    version = 1
+
+    @staticmethod
+    def declines(group: Group) -> str | None:
+        match group.anchor:
+            case Node(Conv(window, groups), (x, w)) as anchor if groups == x.shape[3] == w.shape[0] > 1:
+                if w.data is None or anchor.output.dtype not in (F32, I32):
+                    return "it needs constant weights and 32-bit sums"
+                return "its window is too large to unroll" if math.prod(window.size) > _MOST_TAPS else None
+        return "it is no depthwise convolution"
+
+    def space(self) -> Space[DepthwiseSchedule]:
+        assert self.group.anchor is not None
+        (x, w), output = self.group.anchor.inputs, self.group.anchor.output
+        _, height, width, depth = output.shape
+        taps, target = w.type.size // depth, self.target
+        widest = min(CHUNK // self.storage.dtype(self.group.storage.get(x, x)).itemsize, 8)
+        channels = [n for n in (1, 2, 4, 8) if n <= widest and depth % n == 0]
+
+        def allows(s: DepthwiseSchedule) -> bool:
+            return s.channels * s.rows * s.columns * taps <= _MOST_PRODUCTS
+
+        # Larger patches load less, until too few threads are left to hide the latency of the loads.
+        busy = target.compute_units * (256 if target.is_gpu else 1)
+        default = DepthwiseSchedule(min(channels[-1], 2), 1, 1, target.block_sizes(128)[0])
+        for change in ({"channels": min(channels[-1], 4)}, {"columns": min(width, 2)}, {"rows": min(height, 2)}):
+            larger = replace(default, **change)
+            if allows(larger) and output.type.size >= busy * larger.channels * larger.rows * larger.columns:
+                default = larger
+        options = {
+            "channels": best_first(default.channels, channels),
+            "columns": best_first(default.columns, [n for n in (1, 2, 3, 4) if n <= width]),
+            "rows": best_first(default.rows, [n for n in (1, 2, 3, 4) if n <= height]),
+            "threads": best_first(default.threads, target.block_sizes(32, 64, 128, 256, 512)),
+        }
+        return Space(default, options, allows)
+
+    def emit(self, schedule: DepthwiseSchedule) -> Source:
+        group, anchor = self.group, self.group.anchor
+        assert anchor is not None and isinstance(anchor.op, Conv) and anchor.inputs[1].data is not None
+        shape, lanes = anchor.output.shape, schedule.channels
+        batch, height, width, depth = shape
+        tiles = (batch, ceil_div(height, schedule.rows), ceil_div(width, schedule.columns), depth // lanes)
+        tasks = math.prod(tiles)
+        kernel = Kernel(self.target, self.storage, schedule.threads, ceil_div(tasks, schedule.threads))
+        task = kernel.block * schedule.threads + kernel.thread
+        image, down, across, vector = map(kernel.opaque, unflatten(kernel.clamped(task, tasks), tiles))
+
+        filters = anchor.inputs[1].data.reshape(depth, -1).T
+        packed = constant(np.ascontiguousarray(filters))
+        weights = [
+            [expr.load(packed, vector * lanes + tap * depth + lane).cast(anchor.output.dtype) for lane in range(lanes)]
+            for tap in range(len(filters))
+        ]
+        # Integer padding is the zero point, whose share of each sum is then a constant.
+        starts = constant((filters.sum(0, dtype=np.int64) * -anchor.op.zero_point).astype(I32))
+        stores = []
+        for row, column in itertools.product(range(schedule.rows), range(schedule.columns)):
+            y, x = down * schedule.rows + row, across * schedule.columns + column
+            at = (image, _inside(kernel, y, height), _inside(kernel, x, width))
+            results = []
+            for lane in range(lanes):
+                channel = vector * lanes + lane
+                total = expr.load(starts, channel) if anchor.op.zero_point else expr.const(0, anchor.output.dtype)
+                for tap, seen in enumerate(self._window(image, y, x, channel)):
+                    weight = weights[tap][lane]
+                    total = expr.apply("fma", seen, weight, total) if seen.dtype == F32 else total + seen * weight
+                results.append(group.epilogue((*at, channel), total))
+            guards = (*within(task, tasks), *within(y, height), *within(x, width))
+            stores.append((flatten((*at, vector * lanes), shape), results, guards))
+
+        everything = [result for _, results, _ in stores for result in results]
+        kernel.preload(everything)
+        kernel.await_inputs()
+        kernel.preload(everything)
+        for position, results, guards in stores:
+            kernel.write(group.output, position, results, guards)
+        return kernel.source(self.name)
+
+    def _window(self, image: Index, y: Index, x: Index, channel: Index) -> list[Expr]:
+        """What each tap sees from the output at (y, x)."""
+        anchor = self.group.anchor
+        assert anchor is not None and isinstance(anchor.op, Conv)
+        source, window = anchor.inputs[0], anchor.op.window
+        stored, (_, height, width, depth) = self.group.storage.get(source, source), source.shape
+        top, left = y * window.strides[0] - window.pads[0][0], x * window.strides[1] - window.pads[1][0]
+        corner = flatten((image, top, left, channel), source.shape)
+        seen = []
+        for down in range(0, window.spans[0], window.dilations[0]):
+            for across in range(0, window.spans[1], window.dilations[1]):
+                guards = (*within(top + down, height), *within(left + across, width))
+                value = expr.load(stored, corner + (down * width + across) * depth, guards).cast(anchor.output.dtype)
+                zero_point = anchor.op.zero_point
+                seen.append(expr.where(expr.holds(guards), value, zero_point) if zero_point else value)
+        return seen
+
+
+def _inside(kernel: Kernel, index: Index, extent: int) -> Index:
+    return index if index.high < extent else kernel.clamped(index, extent)

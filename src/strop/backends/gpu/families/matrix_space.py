@@ -1,0 +1,122 @@
+"""The schedules of a product, ranked by an estimate of their time that needs only the device's limits."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from strop.backends.gpu.families.family import best_first, ceil_div
+from strop.backends.gpu.families.matrix_cost import estimate, registers
+from strop.backends.gpu.families.product import Product
+from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, MatrixSchedule, Tiling
+from strop.backends.gpu.target import WARP, Target
+from strop.kernel.space import Choice, Space
+
+_SEEDS = 12
+_SCALAR = {
+    "rows": (1, 2, 4, 8),
+    "columns": (1, 2, 4, 8),
+    "row_workers": (1, 2, 4, 8, 16, 32, 64),
+    "column_workers": (1, 2, 4, 8, 16, 32),
+    "split": (1, 2, 4, 8, 16, 32, 64),
+    "unroll": (1, 2, 4, 8),
+    "stages": (1,),
+}
+_TENSOR = {
+    "rows": (1, 2, 4, 7, 8),
+    "columns": (1, 2, 4),
+    "row_workers": (1, 2, 4, 8),
+    "column_workers": (1, 2, 4),
+    "split": (1, 2, 4, 8, 16),
+    "unroll": (1, 2, 4, 8),
+    "stages": (1,),
+}
+_OPTIONS = {"registers": _SCALAR, "local": _SCALAR, "tensor": _TENSOR, "pipeline": {**_TENSOR, "stages": (2, 3, 4, 6)}}
+
+
+def algorithms(product: Product, target: Target) -> list[str]:
+    found = ["registers", "local"]
+    if target.tensor_cores and (product.halves or product.bytes):
+        found.append("tensor")
+        # An asynchronous copy moves whole chunks, and can pad only with zeros.
+        zero_point, per_word = product.conv.zero_point if product.conv else 0, 4 if product.bytes else 2
+        needs_padding = product.padded or product.centre
+        if product.reads_words(per_word, 4) and not (zero_point and needs_padding):
+            found.append("pipeline")
+    return found
+
+
+def _possible(tiling: Tiling, target: Target) -> Any:
+    """Whether a schedule works and wastes little; for a schedule of arrays, an array."""
+    s, product = tiling.schedule, tiling.product
+    tensor = s.algorithm in TENSOR_ALGORITHMS
+    rows, columns = (8, 16) if tensor else (1, 1)
+    steps = ceil_div(product.length, tiling.per_word * tiling.step_words)
+    return (
+        (tiling.threads <= min(target.max_threads, 512))
+        & (tiling.local_bytes <= target.local_bytes)
+        & ((tiling.rows == rows) | (tiling.rows < 2 * product.rows))
+        & ((tiling.columns == columns) | (tiling.columns < 2 * product.columns))
+        & (s.split < 2 * steps)
+        & ((s.unroll == 1) | (s.unroll * s.split < 2 * steps))
+        & ((s.stages <= 2) | (s.stages <= tiling.rounds + 1))
+        & (registers(tiling) <= 255)
+        & (registers(tiling) * tiling.threads <= 1 << 16)
+        & ((s.split == 1) | (tiling.rows * tiling.columns <= 32 * tiling.threads))
+    )
+
+
+def ranked(product: Product, target: Target, algorithm: str, count: int) -> list[tuple[float, MatrixSchedule]]:
+    """The `count` schedules of one algorithm with the least estimated times."""
+    options = _OPTIONS[algorithm]
+    grid: dict[str, Any] = dict(zip(options, (a.ravel() for a in np.meshgrid(*options.values())), strict=True))
+    tiling = Tiling(product, MatrixSchedule(algorithm, **grid))
+    possible = _possible(tiling, target)
+    whole_warps = possible & (tiling.threads >= min(WARP, target.max_threads))
+    grid = {name: values[whole_warps if whole_warps.any() else possible] for name, values in grid.items()}
+    times = estimate(Tiling(product, MatrixSchedule(algorithm, **grid)), target)
+    chosen: list[tuple[float, dict[str, Any]]] = [
+        (float(times[i]), {name: int(values[i]) for name, values in grid.items()})
+        for i in np.argsort(times, kind="stable")[:count]
+    ]
+    return [(time, MatrixSchedule(algorithm, **fields)) for time, fields in chosen]
+
+
+def matrix_space(product: Product, target: Target) -> Space[MatrixSchedule]:
+    usable = algorithms(product, target)
+
+    def allows(s: MatrixSchedule) -> bool:
+        offered = s.algorithm in usable and all(getattr(s, k) in values for k, values in _OPTIONS[s.algorithm].items())
+        plain_dot = s.dot_product or s.algorithm not in TENSOR_ALGORITHMS
+        return offered and plain_dot and bool(_possible(Tiling(product, s), target))
+
+    each = [ranked(product, target, algorithm, _SEEDS) for algorithm in usable]
+    by_time = [schedule for _, schedule in sorted((pair for pairs in each for pair in pairs), key=lambda pair: pair[0])]
+    if target.is_gpu:
+        default = next(s for s in by_time if target.fast_local or s.algorithm == "registers")
+    else:
+        default = _for_cpu(product, target)
+    seeds = dict.fromkeys([default, *by_time[:2], *(pairs[0][1] for pairs in each if pairs), *by_time])
+    options: dict[str, tuple[Choice, ...]] = {
+        name: best_first(getattr(default, name), [n for algorithm in usable for n in _OPTIONS[algorithm][name]])
+        for name in ("split", "rows", "columns", "unroll", "row_workers", "column_workers", "stages")
+    }
+    options["algorithm"] = tuple(dict.fromkeys([default.algorithm, *usable]))
+    if product.bytes and target.dot != "plain":
+        options["dot_product"] = (True, False)
+    return Space(default, _varied(options), allows, tuple(seeds)[1 : _SEEDS + 1])
+
+
+def _varied(options: Mapping[str, tuple[Choice, ...]]) -> dict[str, tuple[Choice, ...]]:
+    return {name: values for name, values in options.items() if len(values) > 1}
+
+
+def _for_cpu(product: Product, target: Target) -> MatrixSchedule:
+    """A CPU device runs a block as a loop: it gains nothing from more threads, and compiles large kernels slowly."""
+    schedule = MatrixSchedule("registers", 1, 1, 1, 1, 1, 1)
+    for name, value in [(name, n) for n in (2, 4) for name in ("columns", "rows", "column_workers", "row_workers")]:
+        changes: dict[str, Any] = {name: value}
+        if _possible(Tiling(product, replace(schedule, **changes)), target):
+            schedule = replace(schedule, **changes)
+    return schedule

@@ -1,0 +1,150 @@
+"""How a product is cut among blocks and threads, and how a block's sums become outputs."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from strop.backends.gpu.families.family import ceil_div
+from strop.backends.gpu.families.product import Operands, Product, Store
+from strop.backends.gpu.render.kernel import Kernel, Storage
+from strop.backends.gpu.target import WARP, Target
+from strop.ir import expr
+from strop.ir.expr import Expr
+from strop.ir.index import Index, unflatten, within
+from strop.kernel.space import Schedule
+
+TENSOR_ALGORITHMS = ("tensor", "pipeline")
+STEP_WORDS = 16
+"""What a warp takes from each row in one step on tensor cores: two instructions' worth."""
+
+_PRELOADED_RESULTS = 16
+
+
+@dataclass(frozen=True)
+class MatrixSchedule(Schedule):
+    """A worker is a thread, or a warp on tensor cores, where `rows` counts in eights and `columns` in sixteens.
+
+    A block has `row_workers * column_workers * split` workers; `split` of them share each sum. A worker takes up to
+    `unroll` steps in a round of its loop. `stages` rounds are in flight in a pipeline.
+    """
+
+    algorithm: str
+    rows: int
+    columns: int
+    row_workers: int
+    column_workers: int
+    split: int
+    unroll: int
+    stages: int = 1
+    dot_product: bool = True
+
+
+class Tiling:
+    """The sizes that follow from a schedule. The arithmetic has no branches on numbers, so that it takes arrays too."""
+
+    def __init__(self, product: Product, schedule: MatrixSchedule) -> None:
+        self.product, self.schedule = product, schedule
+        tensor = schedule.algorithm in TENSOR_ALGORITHMS
+        self.per_word = 4 if product.bytes else 2 if tensor else 1
+        self.step_words = STEP_WORDS if tensor else 4
+        self.threads = schedule.row_workers * schedule.column_workers * schedule.split * (WARP if tensor else 1)
+        self.rows = schedule.rows * schedule.row_workers * (8 if tensor else 1)
+        self.columns = schedule.columns * schedule.column_workers * (16 if tensor else 1)
+        self.grid = (product.batches, ceil_div(product.rows, self.rows), ceil_div(product.columns, self.columns))
+        self.blocks = self.grid[0] * self.grid[1] * self.grid[2]
+        steps = ceil_div(product.length, self.per_word * self.step_words * schedule.split)
+        self.rounds = ceil_div(steps, schedule.unroll)
+        self.unroll = ceil_div(steps, self.rounds)
+        self.round_words = self.unroll * schedule.split * self.step_words
+        self.words = self.rounds * self.round_words
+        self.slots = self.rounds + (schedule.stages - self.rounds) * (schedule.stages < self.rounds)
+
+    @property
+    def sum_stride(self) -> int:
+        """Between the rows of partial sums in local memory; the extra keeps rows apart from each other's banks."""
+        return self.columns + 4 * (self.columns % 16 == 0)
+
+    @property
+    def local_bytes(self) -> int:
+        sums = self.schedule.split * self.rows * self.sum_stride * (self.schedule.split > 1)
+        staged = 0
+        if self.schedule.algorithm == "local":
+            staged = (self.round_words + 4) * self.rows + self.round_words * self.columns
+        elif self.schedule.algorithm == "pipeline":
+            staged = self.slots * self.round_words * (self.rows + 1 + self.columns)
+        return 4 * (sums + (staged - sums) * (staged > sums))
+
+
+class Block:
+    """One block's tile of a product, in a new kernel."""
+
+    def __init__(self, tiling: Tiling, target: Target, storage: Storage) -> None:
+        self.tiling, self.product, self.schedule = tiling, tiling.product, tiling.schedule
+        self.kernel = Kernel(target, storage, tiling.threads, tiling.blocks)
+        self.batch, down, self.panel = map(self.kernel.opaque, unflatten(self.kernel.block, tiling.grid))
+        self.top, self.left = down * tiling.rows, self.panel * tiling.columns
+        self.operands = Operands(self.product, self.kernel, self.batch, tiling.per_word, tiling.words)
+        self._stores: list[Store] = []
+        self._shares: list[tuple[Index, Index, list[Expr]]] = []
+        self._gathers: list[tuple[Index, Index, list[Expr]]] = []
+
+    def zeros(self, count: int) -> list[Expr]:
+        return [self.kernel.variable(expr.const(0, self.product.dtype)) for _ in range(count)]
+
+    def plan_results(self, shares: Sequence[tuple[Index, Index, list[Expr]]]) -> None:
+        """Say where this thread's sums lie in the tile, as (row, first column, sums), ahead of the loop."""
+        tiling, kernel = self.tiling, self.kernel
+        self._shares = list(shares)
+        if self.schedule.split == 1:
+            for row, column, sums in shares:
+                self._stores += self.operands.stores(self.top + row, self.left + column, sums)
+            return
+        # Partial sums meet in local memory, and every thread finishes a few outputs.
+        size = tiling.rows * tiling.columns
+        width = max(n for n in (1, 2, 4) if n == 1 or (size >= n * tiling.threads and tiling.columns % n == 0))
+        for first in range(0, size // width, tiling.threads):
+            task = kernel.thread + first
+            row, vector = unflatten(kernel.clamped(task, size // width), (tiling.rows, tiling.columns // width))
+            self._gathers.append((row, vector * width, self.zeros(width)))
+            sums = self._gathers[-1][2]
+            self._stores += self.operands.stores(
+                self.top + row, self.left + vector * width, sums, within(task, size // width)
+            )
+
+    def await_inputs(self) -> None:
+        """What a small epilogue reads is asked for now, so that it arrives while the loop runs."""
+        results = [value for store in self._stores for value in store.values]
+        early = results if len(results) <= _PRELOADED_RESULTS else []
+        self.kernel.preload(early)
+        self.kernel.await_inputs()
+        self.kernel.preload(early)
+
+    def finish(self, part: Index, staged: bool) -> None:
+        """Store the results. `part` is this thread's place in the split; `staged` says that local memory is in use."""
+        kernel, tiling = self.kernel, self.tiling
+        if self._gathers:
+            if staged:
+                kernel.barrier()
+                kernel.reuse_local()
+            plane = tiling.rows * tiling.sum_stride
+            partial = kernel.local(self.product.dtype, self.schedule.split * plane)
+            for row, column, sums in self._shares:
+                kernel.write(partial, part * plane + row * tiling.sum_stride + column, sums)
+            kernel.barrier()
+            for row, column, sums in self._gathers:
+                start = row * tiling.sum_stride + column
+                terms = [kernel.read(partial, start + i * plane, len(sums)) for i in range(self.schedule.split)]
+                for lane, total in enumerate(sums):
+                    kernel.assign(total, kernel.value(_tree_sum([term[lane] for term in terms])))
+        for at in range(0, len(self._stores), 4):
+            batch = self._stores[at : at + 4]
+            kernel.preload(value for store in batch for value in store.values)
+            for store in batch:
+                kernel.write(self.product.group.output, store.position, store.values, store.guards)
+
+
+def _tree_sum(terms: Sequence[Expr]) -> Expr:
+    if len(terms) <= 4:
+        return functools.reduce(operator.add, terms)
+    return _tree_sum(terms[: len(terms) // 2]) + _tree_sum(terms[len(terms) // 2 :])

@@ -1,0 +1,70 @@
+"""Cuts a graph into groups: the shared fusion, then what the number of launches and of arguments asks for."""
+
+from dataclasses import replace
+
+from strop.backends.gpu.target import Target
+from strop.ir.graph import Graph, Node, Value
+from strop.ir.types import TensorType
+from strop.kernel.fusion import MAX_NODES, Fusion, Group, fuse
+from strop.ops.base import Elementwise, Movement
+from strop.ops.contraction import Conv
+from strop.ops.movement import Concat
+
+_FEW_CHANNELS = 4
+_CHEAP_NODES = 8
+
+
+def grouped(graph: Graph, target: Target) -> Fusion:
+    nodes = [part for node in graph.nodes for part in _narrowed(node, target.max_arguments - 1)]
+    stored = list(graph.outputs)
+    while True:
+        fusion = fuse(Graph(graph.inputs, stored, nodes))
+        wide = [group for group in fusion.groups if argument_bound(group) > target.max_arguments]
+        if not (more := [node.output for group in wide for node in group.nodes if node.output not in stored]):
+            return Fusion(_with_stems(fusion, stored, target), fusion.storage)
+        stored += more
+
+
+def argument_bound(group: Group) -> int:
+    """No kernel for the group takes more tensors than this: tables and derived constants are counted generously."""
+    constants = {
+        value for node in group.nodes for value in node.inputs if value.data is not None and value.type.size > 1
+    }
+    return len(group.inputs) + len(constants) + len(group.nodes)
+
+
+def _narrowed(node: Node, most: int) -> list[Node]:
+    """`node`, or for a concatenation with too many inputs for one kernel, a tree of smaller ones."""
+    if not isinstance(node.op, Concat) or len(node.inputs) < most:
+        return [node]
+    parts = []
+    for at in range(0, len(node.inputs), most - 1):
+        inputs = node.inputs[at : at + most - 1]
+        joined: TensorType = node.op.infer(*(value.type for value in inputs))
+        parts.append(replace(node, inputs=inputs, outputs=(Value(joined),)))
+    return [*parts, *_narrowed(replace(node, inputs=tuple(part.output for part in parts)), most)]
+
+
+def _with_stems(fusion: Fusion, stored: list[Value], target: Target) -> list[Group]:
+    """A convolution of an image gathers single elements anyway, so it may as well transpose or rescale them."""
+    groups = list(fusion.groups)
+    makers = {group.output: group for group in groups}
+    needed = {fusion.stored(value) for value in stored}
+    for group in fusion.groups:
+        match group.anchor:
+            case Node(Conv(groups=1), (image, _)) if image.shape[3] <= _FEW_CHANNELS and image in makers:
+                before = makers[image]
+                cheap = len(before.nodes) <= _CHEAP_NODES and all(_is_cheap(node) for node in before.nodes)
+                readers = [n for g in groups for n in g.nodes if image in map(fusion.stored, n.inputs)]
+                merged = Group(before.nodes + group.nodes, group.anchor, fusion.storage)
+                fits = len(merged.nodes) <= MAX_NODES and argument_bound(merged) <= target.max_arguments
+                apart = set(before.nodes).isdisjoint(group.nodes)
+                if cheap and fits and apart and readers == [group.anchor] and image not in needed:
+                    groups[groups.index(group)] = merged
+                    groups.remove(before)
+    return groups
+
+
+def _is_cheap(node: Node) -> bool:
+    """A gather is not: its indices must be checked even where the convolution reads nothing."""
+    return isinstance(node.op, Elementwise) or (isinstance(node.op, Movement) and len(node.inputs) == 1)

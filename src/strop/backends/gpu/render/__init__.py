@@ -1,0 +1,1 @@
+"""Turns scalar expressions and loop nests into OpenCL C or CUDA C."""

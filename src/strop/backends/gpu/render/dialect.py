@@ -1,0 +1,125 @@
+"""The few spellings in which OpenCL C and CUDA C differ. A kernel's body is the same text in both."""
+
+from collections.abc import Iterable
+
+from strop.backends.gpu.target import Target
+
+_OPENCL = """\
+#pragma OPENCL FP_CONTRACT OFF
+typedef char i8; typedef uchar u8; typedef short i16; typedef ushort u16; typedef int i32; typedef uint u32;
+#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
+#define FUNCTION static inline
+#define GLOBAL __global
+#define LOCAL __local
+#define RESTRICT restrict
+#define THREAD ((i32)get_local_id(0))
+#define BLOCK ((i32)get_group_id(0))
+#define LOCAL_MEMORY(name, chunks) __local uint4 name[chunks]
+#define LOCAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define GLOBAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define make_uint2(x, y) ((uint2)(x, y))
+#define make_uint4(x, y, z, w) ((uint4)(x, y, z, w))
+"""
+
+_CUDA = """\
+typedef signed char i8; typedef unsigned char u8; typedef short i16; typedef unsigned short u16;
+typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned long long u64;
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define FUNCTION static __device__ __forceinline__
+#define GLOBAL
+#define LOCAL
+#define RESTRICT __restrict__
+#define THREAD ((i32)threadIdx.x)
+#define BLOCK ((i32)blockIdx.x)
+#define LOCAL_MEMORY(name, chunks) extern __shared__ uint4 name[]
+#define LOCAL_BARRIER() __syncthreads()
+#define GLOBAL_BARRIER() __syncthreads()
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+#define as_double(x) __longlong_as_double((i64)(x))
+#define as_ulong(x) ((u64)__double_as_longlong(x))
+#define mul_hi __mulhi
+"""
+
+_HALVES = """\
+FUNCTION float from_half(u16 bits) { return vload_half(0, (const __private half*)&bits); }
+FUNCTION u16 to_half(float x) { u16 bits; vstore_half_rte(x, 0, (__private half*)&bits); return bits; }
+"""
+
+_PTX_HALVES = """\
+FUNCTION float from_half(u16 bits) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
+FUNCTION u16 to_half(float x) { u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits; }
+"""
+
+_TO_HALVES = "FUNCTION u32 to_halves(float low, float high) { return to_half(low) | (u32)to_half(high) << 16; }\n"
+_PTX_TO_HALVES = """\
+FUNCTION u32 to_halves(float low, float high) {
+  u32 bits; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low)); return bits;
+}
+"""
+
+_DOTS = {
+    "ptx": 'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b)); return sum;',
+    "khronos": "return (i32)((u32)sum + (u32)dot_4x8packed_ss_int(a, b));",
+    "arm": "return (i32)((u32)sum + (u32)arm_dot(as_char4(a), as_char4(b)));",
+    "plain": "return plain_dot4(a, b, sum);",
+}
+
+# The 64-bit product is taken in halves, since embedded profiles may have no 64-bit type.
+_INTEGERS = """\
+FUNCTION i32 plain_dot4(u32 a, u32 b, i32 sum) {
+  i32 low = (i8)a * (i8)b + (i8)(a >> 8) * (i8)(b >> 8);
+  return (i32)((u32)sum + (u32)(low + (i8)(a >> 16) * (i8)(b >> 16) + (i8)(a >> 24) * (i8)(b >> 24)));
+}
+FUNCTION i32 rescale_once(i32 x, i32 multiplier, i32 shift) {
+  i32 high = mul_hi(x, multiplier), bit = 30 - shift;
+  u32 low = ((u32)x * (u32)multiplier) >> (bit & 31);
+  return bit >= 32 ? ((high >> (bit & 31)) + 1) >> 1 : (i32)((((u32)high << (~bit & 31)) | low >> 1) + (low & 1));
+}
+FUNCTION i32 rescale_twice(i32 x, i32 multiplier, i32 shift) {
+  i32 left = max(shift, 0), right = left - shift, scaled = (i32)((u32)x << left);
+  i32 high = (i32)(((u32)mul_hi(scaled, multiplier) << 1) + ((((u32)scaled * (u32)multiplier >> 30) + 1) >> 1));
+  i32 size = (i32)(((u32)(high < 0 ? -high : high) + (1u << right >> 1)) >> right);
+  return high < 0 ? -size : size;
+}
+"""
+
+_TENSOR_CORES = """\
+#define MMA(shape, kind, d0, d1, d2, d3, a0, a1, a2, a3, b0, b1) asm volatile( \\
+  "mma.sync.aligned." shape " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \\
+  : kind(d0), kind(d1), kind(d2), kind(d3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
+#define MMA_HALVES(...) MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", __VA_ARGS__)
+#define MMA_BYTES(...) MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r", __VA_ARGS__)
+#define COPY_CHUNK(to, from, wanted) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" \\
+  :: "r"((u32)__cvta_generic_to_shared(to)), "l"(from), "r"((wanted) ? 16 : 0) : "memory")
+#define COMMIT_COPIES() asm volatile("cp.async.commit_group;" ::: "memory")
+#define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
+"""
+
+_OVERLAP = """\
+#define RELEASE_NEXT() asm volatile("griddepcontrol.launch_dependents;" ::: "memory")
+#define AWAIT_PREVIOUS() asm volatile("griddepcontrol.wait;" ::: "memory")
+#define PREFETCH(from, bytes) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes))
+"""
+
+
+def prelude(target: Target) -> str:
+    """The types, macros and functions that kernel bodies use."""
+    parts = [_CUDA if target.language == "cuda" else _OPENCL]
+    if target.language == "opencl":
+        parts += ["typedef long i64; typedef ulong u64;\n"] * target.int64
+        parts += ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"] * target.float64
+        parts += ["#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable\n"] * (target.dot == "arm")
+    parts += [
+        f"#define MULTIPLY_ADD {'fma' if target.fused_multiply_add else 'mad'}\n",
+        _PTX_HALVES if target.capability else _HALVES,
+        _PTX_TO_HALVES if target.capability >= 80 else _TO_HALVES,
+        _INTEGERS,
+        f"FUNCTION i32 dot4(u32 a, u32 b, i32 sum) {{ {_DOTS[target.dot]} }}\n",
+    ]
+    return "".join(parts + [_TENSOR_CORES] * target.tensor_cores + [_OVERLAP] * target.overlaps_launches)
+
+
+def program(target: Target, kernels: Iterable[str]) -> str:
+    """A whole translation unit."""
+    return "\n".join([prelude(target), *kernels])

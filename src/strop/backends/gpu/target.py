@@ -1,0 +1,46 @@
+"""All that generated code and default schedules know about a device."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from strop.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, DType
+
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Target:
+    """`capability` is NVIDIA's, such as 90, and 0 on other devices. `local_bytes` and `max_threads` are per block."""
+
+    language: Literal["opencl", "cuda"]
+    compute_units: int
+    max_threads: int
+    local_bytes: int
+    capability: int = 0
+    is_gpu: bool = True
+    fast_local: bool = True
+    """Whether local memory is on the chip. On Mali it is ordinary memory, and staging through it only adds copies."""
+    dot: Literal["ptx", "khronos", "arm", "plain"] = "plain"
+    fused_multiply_add: bool = True
+    float64: bool = True
+    int64: bool = True
+    max_arguments: int = 120
+
+    @property
+    def dtypes(self) -> set[DType]:
+        wide = [F64] * self.float64 + [I64, U64] * self.int64
+        return {BOOL, I8, U8, I16, U16, I32, U32, F16, F32, *wide}
+
+    @property
+    def tensor_cores(self) -> bool:
+        return self.language == "cuda" and self.capability >= 80
+
+    @property
+    def overlaps_launches(self) -> bool:
+        """Whether a kernel may start, and read its constants, while the one before it still runs."""
+        return self.language == "cuda" and self.capability >= 90
+
+    def block_sizes(self, *sizes: int) -> tuple[int, ...]:
+        """`sizes`, each cut down to the greatest power of two that the device allows, without repeats."""
+        most = 1 << self.max_threads.bit_length() - 1
+        return tuple(dict.fromkeys(min(size, most) for size in sizes))

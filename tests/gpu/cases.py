@@ -1,0 +1,103 @@
+"""Small graphs that reach every kernel family at awkward sizes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from strop.ir.expr import Table
+from strop.ir.primitives import Rounding
+from strop.ir.types import F32, I8, I16, I32, U8, TensorType
+from strop.ops import arithmetic as a
+from strop.ops.builder import Builder, constant
+from strop.ops.contraction import Conv, MatMul
+from strop.ops.movement import Concat, Pad
+from strop.ops.recipes import statistics
+from strop.ops.reduction import Pool
+from strop.ops.window import Window
+from tests.support.contract import random_array
+
+CONVOLUTIONS = {
+    # input shape, outputs, size, stride, dilation, groups
+    "pointwise": ((1, 7, 7, 96), 24, 1, 1, 1, 1),
+    "ragged": ((2, 5, 3, 19), 13, 1, 1, 1, 1),
+    "padded": ((2, 6, 5, 32), 40, 3, 1, 1, 1),
+    "stem": ((1, 13, 11, 3), 8, 3, 2, 1, 1),
+    "grouped": ((1, 6, 7, 32), 12, 2, 2, 2, 2),
+    "dense": ((1, 1, 1, 528), 35, 1, 1, 1, 1),
+    "depthwise": ((2, 7, 5, 24), 24, 3, 1, 1, 24),
+    "depthwise_strided": ((1, 9, 10, 6), 6, 3, 2, 2, 6),
+    "multiplier": ((1, 5, 5, 3), 6, 3, 1, 1, 3),
+}
+KINDS = ("float", "int8", "uint8", "int16")
+
+
+def convolution(b, name, kind, rng, x=None):
+    """A convolution with the epilogue that an importer would give it."""
+    shape, outputs, size, stride, dilation, groups = CONVOLUTIONS[name]
+    window = Window.valid((size, size), (stride, stride), (dilation, dilation)).same(shape[1:3])
+    filters, op = (outputs, size, size, shape[3] // groups), Conv(window, groups)
+    if kind == "float":
+        weights = random_array(rng, F32, filters) / np.float32(np.sqrt(np.prod(filters[1:])))
+        y = b.add(op, x or b.input(TensorType(F32, shape)), constant(weights))
+        y = b.add(a.Clamp(-1, 6), b.add(a.Add(), y, constant(random_array(rng, F32, outputs))))
+        return b.add(a.Add(), y, b.input(y.type))
+    dtype, zero_point = {"int8": (I8, -3), "uint8": (U8, 77), "int16": (I16, 0)}[kind]
+    weights = random_array(rng, U8, filters).astype(I16) - 151 if kind == "uint8" else random_array(rng, I8, filters)
+    y = b.add(replace(op, zero_point=zero_point), x or b.input(TensorType(dtype, shape)), constant(weights))
+    y = b.add(a.Add(), y, constant(rng.integers(-9000, 9000, outputs), I32))
+    scale = constant(rng.integers(2**30, 2**31, outputs), I32), constant(rng.integers(-11, -8, outputs), I32)
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return b.add(a.Requantize(Rounding.TWICE, zero_point, low, high, dtype), y, *scale)
+
+
+def transposed_stem(b, rng):
+    image = b.transpose(b.input(TensorType(F32, (1, 3, 13, 11))), (0, 2, 3, 1))
+    return convolution(b, "stem", "float", rng, b.add(a.Sub(), image, 0.5))
+
+
+def looked_up_stem(b, rng):
+    table = Table(random_array(rng, I8, 256))
+    return convolution(b, "stem", "int8", rng, b.add(a.Lookup(table), b.input(TensorType(U8, (1, 13, 11, 3)))))
+
+
+def product(dtype, left, right):
+    return lambda b, rng: b.add(MatMul(), b.input(TensorType(dtype, left)), b.input(TensorType(dtype, right)))
+
+
+def given_weights(b, rng):
+    op = Conv(Window.valid((2, 3)).same((5, 4)), 2, 5)
+    return b.add(op, b.input(TensorType(I8, (1, 5, 4, 6))), b.input(TensorType(I8, (10, 2, 3, 3))))
+
+
+def pool(combine, dtype):
+    window = Window.valid((3, 3), (2, 2)).same((21, 20))
+    return lambda b, rng: b.add(Pool(combine, window), b.input(TensorType(dtype, (2, 21, 20, 8))))
+
+
+def joined(b, rng):
+    x, y = b.input(TensorType(I8, (33, 9, 8))), b.input(TensorType(I8, (33, 9, 12)))
+    return b.add(Pad(((1, 0), (0, 2), (4, 0))), b.add(Concat(2), x, y), 7)
+
+
+CASES = {
+    **{f"{n}-{k}": lambda b, rng, n=n, k=k: convolution(b, n, k, rng) for n in CONVOLUTIONS for k in KINDS},
+    "transposed_stem": transposed_stem,
+    "looked_up_stem": looked_up_stem,
+    "given_weights": given_weights,
+    "product": product(F32, (2, 1, 9, 20), (3, 20, 12)),
+    "product-int32": product(I32, (5, 7), (2, 7, 3)),
+    "max_pool": pool("max", I8),
+    "sum_pool": pool("add", F32),
+    "mean": lambda b, rng: statistics.mean(b, b.input(TensorType(F32, (2, 7, 7, 52))), (1, 2)),
+    "row_sum": lambda b, rng: statistics.reduce(b, "add", b.input(TensorType(I32, (7, 1001))), [1]),
+    "softmax": lambda b, rng: statistics.softmax(b, b.input(TensorType(F32, (3, 301))), 1),
+    "arg_max": lambda b, rng: statistics.arg_extreme(b, "max", b.input(TensorType(I8, (50, 9))), 0),
+    "joined": joined,
+}
+
+
+def build(*makers, seed=0):
+    """One graph with an output for each of `makers`, which are cases' names or functions, and random inputs for it."""
+    b, rng = Builder(), np.random.default_rng(seed)
+    graph = b.finish([CASES.get(maker, maker)(b, rng) for maker in makers])
+    return graph, [random_array(rng, value.dtype, value.shape) for value in graph.inputs]

@@ -1,0 +1,78 @@
+"""Checks every kernel family against CpuRef under several schedules. It is also what the memory checkers run.
+
+python -m tests.gpu.conformance [--device D] [--schedules N] [--fp16] [--emulate-tensor-cores] [CASE...]
+"""
+
+import argparse
+import random
+
+import numpy as np
+
+from strop.backends.gpu.backend import GpuAcc
+from strop.ops.interpreter import evaluate
+from strop.plan.backend import Options
+from tests.gpu.cases import CASES, build
+from tests.support.contract import assert_meets_contract
+
+FP16_TOLERANCE = 4e-3
+
+
+def random_chooser(seed, algorithm=None):
+    """Picks any schedule of each space; for products, one with `algorithm` if the space has it."""
+    rng = random.Random(seed)
+
+    def choose(problem, space):
+        wanted = {"algorithm": algorithm} if algorithm in space.options.get("algorithm", ()) else {}
+        for _ in range(20_000):
+            changes = {name: rng.choice(values) for name, values in space.options.items()}
+            if schedule := space.vary(space.default, changes | wanted):
+                return schedule
+        return next((s for s in space.seeds if wanted.items() <= s.choices().items()), space.default)
+
+    return choose
+
+
+def assert_close_in_fp16(actual, expected):
+    for got, want in zip(actual, expected, strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        tolerance = FP16_TOLERANCE * np.abs(want).max() if want.dtype.kind == "f" else 0
+        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance)
+
+
+def check(backend, graph, inputs, choose, fp16=False):
+    """Returns the steps that were run."""
+    executable = backend.compile(graph, choose)
+    try:
+        (assert_close_in_fp16 if fp16 else assert_meets_contract)(executable.run(inputs), evaluate(graph, inputs))
+    except AssertionError as error:
+        error.add_note(f"schedules: {[step.tunable and step.tunable.schedule for step in executable.steps]}")
+        raise
+    finally:
+        executable.close()
+    return executable.steps
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--device")
+    parser.add_argument("--schedules", type=int, default=1, help="random ones for each case and algorithm")
+    parser.add_argument("--algorithms", nargs="+", default=["registers", "local", "tensor", "pipeline"])
+    parser.add_argument("--fp16", action="store_true")
+    parser.add_argument("--emulate-tensor-cores", action="store_true")
+    arguments = parser.parse_args()
+    backend = GpuAcc(Options(device=arguments.device, fp16=arguments.fp16))
+    if arguments.emulate_tensor_cores:
+        from tests.gpu.emulation import emulate_tensor_cores
+
+        emulate_tensor_cores(backend.device)
+    reached = set()
+    for number, algorithm in enumerate(arguments.algorithms * arguments.schedules):
+        graph, inputs = build(*arguments.cases, seed=number)
+        for step in check(backend, graph, inputs, random_chooser(number, algorithm), arguments.fp16):
+            reached.add(getattr(step.tunable and step.tunable.schedule, "algorithm", step.kernel))
+    print(f"passed on {backend.device.name}: {' '.join(sorted(reached))}")
+
+
+if __name__ == "__main__":
+    main()
