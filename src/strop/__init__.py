@@ -8,12 +8,13 @@ from strop.errors import Error
 if TYPE_CHECKING:
     from strop.importers.network import Network
     from strop.runtime.session import Session
+    from strop.runtime.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Network", "Session"]
+__all__ = ["Error", "Network", "Session", "tune"]
 
 # Loaded on first use, so that `strop --help` does not wait for NumPy.
-_HOMES = {"Network": "strop.importers.network", "Session": "strop.runtime.session"}
+_HOMES = {"Network": "strop.importers.network", "Session": "strop.runtime.session", "tune": "strop.runtime.tune"}
 
 
 def __getattr__(name: str) -> Any:

@@ -21,22 +21,25 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
 def load_model(source: ModelSource) -> Model:
-    """The model in a file or in bytes, whose format is told from its content.
-
-    Each format's package has `read_model(data: memoryview, path: Path | None) -> Model`.
-    """
+    """The model in a file, in bytes or in a Network."""
     if isinstance(source, Model):
         return source
     if isinstance(source, Built):
         return source._as_model()
-    path = None
+    return parse_model(*model_data(source))
+
+
+def model_data(source: ModelSource) -> tuple[memoryview, Path | None]:
+    """The bytes of a model file, and its path if it has one."""
     if isinstance(source, bytes | bytearray | memoryview):
-        data = memoryview(bytes(source))
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source)
-        data = _mapped(path)
-    else:
-        raise Error(f"a model is a path, bytes or a strop.Network, not {type(source).__name__}")
+        return memoryview(bytes(source)), None
+    if isinstance(source, str | os.PathLike):
+        return _mapped(Path(source)), Path(source)
+    raise Error(f"a model is a path, bytes or a strop.Network, not {type(source).__name__}")
+
+
+def parse_model(data: memoryview, path: Path | None) -> Model:
+    """The format is told from the content. Each format's package has a `read_model` with these parameters."""
     model: Model = import_module(f"strop.importers.{_format(data, path)}").read_model(data, path)
     return model
 

@@ -23,6 +23,8 @@ from strop.runtime.inputs import is_fixed
 from strop.runtime.locks import ProcessLock
 from strop.runtime.watch import Watch
 
+CLOSED = "the session is closed; make a new one"
+
 PROGRAMS_KEPT = 16
 """For each region of a model. The least recently used goes first."""
 
@@ -36,7 +38,7 @@ class Intermediate:
     array: Array
 
 
-class _Compiled:
+class Compiled:
     """A region's program. It is closed when the last holder lets go: the cache, or a run in progress."""
 
     def __init__(self, program: Program, rest: Model | None) -> None:
@@ -56,10 +58,10 @@ class Engine:
     ) -> None:
         self.model, self.backends, self.watch = model, backends, watch
         self._chooser = chooser
-        self._state = list(model.state)
-        self._cache: defaultdict[int, dict[Hashable, _Compiled]] = defaultdict(dict)
-        self._latest: Sequence[_Compiled] = ()
-        self._only: _Compiled | None = None
+        self.state = list(model.state)
+        self._cache: defaultdict[int, dict[Hashable, Compiled]] = defaultdict(dict)
+        self._latest: Sequence[Compiled] = ()
+        self._only: Compiled | None = None
         self._clock = itertools.count()
         self._compiling, self._stateful = ProcessLock(), ProcessLock()
         self.closed = False
@@ -69,19 +71,19 @@ class Engine:
         """The program of each region in the latest run. Before any run, that of the first region, if it is bound."""
         return [compiled.program for compiled in self._latest]
 
-    def bind(self, shapes: Sequence[Shape]) -> Region | None:
+    def bind(self, shapes: Sequence[Shape]) -> Compiled | None:
         """Compile the first region ahead of any run, unless it depends on the values of inputs."""
         model = self.model
         if model.deciding:
             return None
         types = [TensorType(info.dtype, shape) for info, shape in zip(model.inputs, shapes, strict=True)]
         compiled = self._compiled(
-            0, model, [np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in types] + self._state
+            0, model, [np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in types] + self.state
         )
         self._latest = [compiled]
         if compiled.rest is None and not model.state and all(map(is_fixed, model.inputs)):
             self._only = compiled
-        return Region(compiled.program.graph, compiled.rest)
+        return compiled
 
     def run(self, arrays: list[Array]) -> list[Array]:
         only = self._only
@@ -91,13 +93,13 @@ class Engine:
             return self._run_regions(arrays)
         count = len(self.model.outputs)
         with self._stateful.current:
-            results = self._run_regions(arrays + self._state)
-            self._state = results[count:]
+            results = self._run_regions(arrays + self.state)
+            self.state = results[count:]
         return results[:count]
 
     def reset_state(self) -> None:
         with self._stateful.current:
-            self._state = list(self.model.state)
+            self.state = list(self.model.state)
 
     def intermediates(self, arrays: list[Array]) -> list[Intermediate]:
         """Every named tensor that a run from the present state computes, in order. The state stays as it is.
@@ -106,10 +108,10 @@ class Engine:
         """
         self.check_open()
         found = []
-        arrays = arrays + self._state
+        arrays = arrays + self.state
         model: Model | None = self.model
         while model is not None:
-            region = _bound(model, arrays)
+            region = bound_region(model, arrays)
             graph, count = region.graph, len(region.graph.outputs)
             named = [(node, value) for node in graph.nodes for value in node.outputs if value.name]
             tapped = Graph(graph.inputs, [*graph.outputs, *(value for _, value in named)], graph.nodes)
@@ -132,12 +134,12 @@ class Engine:
 
     def check_open(self) -> None:
         if self.closed:
-            raise Error("the session is closed; make a new one")
+            raise Error(CLOSED)
 
     def _run_regions(self, arrays: list[Array]) -> list[Array]:
         self.check_open()
         observers, timed, began = self.watch.observers, [], time.perf_counter_ns()
-        used: list[_Compiled] = []
+        used: list[Compiled] = []
         model: Model | None = self.model
         while model is not None:
             used.append(self._compiled(len(used), model, arrays))
@@ -157,7 +159,7 @@ class Engine:
                 observer.ran(inference)
         return arrays
 
-    def _compiled(self, depth: int, model: Model, arrays: Sequence[Array]) -> _Compiled:
+    def _compiled(self, depth: int, model: Model, arrays: Sequence[Array]) -> Compiled:
         key = (model, *[array.shape for array in arrays], *[arrays[i].tobytes() for i in model.deciding])
         cache = self._cache[depth]
         if (compiled := cache.get(key)) is None:
@@ -170,16 +172,16 @@ class Engine:
         compiled.last_used = next(self._clock)
         return compiled
 
-    def _compile(self, model: Model, arrays: Sequence[Array]) -> _Compiled:
+    def _compile(self, model: Model, arrays: Sequence[Array]) -> Compiled:
         with self.watch.timing("bind"):
-            region = _bound(model, arrays)
+            region = bound_region(model, arrays)
         with self.watch.timing("simplify"):
             graph = simplify(region.graph)
         with self.watch.timing("compile"):
-            return _Compiled(Program(graph, self.backends, self._chooser), region.rest)
+            return Compiled(Program(graph, self.backends, self._chooser), region.rest)
 
 
-def _bound(model: Model, arrays: Sequence[Array]) -> Region:
+def bound_region(model: Model, arrays: Sequence[Array]) -> Region:
     types = [TensorType.of(array) for array in arrays]
     region = model.bind(types, {i: arrays[i].copy() for i in model.deciding})
     for given, value in zip(types, region.graph.inputs, strict=True):

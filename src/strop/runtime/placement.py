@@ -2,6 +2,7 @@
 
 import logging
 import numbers
+import os
 from collections.abc import Sequence
 
 from strop.backends import create_backend
@@ -9,6 +10,7 @@ from strop.errors import Error, Unavailable
 from strop.plan.backend import Backend, Options
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
+AUTO = ("auto",)
 DRIVERS = ("cpu", "opencl", "cuda")
 MAX_THREADS = 1024
 
@@ -38,12 +40,14 @@ def checked_options(threads: int | None, device: str | None, fp16: bool, fast_ma
     return Options(int(threads) if threads else None, device, bool(fp16), bool(fast_math))
 
 
-def create_backends(names: Sequence[str], options: Options) -> list[Backend]:
+def create_backends(
+    names: Sequence[str], options: Options, plugins: str | os.PathLike[str] | None = None
+) -> list[Backend]:
     """The backends that can run here, in order. Each of the others is a warning, or an error if none is left."""
     backends, reasons = [], []
     for name in names:
         try:
-            backends.append(create_backend(name, options))
+            backends.append(create_backend(name, options, plugins))
         except Unavailable as error:
             reasons.append(f"{name} is unavailable: {error}")
     if not backends:

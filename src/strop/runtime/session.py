@@ -1,22 +1,54 @@
 """A loaded model, ready to run."""
 
-import os
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Self
+import logging
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
-from strop.importers import ModelSource, load_model
+import numpy as np
+
+from strop.errors import Error
+from strop.importers import Built, ModelSource, load_model, model_data
 from strop.ir.graph import Value
-from strop.ir.types import DATA_DEPENDENT, Array, TensorInfo
+from strop.ir.model import Model
+from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
+from strop.plan.backend import Backend, Options
+from strop.plan.cpus import usable_cpus
 from strop.plan.step import Step
-from strop.runtime.engine import Engine
+from strop.runtime.auto import fingerprint, measured_choice
+from strop.runtime.cache import SessionCache, lasting_cache, read_bundle, write_bundle
+from strop.runtime.device import device_tensors, run_on_device
+from strop.runtime.engine import CLOSED, Engine
+from strop.runtime.futures import Queue
 from strop.runtime.inputs import Inputs, Shapes, checked_inputs, checked_shapes, implied_shapes, is_fixed
-from strop.runtime.placement import backend_names, checked_options, create_backends
+from strop.runtime.placement import AUTO, DEFAULT_BACKENDS, backend_names, checked_options, create_backends
+from strop.runtime.source import ModelFile
 from strop.runtime.watch import Watch
+from strop.tuning.entries import Tuning
+from strop.tuning.file import FilePath, read_tuning
+from strop.tuning.lookup import Lookup
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """All that it takes to make a session again, on any machine. `tuning` is a file's content and its name."""
+
+    source: Model | ModelFile
+    backends: tuple[str, ...]
+    options: Options
+    shapes: Shapes | None
+    tuning: tuple[Tuning, str] | None
+    cache: bool | FilePath
+    plugins: FilePath | None
 
 
 class Session:
-    """A model compiled for this machine. Any number of threads may share one."""
+    """A model compiled for this machine. Any number of threads may share one, and it pickles with its tuning."""
 
     def __init__(
         self,
@@ -28,26 +60,58 @@ class Session:
         fp16: bool = False,
         fast_math: bool = False,
         shapes: Shapes | None = None,
-        tuning: str | os.PathLike[str] | None = None,
+        tuning: FilePath | None = None,
+        cache: bool | FilePath = True,
+        cached_network: FilePath | None = None,
+        plugins: FilePath | None = None,
     ) -> None:
         names, options = backend_names(backends), checked_options(threads, device, fp16, fast_math)
+        source = load_model(model) if isinstance(model, Model | Built) else ModelFile(*model_data(model))
+        tuned = None if tuning is None else (read_tuning(tuning), str(tuning))
+        kernels = {} if cached_network is None else read_bundle(cached_network)
+        self._open(_Recipe(source, names, options, shapes, tuned, cache, plugins), kernels)
+
+    def _open(self, recipe: _Recipe, kernels: Mapping[bytes, bytes]) -> None:
         watch = Watch()
         with watch.timing("import"):
-            loaded = load_model(model)
-        self.engine = Engine(loaded, create_backends(names, options), watch)
-        self.inputs, self.outputs = loaded.inputs, loaded.outputs
-        self._declared = loaded.inputs
-        if shapes is not None:
-            self._bind(shapes)
-        elif all(map(is_fixed, loaded.inputs)):
-            self._bind(implied_shapes(loaded.inputs))
+            model = recipe.source.parse() if isinstance(recipe.source, ModelFile) else recipe.source
+        sizes = None if recipe.shapes is None else checked_shapes(model.inputs, recipe.shapes)
+        self._recipe: _Recipe | None = replace(recipe, shapes=sizes)
+        self._cache = SessionCache(lasting_cache(recipe.cache), kernels)
+        self.tuning = Lookup(*recipe.tuning) if recipe.tuning else None
+        backends, self.threads = self._place(recipe, model, sizes)
+        self.engine = Engine(model, backends, watch, *([self.tuning.chooser] if self.tuning else []))
+        self.inputs, self.outputs = model.inputs, model.outputs
+        self._declared = model.inputs
+        self._may_be_on_device = "GpuAcc" in self.backends
+        self._queue = Queue(1 if model.state else max(usable_cpus() // self.threads, 1 + self._may_be_on_device))
+        if sizes is not None or all(map(is_fixed, model.inputs)):
+            self._bind(implied_shapes(model.inputs) if sizes is None else sizes)
+            if self.tuning:
+                logger.info("%s", self.tuning)
 
-    def _bind(self, shapes: Shapes) -> None:
-        sizes = checked_shapes(self._declared, shapes)
+    def _place(self, recipe: _Recipe, model: Model, sizes: list[Shape] | None) -> tuple[Sequence[Backend], int]:
+        names, options = recipe.backends, replace(recipe.options, cache=self._cache)
+        if names == AUTO:
+            with suppress(Error):  # free dimensions, which leave nothing to look up
+                sizes = implied_shapes(model.inputs) if sizes is None else sizes
+            if self.tuning and sizes is not None:
+                choice = measured_choice(fingerprint(model, sizes), options, self.tuning.content)
+                if choice:
+                    return choice.backends, choice.place.threads
+            names = DEFAULT_BACKENDS
+            logger.warning(
+                "auto has no measurement of this model and shape on this machine, so it uses %s; "
+                "tune with auto, and give that tuning file",
+                ", ".join(names),
+            )
+        return create_backends(names, options, recipe.plugins), options.threads or usable_cpus()
+
+    def _bind(self, sizes: Sequence[Shape]) -> None:
         self.inputs = tuple(replace(info, shape=shape) for info, shape in zip(self.inputs, sizes, strict=True))
-        region = self.engine.bind(sizes)
-        if region and region.rest is None:
-            self.outputs = tuple(map(_with_shape_of, self.outputs, region.graph.outputs))
+        compiled = self.engine.bind(sizes)
+        if compiled and compiled.rest is None:
+            self.outputs = tuple(map(_with_shape_of, self.outputs, compiled.program.graph.outputs))
 
     @property
     def backends(self) -> list[str]:
@@ -57,28 +121,77 @@ class Session:
     @property
     def steps(self) -> list[Step]:
         """The kernels of the latest run, in order. Before any run, those that the inputs' shapes decide."""
-        self.engine.check_open()
+        self._check_open()
         if not self.engine.programs:
             self.engine.bind(implied_shapes(self.inputs))
-        return [step for program in self.engine.programs for step in program.steps]
+        tuning = self.tuning
+        return [
+            replace(step, tuned=bool(tuning and step.tunable and tuning.has(step.backend, step.tunable.problem)))
+            for program in self.engine.programs
+            for step in program.steps
+        ]
+
+    @property
+    def kept_in_float32(self) -> list[str]:
+        """With `fp16`, the layers that have overflowed in a run so far, and so compute in float32."""
+        executables = [executable for program in self.engine.programs for executable in program.executables]
+        return list(dict.fromkeys(name for each in executables for name in getattr(each, "kept_in_float32", ())))
 
     def run(self, inputs: Inputs) -> list[Array]:
-        """Run on one array, a list in model order or a mapping by name. Returns new arrays in model order."""
+        """Run on one array, a list in model order or a mapping by name. Returns new arrays in model order.
+
+        CUDA tensors go in through DLPack, and the results are then such tensors too.
+        """
+        if self._recipe is None:
+            raise Error(CLOSED)
+        if self._may_be_on_device and type(inputs) is not np.ndarray:
+            tensors = device_tensors(self._declared, inputs)
+            if tensors:
+                return run_on_device(self.engine, tensors)
         return self.engine.run(checked_inputs(self._declared, inputs))
+
+    def run_async(self, inputs: Inputs) -> Future[list[Array]]:
+        """As `run`, on another thread. The inputs are checked and copied first, so the caller may reuse them."""
+        arrays = [array.copy() for array in checked_inputs(self._declared, inputs)]
+        return self._queue.submit(partial(self.engine.run, arrays), self._check_open)
 
     def reset_state(self) -> None:
         """Put the tensors that a recurrent model keeps between runs back to their initial values."""
         self.engine.reset_state()
 
+    def save_cached_network(self, path: FilePath) -> None:
+        """Write the kernels compiled so far to one file, for the `cached_network` keyword. It holds machine code."""
+        self._check_open()
+        if not self.engine.programs:
+            self.engine.bind(implied_shapes(self.inputs))
+        write_bundle(path, self._cache.used)
+
     def close(self) -> None:
-        """Release memory and threads. Runs in progress end as usual; later ones are errors."""
-        self.engine.close()
+        """Release memory and threads. Runs in progress and futures end as usual; later runs are errors."""
+        self._close(cancel=False)
+
+    def _close(self, cancel: bool) -> None:
+        self._recipe = None
+        self._queue.close(self.engine.close, cancel)
+
+    def _check_open(self) -> _Recipe:
+        if (recipe := self._recipe) is None:
+            raise Error(CLOSED)
+        return recipe
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self._close(cancel=error is not None)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._check_open(), self._cache.used, self.engine.state
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        recipe, kernels, carried = state
+        self._open(recipe, kernels)
+        self.engine.state = carried
 
 
 def _with_shape_of(info: TensorInfo, value: Value) -> TensorInfo:

@@ -1,0 +1,80 @@
+"""`strop tune`: tunes models into one file."""
+
+import argparse
+import math
+import time
+from pathlib import Path
+
+from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs
+from strop.cli.options import add_session_arguments, session_keywords
+from strop.cli.progress import tune_with_bar
+from strop.cli.terminal import say
+from strop.errors import Error
+from strop.importers import load_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="TFLite, ONNX or Arm NN model files")
+    parser.add_argument(
+        "-o",
+        "--tuning-path",
+        metavar="FILE",
+        help="the tuning file to make or add to (default, for one model: its name with .tuning.json, in this folder)",
+    )
+    add_effort_arguments(parser, default_level="normal")
+    add_input_arguments(parser)
+    add_session_arguments(parser)
+
+
+def add_effort_arguments(parser: argparse.ArgumentParser, default_level: str) -> None:
+    parser.add_argument(
+        "--tuning-level",
+        "--level",
+        default=default_level,
+        metavar="LEVEL",
+        help=f"rapid, normal or exhaustive, or 1 to 3; 0 only reads the file (default: {default_level})",
+    )
+    parser.add_argument(
+        "--tuning-budget", "--budget", type=seconds, metavar="SECONDS", help="stop tuning after this long in all"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    budget = Budget(arguments.tuning_budget, len(arguments.models))
+
+    if not arguments.tuning_path and len(arguments.models) > 1:
+        raise Error("several models need one file to tune into; name it with --tuning-path")
+    path = arguments.tuning_path or f"{Path(arguments.models[0]).stem}.tuning.json"
+    models = [load_model(name) for name in arguments.models]
+    for name, model in zip(arguments.models, models, strict=True):
+        keywords = session_keywords(arguments)
+        infos = shaped_inputs(arguments, model.inputs)
+        if "shapes" in keywords:
+            keywords["shapes"] = [info.shape for info in infos]
+        keywords["inputs"] = next(iter(read_input_sets(arguments, infos)), None)
+        report = tune_with_bar(model, path, arguments.tuning_level, budget=budget.next_share(), **keywords)
+        say(f"{name}:", *(f"  {line}" for line in report.lines()))
+    say(f"Tuning file: {path}")
+    return 0
+
+
+class Budget:
+    """Seconds for several models. What one leaves unused goes to those after it."""
+
+    def __init__(self, total: float | None, models: int) -> None:
+        self._end, self._models = total and time.monotonic() + total, models
+
+    def next_share(self) -> float | None:
+        self._models -= 1
+        return self._end and max((self._end - time.monotonic()) / (self._models + 1), 1e-3)
+
+
+def seconds(text: str) -> float:
+    """An argument that is a time above zero."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return value

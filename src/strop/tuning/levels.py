@@ -1,0 +1,36 @@
+"""How hard each level of tuning tries."""
+
+from dataclasses import dataclass
+
+from strop.errors import Error
+
+
+@dataclass(frozen=True)
+class Level:
+    """Each kernel gets from `fewest` to `most` candidates: as many as fit its part of `seconds`.
+
+    Up to `finalists` of them go on to be timed in the whole model, for `rounds` rounds.
+    """
+
+    number: int
+    name: str
+    seconds: float
+    fewest: int
+    most: int
+    finalists: int
+    rounds: int
+
+
+LEVELS = (
+    Level(0, "none", seconds=0, fewest=0, most=0, finalists=0, rounds=0),
+    Level(1, "rapid", seconds=7, fewest=1, most=12, finalists=1, rounds=21),
+    Level(2, "normal", seconds=65, fewest=4, most=96, finalists=3, rounds=41),
+    Level(3, "exhaustive", seconds=500, fewest=16, most=512, finalists=4, rounds=101),
+)
+
+
+def level_named(level: str | int) -> Level:
+    for known in LEVELS:
+        if str(level).lower() in (known.name, str(known.number)):
+            return known
+    raise Error(f"unknown tuning level {level!r}; choose rapid, normal or exhaustive (1 to 3), or 0 to only read")

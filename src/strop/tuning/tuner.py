@@ -1,0 +1,218 @@
+"""Tunes one model on one list of backends: shares out the time, and saves after every kernel."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+from strop.plan.backend import Backend
+from strop.tuning.bench import CORE_CACHE_BYTES, CandidateCache, OutOfTime, Scrubber
+from strop.tuning.confirm import FEWEST_ROUNDS, confirm
+from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
+from strop.tuning.file import FilePath, replace_entries
+from strop.tuning.levels import Level
+from strop.tuning.race import SHORTEST, take_turns
+from strop.tuning.report import Progress, Report
+from strop.tuning.search import Finalist, Search
+from strop.tuning.workload import Build, Kernel, Stage
+
+PROFILE_ROUNDS = 7
+PROFILE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Job:
+    """`tuning` is the content of the file at `path`, kept up to date. `cache` is the one that the backends use."""
+
+    path: FilePath
+    tuning: Tuning
+    level: Level
+    cache: CandidateCache
+    tolerance: float
+    deadline: float
+    progress: Callable[[Progress], None]
+
+
+class Tuner:
+    def __init__(self, job: Job, stages: Sequence[Stage], backends: Sequence[Backend], threads: int) -> None:
+        self._job, self._stages, self._backends, self._threads = job, stages, backends, threads
+        self._report = Report(str(job.path), job.level.name)
+        self._kernels: list[Kernel] = []
+        self._finalists: dict[Kernel, list[Finalist]] = {}
+        self._scrubbers: dict[str, Scrubber] = {}
+        self._other_seconds = 0.0
+        self._began = time.monotonic()
+        self._stack = ExitStack()
+
+    def run(self) -> Report:
+        job, report = self._job, self._report
+        job.cache.deadline = job.deadline
+        try:
+            with self._stack:
+                self._tune()
+            report.finished = not any(map(self._needs_search, self._kernels))
+        except OutOfTime:
+            self._finalists = {}
+        finally:
+            job.cache.deadline, job.cache.trying = math.inf, False
+        report.kernels, report.speedup = len(self._kernels), self._speedup()
+        report.improved = sum(kernel.schedule != kernel.space.default for kernel in self._kernels)
+        return report
+
+    def _tune(self) -> None:
+        job = self._job
+        self._tell(0, "compiling the model")
+        self._build = self._rebuild({})
+        self._stack.callback(lambda: self._build.close())
+        loading = time.monotonic() - self._began
+        self._profile()
+        # Until one confirmation has been timed: its builds, mostly from cached kernels, and its runs.
+        builds = job.level.finalists + 1
+        run = self._other_seconds + sum(kernel.seconds for kernel in self._kernels)
+        reserve = builds * min(loading, 0.5) + (builds + 2) * 2 * FEWEST_ROUNDS * (run + 0.005)
+        reserve = min(1.5 * reserve, (job.deadline - time.monotonic()) / 2)
+        waiting = {kernel: self._stored_finalists(kernel) for kernel in self._kernels if job.level.number}
+        self._finalists = {kernel: found for kernel, found in waiting.items() if found}
+        self._confirm()
+        while (
+            kernels := list(filter(self._needs_search, self._kernels))
+        ) and time.monotonic() < job.deadline - reserve:
+            self._search_all(kernels, job.deadline - reserve)
+            searched = time.monotonic()
+            if self._confirm():
+                reserve = min(reserve, 1.3 * (time.monotonic() - searched))
+            else:
+                reserve /= 2
+        self._tell(1, "done")
+
+    def _profile(self) -> None:
+        kernels = self._build.kernels()
+        profile = self._build.profiler(kernels)
+        until = min(self._job.deadline, time.monotonic() + PROFILE_SECONDS)
+        samples = [profile(), *take_turns({0: profile}, PROFILE_ROUNDS - 1, until)[0]]
+        for kernel in kernels:
+            kernel.seconds = max(statistics.median(sample[kernel] for sample in samples), SHORTEST)
+        self._other_seconds = statistics.median(sample[None] for sample in samples)
+        self._kernels = sorted(kernels, key=lambda kernel: -kernel.seconds)
+
+    def _search_all(self, kernels: Sequence[Kernel], until: float) -> None:
+        """Each kernel gets the part of the remaining time that it takes of the remaining kernels' own."""
+        began = time.monotonic()
+        everything = sum(kernel.seconds for kernel in self._kernels)
+        total = left = sum(kernel.seconds for kernel in kernels)
+        level_end = began + self._job.level.seconds * total / everything
+        for kernel in kernels:
+            if (now := time.monotonic()) >= until:
+                break
+            share = kernel.seconds / max(left, kernel.seconds)
+            span = 1 - left / total, 1 - (left - kernel.seconds) / total
+            self._search(kernel, now + (level_end - now) * share, now + (until - now) * share, until, span)
+            left -= kernel.seconds
+
+    def _search(
+        self, kernel: Kernel, level_end: float, budget_end: float, until: float, span: tuple[float, float]
+    ) -> None:
+        level, entry, began = self._job.level, self._entry(kernel), time.monotonic()
+        earlier, complete = len(entry.visited), False
+
+        def wants(tried: int) -> int:
+            nonlocal complete
+            now = time.monotonic()
+            part = max(tried / level.most, (now - began) / max(level_end - began, SHORTEST))
+            self._tell(0.95 * (span[0] + min(part, 1) * (span[1] - span[0])), kernel.steps[0].kernel)
+            # Once begun, a batch is more often half over the mark than not.
+            late = now + (now - began) / max(tried, 1)
+            wanted = (level.most if late < level_end else level.fewest) - earlier - tried
+            complete = wanted <= 0
+            return wanted if now < until and (late < budget_end or not tried) else 0
+
+        scrubber = self._scrubber(kernel)
+        self._job.cache.trying = True
+        deadline = (until + self._job.deadline) / 2
+        outcome = Search(kernel, level, scrubber, self._job.tolerance, deadline).run(entry.visited, wants)
+        self._job.cache.trying = False
+        self._report.candidates += len(outcome.visited)
+        self._report.discarded += outcome.discarded
+        self._finalists[kernel] = outcome.finalists
+        complete |= outcome.exhausted
+        entry = replace(
+            entry,
+            level=level.number if complete else entry.level,
+            tried=entry.tried + len(outcome.visited),
+            finalists=tuple(choices_of(kernel.space, finalist.schedule) for finalist in outcome.finalists),
+            visited=() if complete else (*entry.visited, *outcome.visited),
+        )
+        self._save({kernel: entry})
+
+    def _confirm(self) -> bool:
+        """Settle the finalists, if there are any."""
+        finalists = {kernel: found for kernel, found in self._finalists.items() if found}
+        if not finalists:
+            return False
+        self._tell(0.95 if self._report.candidates else 0, "confirming in the whole model")
+        winners, build = confirm(self._build, self._rebuild, finalists, self._job.level.rounds, self._job.deadline)
+        entries = {kernel: replace(self._entry(kernel), finalists=()) for kernel in finalists}
+        for kernel, winner in winners.items():
+            speedup = 1 if winner.schedule == kernel.space.default else entries[kernel].speedup / winner.ratio
+            kernel.schedule, kernel.seconds = winner.schedule, kernel.seconds * winner.ratio
+            entries[kernel] = replace(
+                entries[kernel],
+                schedule=choices_of(kernel.space, winner.schedule),
+                before_us=_microseconds(kernel, speedup),
+                after_us=_microseconds(kernel),
+            )
+        if build is not self._build:
+            self._build, replaced = build, self._build
+            replaced.close()
+        self._save(entries)
+        self._finalists = {}
+        return True
+
+    def _rebuild(self, changes: Mapping[Kernel, Finalist]) -> Build:
+        schedules = {key: entry.schedule for key, entry in self._job.tuning.entries.items()}
+        schedules |= {kernel.key: choices_of(kernel.space, found.schedule) for kernel, found in changes.items()}
+        return Build(self._stages, self._backends, schedules)
+
+    def _entry(self, kernel: Kernel) -> Entry:
+        """The file's, or a blank one in place of one that is missing or stale."""
+        entry = self._job.tuning.entries.get(kernel.key)
+        if entry and schedules_in(kernel.space, [entry.schedule]):
+            return entry
+        return Entry(choices_of(kernel.space, kernel.space.default), 0, 0, _microseconds(kernel), _microseconds(kernel))
+
+    def _needs_search(self, kernel: Kernel) -> bool:
+        return self._entry(kernel).level < self._job.level.number
+
+    def _stored_finalists(self, kernel: Kernel) -> list[Finalist]:
+        return [Finalist(schedule, 1.0) for schedule in schedules_in(kernel.space, self._entry(kernel).finalists)]
+
+    def _save(self, entries: Mapping[Kernel, Entry]) -> None:
+        replace_entries(self._job.path, {kernel.key: entry for kernel, entry in entries.items()}, self._job.tuning)
+
+    def _scrubber(self, kernel: Kernel) -> Scrubber | None:
+        """None on a device, and for a model so small that it stays in the cache from run to run."""
+        traffic = sum(step.bytes_moved for each in self._kernels for step in each.steps)
+        if kernel.on_device or traffic < CORE_CACHE_BYTES:
+            return None
+        if kernel.backend.name not in self._scrubbers:
+            scrubber = self._stack.enter_context(closing(Scrubber(kernel.backend, self._threads)))
+            self._scrubbers[kernel.backend.name] = scrubber
+        return self._scrubbers[kernel.backend.name]
+
+    def _speedup(self) -> float:
+        before = after = self._other_seconds + SHORTEST
+        for kernel in self._kernels:
+            before += kernel.seconds * self._entry(kernel).speedup
+            after += kernel.seconds * min([1.0, *(finalist.ratio for finalist in self._finalists.get(kernel, ()))])
+        return before / after
+
+    def _tell(self, done: float, activity: str) -> None:
+        spent = (time.monotonic() - self._began) / max(self._job.deadline - self._began, SHORTEST)
+        self._job.progress(Progress(min(max(done, spent), 1), self._speedup(), activity))
+
+
+def _microseconds(kernel: Kernel, factor: float = 1) -> float:
+    """The time of one of the kernel's steps, to four figures."""
+    return max(float(f"{kernel.seconds * factor / len(kernel.steps) * 1e6:.4g}"), 0.001)

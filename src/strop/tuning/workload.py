@@ -1,0 +1,102 @@
+"""A model as the tuner sees it: compiled for sample inputs, with a time for each distinct kernel."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from strop.ir.graph import Graph, Node
+from strop.ir.types import Array
+from strop.kernel.space import Problem, S, Schedule, Space
+from strop.plan.backend import Backend
+from strop.plan.program import Program
+from strop.plan.step import Step
+from strop.tuning.bench import is_on_device
+from strop.tuning.entries import Choices, Key, schedules_in
+from strop.tuning.race import Stopwatch, timed, warmed
+
+
+class Stage(NamedTuple):
+    """A region of a model, with the arrays that reach it."""
+
+    graph: Graph
+    inputs: Sequence[Array]
+
+
+@dataclass(eq=False)
+class Kernel:
+    """The steps that share one problem. `seconds` is the time of all of them in a run of the model."""
+
+    backend: Backend
+    problem: Problem
+    space: Space[Any]
+    schedule: Schedule
+    on_device: bool
+    steps: list[Step] = field(default_factory=list)
+    seconds: float = 0
+
+    @property
+    def key(self) -> Key:
+        return Key.of(self.backend, self.problem)
+
+
+class Build:
+    """Every stage of a model, compiled with the given schedules and with defaults for the rest."""
+
+    def __init__(self, stages: Sequence[Stage], backends: Sequence[Backend], schedules: Mapping[Key, Choices]) -> None:
+        def choose(backend: Backend, problem: Problem, space: Space[S], /) -> S:
+            return next(iter(schedules_in(space, [schedules.get(Key.of(backend, problem), {})])), space.default)
+
+        self.stages, self.programs = stages, []
+        with ExitStack() as unfinished:
+            for stage in stages:
+                self.programs.append(Program(stage.graph, backends, lambda backend: partial(choose, backend)))
+                unfinished.callback(self.programs[-1].close)
+            self.close = unfinished.pop_all().close
+
+    def kernels(self) -> list[Kernel]:
+        """Those that have more than one schedule."""
+        found: dict[Key, Kernel] = {}
+        for program in self.programs:
+            for part, executable in zip(program.partitions, program.executables, strict=True):
+                for step in executable.steps:
+                    if (tunable := step.tunable) and tunable.space.options:
+                        kernel = Kernel(
+                            part.backend, tunable.problem, tunable.space, tunable.schedule, is_on_device(executable)
+                        )
+                        found.setdefault(kernel.key, kernel).steps.append(step)
+        return list(found.values())
+
+    def run(self) -> None:
+        for program, stage in zip(self.programs, self.stages, strict=True):
+            program.run(stage.inputs)
+
+    def profiler(self, kernels: Sequence[Kernel]) -> Callable[[], Mapping[Kernel | None, float]]:
+        """Gives the seconds of each of `kernels`, which may be another build's, in one warm run. None has the rest."""
+        owners: dict[Node, Kernel] = {node: k for k in kernels for step in k.steps for node in step.nodes}
+
+        def profile() -> Mapping[Kernel | None, float]:
+            self.run()
+            seconds: defaultdict[Kernel | None, float] = defaultdict(float)
+            for program, stage in zip(self.programs, self.stages, strict=True):
+                for step, (start, end) in zip(program.steps, program.run_timed(stage.inputs)[1], strict=True):
+                    seconds[owners.get(step.nodes[-1])] += (end - start) / 1e9
+            return seconds
+
+        return profile
+
+    def stopwatch(self) -> Stopwatch:
+        """Times the model without its transfers to and from a device, which no schedule changes."""
+        if not any(is_on_device(executable) for program in self.programs for executable in program.executables):
+            return warmed(self.run)
+        parts: list[Stopwatch] = []
+        for program, stage in zip(self.programs, self.stages, strict=True):
+            arrays = dict(zip(stage.graph.inputs, stage.inputs, strict=True))
+            for part, executable in zip(program.partitions, program.executables, strict=True):
+                inputs = [arrays[value] for value in part.graph.inputs]
+                arrays.update(zip(part.graph.outputs, executable.run(inputs), strict=True))
+                resident = getattr(executable, "stopwatch", None)
+                parts.append(resident(inputs) if resident else partial(timed, partial(executable.run, inputs)))
+        return lambda: sum(part() for part in parts)
