@@ -68,4 +68,6 @@ def load_case(name, twins=True):
         if path is None:
             raise SystemExit(f"no model {name!r}; set STROP_MODELS to the folder of real models")
     with strop.Session(path, ["CpuRef"], shapes=_SHAPES.get(name)) as session:
-        return Case(Path(name).stem, path, [random_array(rng, i.dtype, i.shape) for i in session.inputs], twin)
+        shapes = [[size if isinstance(size, int) else 1 for size in info.shape] for info in session.inputs]
+        inputs = [random_array(rng, info.dtype, shape) for info, shape in zip(session.inputs, shapes, strict=True)]
+    return Case(Path(name).stem, path, inputs, twin)
