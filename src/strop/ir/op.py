@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from strop.ir.types import Array, TensorType
 
@@ -10,6 +11,9 @@ from strop.ir.types import Array, TensorType
 @dataclass(frozen=True)
 class Op(ABC):
     """An operator: a frozen dataclass whose fields are its attributes."""
+
+    pure: ClassVar[bool] = True
+    """Whether equal inputs give equal outputs, so that they may be computed ahead or just once."""
 
     @abstractmethod
     def infer(self, *inputs: TensorType) -> TensorType | Sequence[TensorType]:

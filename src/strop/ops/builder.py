@@ -54,7 +54,7 @@ class Builder:
         """Apply an operator and return all its outputs."""
         types = output_types(op, [value.type for value in inputs])
         known = [value.data for value in inputs if value.data is not None]
-        if len(known) == len(inputs):
+        if len(known) == len(inputs) and op.pure:
             return tuple(map(constant, interpreter.apply(op, known)))
         node = Node(op, inputs, tuple(map(Value, types)), self._layers)
         for value in node.outputs:

@@ -17,7 +17,7 @@ from strop.ops.base import Reader, Reduction
 from strop.ops.window import Window
 
 Combine: TypeAlias = Literal["add", "mul", "min", "max"]
-_UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
 def _check_type(combine: Combine, x: TensorType) -> None:
@@ -42,7 +42,7 @@ class Reduce(Reduction):
         (x,) = inputs
         start = expr.identity(self.combine, x.dtype).attribute
         working = np.float64 if x.dtype.kind == "f" else x.dtype
-        combined = _UFUNCS[self.combine].reduce(x, self.axes, working, keepdims=True, initial=start)
+        combined = UFUNCS[self.combine].reduce(x, self.axes, working, keepdims=True, initial=start)
         return np.asarray(combined, x.dtype)
 
     def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
@@ -72,7 +72,7 @@ class Pool(Reduction):
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
         taps = self.window.taps(x, expr.identity(self.combine, x.dtype).attribute)
-        return functools.reduce(_UFUNCS[self.combine], (seen for _, seen in taps))
+        return functools.reduce(UFUNCS[self.combine], (seen for _, seen in taps))
 
     def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
         (x,) = inputs

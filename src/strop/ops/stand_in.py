@@ -15,6 +15,8 @@ class StandIn(Op):
     `options` holds its attributes as the model stores them, such as a TFLite custom operator's FlexBuffer.
     """
 
+    pure = False
+
     operator: str
     outputs: tuple[TensorType, ...]
     options: bytes = field(default=b"", repr=False)

@@ -1,4 +1,4 @@
-"""Folds the constant scales and shifts that follow a float convolution, such as batch norm, into weights and one bias."""
+"""Folds constant scales and shifts after a float convolution, such as batch norm, into its weights and one bias."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Sequence
 
 from strop.ir.graph import Graph, Node, Value
-from strop.ops.stand_in import StandIn
 from strop.passes.rewriter import Rewriter, rewritten
 
 SMALL_BYTES = 4096
@@ -14,7 +13,7 @@ def merge_common(graph: Graph) -> Graph:
     seen: dict[Hashable, Sequence[Value]] = {}
 
     def once(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-        if isinstance(node.op, StandIn) or not _hashable(node):
+        if not node.op.pure or not _hashable(node):
             return None
         key = (node.op, *map(_identity, inputs))
         if key not in seen:

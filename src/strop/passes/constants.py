@@ -7,7 +7,6 @@ import numpy as np
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.types import DATA_DEPENDENT
 from strop.ops.builder import constant
-from strop.ops.stand_in import StandIn
 from strop.passes.rewriter import Rewriter, rewritten
 
 
@@ -16,7 +15,7 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def _fold(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-    if isinstance(node.op, StandIn) or any(DATA_DEPENDENT in value.shape for value in node.outputs):
+    if not node.op.pure or any(DATA_DEPENDENT in value.shape for value in node.outputs):
         return None
     if all(value.type.size == 0 for value in node.outputs):
         return [constant(np.empty(value.shape, value.dtype)) for value in node.outputs]

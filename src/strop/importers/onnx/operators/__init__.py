@@ -4,6 +4,8 @@ from strop.importers.onnx.body import Lowering
 from strop.importers.onnx.operators import (  # noqa: F401
     control,
     convolution,
+    detection,
+    einsum,
     elementwise,
     indexing,
     matrices,
@@ -11,9 +13,15 @@ from strop.importers.onnx.operators import (  # noqa: F401
     normalization,
     pooling,
     quantization,
+    recurrent,
     reductions,
     resize,
+    sampling,
+    scattering,
+    selection,
+    sequences,
     shapes,
+    signal,
     sources,
 )
 from strop.importers.onnx.registry import LOWERINGS

@@ -50,7 +50,7 @@ def _without_repeats(value: Value) -> Value:
 
 
 def quantized_operands(b: Site, x: Value, weights: Value, axis: int) -> tuple[Quantized, Quantized] | None:
-    """The bytes behind two floats, if one scale holds for all of `x` and one for each index along `axis` of `weights`."""
+    """The bytes behind two floats, if `x` has one scale and `weights` at most one for each index along `axis`."""
     first, second = b.quantized.get(x), b.quantized.get(weights)
     if not first or not second or not {first.stored.dtype, second.stored.dtype} <= {I8, U8}:
         return None

@@ -10,6 +10,7 @@ from strop.ir.graph import Value
 from strop.ir.types import I32
 from strop.ops.arithmetic import Add, Mul, Sub
 from strop.ops.contraction import MatMul
+from strop.ops.determinant import Determinant
 from strop.ops.recipes import linear
 
 
@@ -105,3 +106,8 @@ def quantized_product(
 ) -> Value:
     real = real_product(b, Quantized(x, x_scale, x_zero), Quantized(y, y_scale, y_zero))
     return integers.quantize(b, real, _per_row(b, scale), _per_row(b, zero))
+
+
+@lowers("Det")
+def determinant(b: Site, x: Value) -> Value:
+    return b.add(Determinant(), x)

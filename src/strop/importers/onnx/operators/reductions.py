@@ -12,6 +12,7 @@ from strop.ir.types import F64, I64
 from strop.ops.arithmetic import Abs, Add, Equal, Less, Mul, Select, Sub
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
+from strop.ops.cumulative import Cumulative
 from strop.ops.functions import Exp, Log, Sqrt
 from strop.ops.recipes import statistics
 from strop.ops.recipes.statistics import reduce
@@ -89,3 +90,9 @@ def along_an_axis(b: Site, operator: str, x: Value, axis: int | None, opset: int
     axis = normalized_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
     rows = x if opset >= 13 else b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     return b.reshape(_ALONG_AN_AXIS[operator](b, rows, axis), x.shape)
+
+
+@lowers("CumSum", "CumProd")
+def cumulative(b: Site, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    along, summed = normalized_axis(b.number(axis), x.rank), b.operation.operator == "CumSum"
+    return b.add(Cumulative("add" if summed else "mul", along, bool(exclusive), bool(reverse)), x)

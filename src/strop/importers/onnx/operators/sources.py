@@ -1,19 +1,22 @@
 """Operators that make a tensor from attributes, shapes and single numbers."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from strop.errors import Unsupported, require
+from strop.errors import require
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import element_type
 from strop.ir.graph import Value
-from strop.ir.types import F32, I64, Array, TensorType
+from strop.ir.types import F32, I64, Array, DType, TensorType
 from strop.ir.verify import check_type
+from strop.ops.arithmetic import Add, Mul
 from strop.ops.builder import constant
 from strop.ops.movement import Broadcast
+from strop.ops.noise import Noise
 
 
 @lowers("Constant", raw=True)
@@ -59,6 +62,45 @@ def arithmetic_range(b: Site, start: Value, limit: Value, delta: Value, *, stash
 
 @lowers("EyeLike", raw=True)
 def eye_like(b: Site, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
-    if x.rank != 2:
-        raise Unsupported(f"it takes a matrix, not {x.type}")
+    require(x.rank == 2, f"it takes a matrix, not {x.type}")
     return constant(np.eye(x.shape[0], x.shape[1], k, element_type(dtype) if dtype else b.computable(x).dtype))
+
+
+def _noise(
+    b: Site, like: Value | None, shape: Sequence[int], code: int, seed: float | None, normal: bool
+) -> tuple[Value, DType]:
+    dtype = element_type(code) if code else like.dtype if like else F32
+    require(dtype.kind == "f", f"random numbers are floats, not {dtype}")
+    generator = np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
+    type_ = TensorType(np.promote_types(dtype, F32), like.shape if like else tuple(shape))
+    return b.add(Noise(type_, normal, generator)), dtype
+
+
+@lowers("RandomNormal", "RandomNormalLike", raw=True)
+def random_normal(
+    b: Site,
+    like: Value | None = None,
+    *,
+    shape: Sequence[int] = (),
+    dtype: int = 0,
+    seed: float | None = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+) -> Value:
+    noise, to = _noise(b, like, shape, dtype, seed, normal=True)
+    return b.cast(b.add(Add(), b.add(Mul(), noise, scale), mean), to)
+
+
+@lowers("RandomUniform", "RandomUniformLike", raw=True)
+def random_uniform(
+    b: Site,
+    like: Value | None = None,
+    *,
+    shape: Sequence[int] = (),
+    dtype: int = 0,
+    seed: float | None = None,
+    low: float = 0.0,
+    high: float = 1.0,
+) -> Value:
+    noise, to = _noise(b, like, shape, dtype, seed, normal=False)
+    return b.cast(b.add(Add(), b.add(Mul(), noise, high - low), low), to)

@@ -1,0 +1,125 @@
+"""Sampling an image at computed positions: GridSample and DeformConv."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from strop.errors import require
+from strop.importers.onnx.operators.indexing import positions
+from strop.importers.onnx.operators.shapes import split_by
+from strop.importers.onnx.operators.windows import channels_first, channels_last, window_over
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Site
+from strop.ir.graph import Value
+from strop.ir.types import F32, I32
+from strop.ops.arithmetic import Abs, Add, Clamp, Equal, Mul, Remainder, Select, Sub
+from strop.ops.builder import constant
+from strop.ops.contraction import Conv
+from strop.ops.functions import Floor, Round
+from strop.ops.gather import Gather
+from strop.ops.window import Window
+
+_TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
+_CUBIC = ((-0.75, 1.5, -0.75, 0), (1.25, -2.25, 0, 1), (-1.25, 1.5, 0.75, 0), (0.75, -0.75, 0, 0))
+"""Each tap's weight as a polynomial in the fraction, highest power first."""
+
+
+def _polynomial(b: Site, x: Value, coefficients: Sequence[float]) -> Value:
+    total = constant(coefficients[0], x.dtype)
+    for coefficient in coefficients[1:]:
+        total = b.add(Add(), b.add(Mul(), x, total), coefficient)
+    return total
+
+
+def _reflected(b: Site, at: Value, low: float, high: float) -> Value:
+    if low == high:
+        return b.add(Mul(), at, 0)
+    phase = b.add(Remainder(floored=True), b.add(Sub(), at, low), 2 * (high - low))
+    return b.add(Sub(), high, b.add(Abs(), b.add(Sub(), phase, high - low)))
+
+
+def _taps(b: Site, at: Value, size: int, count: int, padding: str, margin: float) -> list[tuple[Value, Value]]:
+    """Along one axis: the pixels around positions, and their weights. Mirrors stand `margin` beyond the end pixels."""
+    if padding == "reflection" and count == 1:
+        at = _reflected(b, at, -margin, size - 1 + margin)
+    if count == 1:
+        pixels, weights = [b.add(Round(), at)], [constant(1, at.dtype)]
+    else:
+        below = b.add(Floor(), at)
+        fraction = b.add(Sub(), at, below)
+        pixels = [b.add(Add(), below, step) for step in range(1 - count // 2, 1 + count // 2)]
+        weights = [_polynomial(b, fraction, row) for row in (_CUBIC if count == 4 else ((-1, 1), (1, 0)))]
+    taps = []
+    for pixel, weight in zip(pixels, weights, strict=True):
+        pixel = _reflected(b, pixel, -margin, size - 1 + margin) if padding == "reflection" and count > 1 else pixel
+        inside = b.add(Clamp(0, size - 1), pixel)
+        weight = b.add(Select(), b.add(Equal(), inside, pixel), weight, 0) if padding == "zeros" else weight
+        taps.append((b.add(Clamp(0, size - 1), b.cast(inside, I32)), weight))  # the second clamp is for NaN
+    return taps
+
+
+def _sampled(b: Site, x: Value, taps: Sequence[Sequence[tuple[Value, Value]]]) -> Value:
+    """[batch, *spatial, channels] at positions [batch, ...], given the taps along each spatial axis."""
+    rows, terms = b.reshape(x, (-1, x.shape[-1])), []
+    for corner in itertools.product(*taps):
+        row = b.cast(positions(corner[0][0].shape, 0), I32)
+        for (pixel, _), size in zip(corner, x.shape[1:-1], strict=True):
+            row = b.add(Add(), b.add(Mul(), row, size), pixel)
+        weight = functools.reduce(functools.partial(b.add, Mul()), (weight for _, weight in corner))
+        terms.append(b.add(Mul(), b.add(Gather(0), rows, row), b.reshape(weight, (*weight.shape, 1))))
+    return functools.reduce(functools.partial(b.add, Add()), terms)
+
+
+@lowers("GridSample", "com.microsoft.GridSample")
+def grid_sample(
+    b: Site, x: Value, grid: Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
+) -> Value:
+    b.choose("padding_mode", padding_mode, dict.fromkeys(("zeros", "border", "reflection")))
+    rank, dtype, count = x.rank - 2, np.promote_types(x.dtype, F32), b.choose("mode", mode, _TAPS)
+    fits = grid.rank == x.rank and (grid.shape[0], grid.shape[-1]) == (x.shape[0], rank)
+    require(fits and count**rank <= 256, f"the grid {grid.type} does not fit {x.type}")
+    margin, taps = 0 if align_corners else 0.5, []
+    for part, size in zip(split_by(b, b.cast(grid, dtype), rank + 1, [1] * rank)[::-1], x.shape[2:], strict=True):
+        at = b.add(Mul(), b.add(Add(), b.reshape(part, grid.shape[:-1]), 1), (size - 1) / 2 + margin)
+        taps.append(_taps(b, b.add(Sub(), at, margin), size, count, padding_mode, margin))
+    return b.cast(channels_first(b, _sampled(b, channels_last(b, b.cast(x, dtype)), taps)), x.dtype)
+
+
+@lowers("DeformConv")
+def deformable_convolution(
+    b: Site,
+    x: Value,
+    weights: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    kernel_shape: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    group: int = 1,
+    offset_group: int = 1,
+) -> Value:
+    """Each tap's samples become channels of a 1x1 convolution. Offset groups are sampled as images of their own."""
+    (batch, channels, *spatial), rank = x.shape, x.rank - 2
+    window = window_over(tuple(spatial), kernel_shape or weights.shape[2:], strides, dilations, pads)
+    images = channels_last(b, b.reshape(x, (batch * offset_group, -1, *spatial)))
+    outputs = window.output_shape(images.type)
+    shape = (batch * offset_group, math.prod(window.size), math.prod(outputs))
+    within, corners = np.indices(window.size).reshape(rank, -1, 1), np.indices(outputs).reshape(rank, 1, -1)
+    taps = []
+    for axis, moved in enumerate(split_by(b, b.reshape(offsets, (*shape[:2], rank, shape[2])), 2, [1] * rank)):
+        usual = corners[axis] * window.strides[axis] + within[axis] * window.dilations[axis] - window.pads[axis][0]
+        taps.append(
+            _taps(b, b.add(Add(), b.reshape(moved, shape), constant(usual, x.dtype)), spatial[axis], 2, "zeros", 0)
+        )
+    samples = _sampled(b, images, taps)
+    samples = b.add(Mul(), samples, b.reshape(mask, (*shape, 1))) if mask else samples
+    columns = b.transpose(b.reshape(samples, (batch, offset_group, *samples.shape[1:])), (0, 3, 1, 4, 2))
+    filters = b.reshape(weights, (weights.shape[0], 1, 1, -1))
+    y = b.add(Conv(Window.valid((1, 1)), group), b.reshape(columns, (batch, 1, shape[2], channels * shape[1])), filters)
+    return channels_first(b, b.reshape(b.add(Add(), y, bias) if bias else y, (batch, *outputs, -1)))

@@ -1,0 +1,97 @@
+"""Writing elements at indices."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from strop.errors import require
+from strop.importers.onnx.operators.indexing import coordinates, positions
+from strop.importers.onnx.operators.shapes import expand_to
+from strop.importers.onnx.operators.windows import pairs_of, window_over
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Site
+from strop.ir.graph import Value
+from strop.ir.types import I64, TensorType
+from strop.ir.verify import check_type
+from strop.ops.arithmetic import Add, Remainder
+from strop.ops.base import normalized_axis
+from strop.ops.builder import constant
+from strop.ops.reduction import Combine
+from strop.ops.scatter import ScatterNd
+
+_REDUCTIONS: dict[str, Combine | None] = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max"}
+
+
+def _zeros(b: Site, like: Value, shape: Sequence[int]) -> Value:
+    return expand_to(b, constant(0, like.dtype), shape)
+
+
+@lowers("ScatterND")
+def scatter_nd(b: Site, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    return b.add(ScatterNd(b.choose("reduction", reduction, _REDUCTIONS)), x, indices, updates)
+
+
+@lowers("Scatter", "ScatterElements")
+def scatter_elements(
+    b: Site, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    require(x.rank == indices.rank, f"{indices.type} and {x.type} differ in rank")
+    return scatter_nd(b, x, coordinates(b, indices, normalized_axis(axis, x.rank)), updates, reduction=reduction)
+
+
+@lowers("TensorScatter")
+def update_cache(
+    b: Site, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    axis = normalized_axis(axis, cache.rank)
+    shape = update.shape[: axis + 1]
+    places = b.add(Add(), positions(shape, axis), b.reshape(starts, (-1, *(1,) * axis)) if starts else 0)
+    if b.choose("mode", mode, {"linear": False, "circular": True}):
+        places = b.add(Remainder(floored=True), places, cache.shape[axis])
+    return b.add(ScatterNd(), cache, coordinates(b, expand_to(b, places, shape), axis), update)
+
+
+@lowers("MaxUnpool")
+def max_unpool(
+    b: Site,
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Value:
+    axes = zip(x.shape[2:], strides or [1] * len(kernel_shape), kernel_shape, pairs_of(pads, x.rank - 2), strict=True)
+    inferred = [*x.shape[:2], *((size - 1) * stride + span - sum(pad) for size, stride, span, pad in axes)]
+    shape = b.integers(output_shape) or inferred
+    flat = b.add(ScatterNd(), _zeros(b, x, [math.prod(shape)]), b.reshape(indices, (-1, 1)), b.reshape(x, (-1,)))
+    return b.reshape(flat, shape)
+
+
+@lowers("Col2Im")
+def columns_to_image(
+    b: Site,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Value:
+    spatial = tuple(b.integers(image_shape))
+    window, pixels = window_over(spatial, b.integers(block_shape), strides, dilations, pads), math.prod(spatial)
+    check_type(TensorType(I64, spatial))
+    taps = math.prod(window.size)
+    blocks = math.prod(window.output_shape(TensorType(I64, (1, *spatial, 1))))
+    require(x.rank == 3 and x.shape[2] == blocks and x.shape[1] % taps == 0, f"{x.type} does not hold {blocks} blocks")
+    # What falls in the padding goes to one more pixel, which is then dropped.
+    targets = [seen for _, seen in window.taps(np.arange(pixels).reshape(1, *spatial, 1), pixels)]
+    columns = b.transpose(b.reshape(x, (-1, taps * blocks)), (1, 0))
+    empty = _zeros(b, x, (pixels + 1, columns.shape[1]))
+    image = b.slice(
+        b.add(ScatterNd("add"), empty, constant(np.reshape(targets, (-1, 1)), I64), columns), [slice(pixels)]
+    )
+    return b.reshape(b.transpose(image, (1, 0)), (x.shape[0], x.shape[1] // taps, *spatial))

@@ -1,0 +1,61 @@
+"""Fourier transforms and mel filters. The standard defines its window functions by other operators."""
+
+import numpy as np
+
+from strop.errors import require
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Site
+from strop.importers.onnx.tensors import element_type
+from strop.ir.graph import Value
+from strop.ir.types import I32, TensorType
+from strop.ir.verify import check_type
+from strop.ops.arithmetic import Mul
+from strop.ops.base import normalized_axis
+from strop.ops.builder import constant
+from strop.ops.fourier import Fourier
+from strop.ops.gather import Gather
+
+
+@lowers("DFT")
+def dft(
+    b: Site,
+    x: Value,
+    length: Value | None = None,
+    given_axis: Value | None = None,
+    *,
+    axis: int = 1,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Value:
+    axis = normalized_axis(b.number(given_axis) if given_axis else -2 if b.opset >= 20 else axis, x.rank)
+    usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
+    return b.add(Fourier(axis, b.number(length) if length else usual, bool(inverse), bool(onesided)), x)
+
+
+@lowers("STFT")
+def stft(
+    b: Site, x: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1
+) -> Value:
+    x = b.reshape(x, (*x.shape, 1)) if x.rank == 2 else x
+    size, hop = b.number(length) if length else window.shape[0] if window else x.shape[1], b.number(step)
+    require(0 < size <= x.shape[1] and hop > 0, f"frames of {size}, every {hop}, do not fit {x.type}")
+    starts = np.arange(0, x.shape[1] - size + 1, hop)
+    check_type(TensorType(I32, (starts.size, size)))
+    frames = b.add(Gather(1), x, constant(starts[:, None] + np.arange(size), I32))
+    frames = b.add(Mul(), frames, b.reshape(window, (size, 1))) if window else frames
+    return b.add(Fourier(2, size, one_sided=bool(onesided)), frames)
+
+
+@lowers("MelWeightMatrix")
+def mel_weights(b: Site, *settings: Value, output_datatype: int = 1) -> Value:
+    bands, length, rate, lowest, highest = map(b.number, settings)
+    dtype = element_type(output_datatype)
+    check_type(TensorType(dtype, (length // 2 + 1, bands)))
+    low, high = 2595 * np.log10(1 + np.array([lowest, highest]) / 700)
+    mels = low + np.arange(bands + 2) * (high - low) / (bands + 2)
+    edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // rate
+    start, peak, end, bins = edges[:-2], edges[1:-1], edges[2:], np.arange(length // 2 + 1)[:, None]
+    slopes = np.where(
+        bins < peak, (bins - start) / np.maximum(peak - start, 1), (end - bins) / np.maximum(end - peak, 1)
+    )
+    return constant(np.where(bins == peak, 1, np.maximum(slopes, 0)).astype(dtype))

@@ -1,0 +1,40 @@
+"""The discrete Fourier transform, on real numbers or on pairs of real and imaginary parts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from strop.errors import require
+from strop.ir.op import Op
+from strop.ir.types import Array, TensorType
+
+
+@dataclass(frozen=True)
+class Fourier(Op):
+    """Along `axis`, cut or padded to `length`. The last axis, of size 1 or 2, holds the parts of each number.
+
+    A `one_sided` transform gives half the spectrum; its inverse takes that, and gives a real signal.
+    """
+
+    axis: int
+    length: int
+    inverse: bool = False
+    one_sided: bool = False
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        fits = 0 <= self.axis < len(x.shape) - 1 and x.shape[-1] in (1, 2) and x.dtype.kind == "f"
+        require(fits and self.length > 0, f"{x} has no Fourier transform of length {self.length} along {self.axis}")
+        size = self.length // 2 + 1 if self.one_sided and not self.inverse else self.length
+        parts = 1 if self.one_sided and self.inverse else 2
+        return TensorType(x.dtype, (*x.shape[: self.axis], size, *x.shape[self.axis + 1 : -1], parts))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        signal = x[..., 0] + 1j * x[..., 1] if x.shape[-1] == 2 else x[..., 0]
+        if self.inverse and self.one_sided:
+            return np.fft.irfft(signal, self.length, self.axis)[..., None].astype(x.dtype)
+        result = (np.fft.ifft if self.inverse else np.fft.fft)(signal, self.length, self.axis)
+        if self.one_sided:
+            result = result.take(np.arange(self.length // 2 + 1), self.axis)
+        return np.stack((result.real, result.imag), -1).astype(x.dtype)
