@@ -36,11 +36,8 @@ class Parser:
         graph, opsets = self._model.graph, _opsets(self._model.opset_import)
         require(graph.output, "the ONNX model has no outputs; download or export it again")
         newest = min(NEWEST_OPSET, defs.onnx_opset_version())
-        if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
-            raise Unsupported(
-                f"the model is of opset {opsets['']}, and Strop reads {OLDEST_OPSET} to {newest}; "
-                "export it for one of those, or convert it with onnx.version_converter"
-            )
+        if opsets.get("", newest) > newest:
+            raise Unsupported(f"the model is of opset {opsets['']}; export it for opset {newest} or an earlier one")
         body = self._checked(self._graph(graph, opsets, {}, layered=True))
         if body.captured:
             raise InvalidModel(f"nothing in the model computes {body.captured[0]!r}; export it again")
@@ -130,6 +127,13 @@ class Parser:
         schema = None if domain else _schema(name, opset)
         lowering = operators.find(name) if schema or domain or name in operators.UNOFFICIAL else None
         attributes: dict[str, Any] = {}
+        if (
+            schema
+            and opset < OLDEST_OPSET
+            and schema.since_version != defs.get_schema(name, OLDEST_OPSET).since_version
+        ):
+            cure = f"convert it to opset {OLDEST_OPSET} or later with onnx.version_converter"
+            raise Unsupported(f"the model is of opset {opset}, in which {name} had another meaning; {cure}")
         if schema:
             _check_against(schema, node, protos)
         if lowering is None and (function := self._functions.get((node.domain, node.op_type, node.overload))):

@@ -49,6 +49,7 @@ class Site(Builder):
         self.quantized: dict[Value, Quantized] = {}
         """The floats that are dequantised integers."""
         self._unrounded: dict[Value, Value] = {}
+        self._halves: dict[Value, Value] = {}
         self._lowered = 0
 
     @property
@@ -62,7 +63,7 @@ class Site(Builder):
     def known(self, value: Value) -> Array:
         """The contents of a tensor that decides the graph. If they are computed, the region ends here."""
         if value.data is None:
-            raise Undecided([value])
+            raise Undecided([self._halves.get(value, value)])
         return value.data
 
     def integers(self, value: Value | Sequence[int] | None) -> list[int]:
@@ -95,7 +96,12 @@ class Site(Builder):
 
     def widened(self, x: Value) -> Value:
         """float16 as float32. Between operators such a value is not rounded, as in ONNX Runtime."""
-        return x if x.dtype != F16 else self._unrounded.get(x) or self.cast(x, F32)
+        if x.dtype != F16:
+            return x
+        if x not in self._unrounded:
+            self._unrounded[x] = self.cast(x, F32)
+        self._halves[self._unrounded[x]] = x
+        return self._unrounded[x]
 
     def narrowed(self, x: Value) -> Value:
         rounded = self.cast(x, F16)

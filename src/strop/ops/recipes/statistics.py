@@ -10,10 +10,11 @@ import numpy as np
 from strop.errors import require
 from strop.ir.graph import Value
 from strop.ir.types import I32, Array, Shape
-from strop.ops.arithmetic import Div, Equal, Mul, NotEqual, Or, Select, Sub
+from strop.ops.arithmetic import Add, Div, Equal, Less, Mul, NotEqual, Or, Select, Sub
 from strop.ops.base import normalized_axis
 from strop.ops.builder import Builder, constant
-from strop.ops.functions import Exp, Log
+from strop.ops.elementary import Log1p
+from strop.ops.functions import Exp
 from strop.ops.reduction import Combine, Pool, Reduce
 from strop.ops.window import Window
 
@@ -35,7 +36,11 @@ def softmax(b: Builder, x: Value, axis: int) -> Value:
 
 def log_softmax(b: Builder, x: Value, axis: int) -> Value:
     shifted = b.add(Sub(), x, reduce(b, "max", x, [axis]))
-    return b.add(Sub(), shifted, b.add(Log(), reduce(b, "add", b.add(Exp(), shifted), [axis])))
+    # The greatest term, 1, is kept out of the sum, where it would swallow the small ones.
+    below = b.add(Less(), shifted, 0)
+    small = reduce(b, "add", b.add(Select(), below, b.add(Exp(), shifted), 0), [axis])
+    ties = b.add(Sub(), reduce(b, "add", b.add(Select(), below, 0, b.add(Add(), shifted, 1)), [axis]), 1)
+    return b.add(Sub(), shifted, b.add(Log1p(), b.add(Add(), small, ties)))
 
 
 def arg_extreme(b: Builder, combine: Literal["min", "max"], x: Value, axis: int, last: bool = False) -> Value:

@@ -60,8 +60,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    require(x.rank == y.rank == 2, f"it takes matrices, not {x.type} and {y.type}")
-    x = b.transpose(x, (1, 0)) if transA else x
+    require(x.rank and y.rank == 2, f"{x.type} and {y.type} have no matrix product")
+    x = b.transpose(x, (*range(x.rank - 2), -1, -2)) if transA and x.rank > 1 else x
     bias = _scaled(b, bias, beta) if bias and beta else None
     if alpha == 1:
         return affine(b, x, y, bool(transB), bias)

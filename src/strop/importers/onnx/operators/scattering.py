@@ -12,15 +12,24 @@ from strop.importers.onnx.operators.windows import pairs_of, window_over
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
-from strop.ir.types import I64, TensorType
+from strop.ir.types import F64, I32, I64, TensorType
 from strop.ir.verify import check_type
-from strop.ops.arithmetic import Add, Remainder
+from strop.ops.arithmetic import Add, Div, FloorDiv, Remainder
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
+from strop.ops.gather import Gather
+from strop.ops.movement import Concat
 from strop.ops.reduction import Combine
 from strop.ops.scatter import ScatterNd
 
-_REDUCTIONS: dict[str, Combine | None] = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max"}
+_REDUCTIONS: dict[str, Combine | None] = {
+    "none": None,
+    "add": "add",
+    "mul": "mul",
+    "min": "min",
+    "max": "max",
+    "mean": "add",
+}
 
 
 def _zeros(b: Site, like: Value, shape: Sequence[int]) -> Value:
@@ -29,7 +38,23 @@ def _zeros(b: Site, like: Value, shape: Sequence[int]) -> Value:
 
 @lowers("ScatterND")
 def scatter_nd(b: Site, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    return b.add(ScatterNd(b.choose("reduction", reduction, _REDUCTIONS)), x, indices, updates)
+    op = ScatterNd(b.choose("reduction", reduction, _REDUCTIONS))
+    if reduction == "mean":
+        wide = F64 if x.dtype.kind == "f" else I64
+        total = b.add(op, b.cast(x, wide), indices, b.cast(updates, wide))
+        ones = [expand_to(b, constant(1, wide), value.shape) for value in (x, updates)]
+        return b.cast(b.add(Div() if wide == F64 else FloorDiv(), total, b.add(op, ones[0], indices, ones[1])), x.dtype)
+    if op.combine or indices.data is None or not x.type.size:
+        return b.add(op, x, indices, updates)
+    # At known places this is a gather from the data and the updates together, which every backend generates.
+    op.infer(x.type, indices.type, updates.type)
+    leading, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    old, new = (b.reshape(value, (-1, *rest)) for value in (x, updates))
+    numbers = np.arange(old.shape[0] + new.shape[0])
+    sources = op.evaluate(
+        numbers[: old.shape[0]].reshape(leading), indices.data, numbers[old.shape[0] :].reshape(indices.shape[:-1])
+    )
+    return b.reshape(b.add(Gather(0), b.add(Concat(0), old, new), constant(sources.ravel(), I32)), x.shape)
 
 
 @lowers("Scatter", "ScatterElements")

@@ -38,7 +38,7 @@ def identity(b: Site, x: Item) -> Item:
     return x
 
 
-@lowers("Dropout", moves=True)
+@lowers("Dropout")
 def dropout(
     b: Site, x: Value, rate: Value | None = None, training: Value | None = None, *, ratio: float = 0.5, seed: int = 0
 ) -> list[Value]:
@@ -162,8 +162,11 @@ def pad(
     pairs = [(0, 0)] * x.rank
     for i, axis in enumerate(chosen):
         pairs[axis] = (amounts[i], amounts[len(chosen) + i])
+    sizes = [size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)]
+    require(min(sizes, default=0) >= 0, f"{amounts} crop more than all of {x.type}")
     x = b.slice(x, [slice(max(-p[0], 0), max(size + min(p[1], 0), 0)) for p, size in zip(pairs, x.shape, strict=True)])
-    pairs = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    befores = [min(max(pair[0], 0), size) for pair, size in zip(pairs, sizes, strict=True)]
+    pairs = [(before, size - before - kept) for before, size, kept in zip(befores, sizes, x.shape, strict=True)]
     if mode == "constant":
         scalar = b.reshape(fill, ()) if fill and fill.type.size else constant(value, x.dtype)
         return b.add(Pad(tuple(pairs)), x, scalar)
