@@ -22,6 +22,14 @@ class Model(ABC):
     state: tuple[Array, ...] = ()
     deciding: tuple[int, ...] = ()
 
+    def check(self) -> None:  # noqa: B027 (most models are refused as they are read)
+        """Refuse what no choice of shapes could make run."""
+
+    @property
+    def boundary(self) -> tuple[list[str], list[str]]:
+        """The names by which `layers` know the inputs, and the outputs."""
+        return [info.name for info in self.inputs], [info.name for info in self.outputs]
+
     @abstractmethod
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> "Region":
         """Build the graph for these input types (state included); `values` holds the deciding inputs.

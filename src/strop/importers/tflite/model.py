@@ -4,22 +4,22 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
 from strop.errors import Error, Unsupported
 from strop.importers.tflite import operators  # noqa: F401 (fills LOWERINGS)
-from strop.importers.tflite.binding import Remainder
+from strop.importers.tflite.binding import Remainder, Scope
 from strop.importers.tflite.call import LOWERINGS
-from strop.importers.tflite.document import Document, Tensor
+from strop.importers.tflite.document import Document
+from strop.importers.tflite.variables import initial_state, without_resources
+from strop.ir.graph import Value
 from strop.ir.model import Model, Region
 from strop.ir.types import Array, TensorType
-from strop.ir.verify import check_type
+from strop.ops.builder import Builder
 
 
 class TFLiteModel(Model):
     """The main subgraph, or one signature under its own names for inputs and outputs.
 
-    Unknown operators are refused when the model is bound, unless `stand_ins` leaves them to a plug-in backend.
+    Unknown operators are refused by `check`, unless `stand_ins` leaves them to a plug-in backend.
     """
 
     def __init__(self, document: Document, signature: str | None = None, stand_ins: bool = False) -> None:
@@ -34,23 +34,42 @@ class TFLiteModel(Model):
             raise Error(f"the model has no signature {signature!r}; it has {known}")
         self.inputs, self.outputs = (tuple(replace(t.info, name=n) for n, t in side) for side in (inputs, outputs))
         self.input_tensors, self.output_tensors = [t for _, t in inputs], [t for _, t in outputs]
-        self.layers = tuple(operator.layer for operator in self.subgraph.operators)
-        self.variables = [t for t in self.subgraph.tensors if t.is_variable and t not in self.input_tensors]
-        self.state = tuple(map(_initial_value, self.variables))
+        self._reachable = self.subgraph.reachable()
+        self.layers = tuple(operator.layer for subgraph in self._reachable for operator in subgraph.operators)
+        self._program, initializers = without_resources(self.subgraph)
+        declared = (t for t in self._program.tensors if t.is_variable and t not in self.input_tensors)
+        self.variables = list(declared)
+        self.state = () if self.unsupported and not stand_ins else initial_state(self.variables, initializers)
+
+    @property
+    def boundary(self) -> tuple[list[str], list[str]]:
+        return [tensor.name for tensor in self.input_tensors], [tensor.name for tensor in self.output_tensors]
 
     @cached_property
     def unsupported(self) -> Collection[str]:
-        """Every operator that has no lowering."""
-        return dict.fromkeys(o.kind for o in self.subgraph.operators if o.kind not in LOWERINGS)
+        """Every operator that has no lowering, and every kind of tensor that cannot be held."""
+        found = {}
+        for subgraph in self._program.reachable():
+            found |= {operator.kind: None for operator in subgraph.operators if operator.kind not in LOWERINGS}
+        return found | self._unsupported_tensors
+
+    @cached_property
+    def _unsupported_tensors(self) -> dict[str, None]:
+        sides = [
+            side for s in self._program.reachable() for side in (s.inputs, s.outputs, *(o.inputs for o in s.operators))
+        ]
+        return {f"{t.stored_as} tensors": None for side in sides for t in side if t and t.stored_as and t.data is None}
+
+    def check(self) -> None:
+        lacking = self._unsupported_tensors if self.stand_ins else self.unsupported
+        if not lacking:
+            return
+        start = {t: Value(TensorType(t.dtype, t.shape)) for t in self.input_tensors + self.variables}
+        others = () if self._unsupported_tensors else Scope(Builder(), start).refusals(self._program.operators)
+        cure = "convert it again with other operators, or run them in a plug-in backend"
+        raise Unsupported("; ".join([f"Strop does not support this model's {', '.join(lacking)}", *others, cure]))
 
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
-        if self.unsupported and not self.stand_ins:
-            raise Unsupported(f"the model needs what Strop lacks: {', '.join(self.unsupported)}")
+        self.check()
         given, wanted = self.input_tensors + self.variables, self.output_tensors + self.variables
-        return Remainder(self.subgraph.operators, given, wanted).bind(types, values)
-
-
-def _initial_value(tensor: Tensor) -> Array:
-    check_type(TensorType(tensor.dtype, tensor.shape))
-    zero = tensor.quantization.zero_point if tensor.quantization and tensor.dtype == np.int8 else 0
-    return np.full(tensor.shape, np.array(zero).astype(tensor.dtype))
+        return Remainder(self._program.operators, given, wanted).bind(types, values)
