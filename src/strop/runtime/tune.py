@@ -21,13 +21,13 @@ from strop.runtime.cache import lasting_cache
 from strop.runtime.engine import bound_region
 from strop.runtime.inputs import Inputs, Shapes, checked_inputs, checked_shapes, implied_shapes
 from strop.runtime.placement import AUTO, backend_names, checked_options, create_backends
-from strop.tuning.bench import CandidateCache, OutOfTime
 from strop.tuning.entries import Timing, Tuning
 from strop.tuning.file import FilePath, editing, read_tuning, update_tuning
 from strop.tuning.levels import level_named
 from strop.tuning.race import block_stopwatch, take_turns
 from strop.tuning.report import Placement, Progress, Report
 from strop.tuning.samples import tolerance, with_samples
+from strop.tuning.trial import CandidateCache, OutOfTime
 from strop.tuning.tuner import Job, Tuner
 from strop.tuning.workload import Build, Stage
 

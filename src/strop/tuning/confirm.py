@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 
-from strop.tuning.bench import OutOfTime
 from strop.tuning.race import Sample, ratio, take_turns
 from strop.tuning.search import Finalist
+from strop.tuning.trial import OutOfTime
 from strop.tuning.workload import Build, Kernel
 
 FEWEST_ROUNDS = 7

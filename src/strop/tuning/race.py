@@ -105,12 +105,12 @@ def warmed(action: Callable[[], object]) -> Stopwatch:
     return stopwatch
 
 
-def block(action: Callable[[], object], seconds: float = BLOCK_SECONDS) -> list[float]:
+def block(action: Callable[[], object], calls: int = 1, seconds: float = BLOCK_SECONDS) -> list[float]:
     """The times of calls in a row, after a pause in which another engine's spinning threads go to sleep."""
     time.sleep(PAUSE_SECONDS)
     action()
     end = time.monotonic() + seconds
-    times = [timed(action)]
+    times = [timed(action) for _ in range(calls)]
     while time.monotonic() < end:
         times.append(timed(action))
     return times

@@ -12,12 +12,12 @@ from strop.errors import ScheduleRefused
 from strop.kernel.space import Schedule
 from strop.plan.backend import Executable
 from strop.plan.cpus import usable_cpus
-from strop.tuning.bench import OutOfTime, Scrubber, compile_with, is_on_device, step_stopwatch
 from strop.tuning.entries import choices_of, schedules_in
 from strop.tuning.levels import Level
 from strop.tuning.race import LEAST_GAIN, Ratio, Stopwatch, race
 from strop.tuning.samples import agree, with_samples
 from strop.tuning.strategy import Strategy, digest
+from strop.tuning.trial import OutOfTime, Scrubber, compile_with, is_on_device, step_stopwatch
 from strop.tuning.workload import Kernel
 
 ROUNDS = 15

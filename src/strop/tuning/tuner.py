@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from strop.plan.backend import Backend
-from strop.tuning.bench import CORE_CACHE_BYTES, CandidateCache, OutOfTime, Scrubber
 from strop.tuning.confirm import FEWEST_ROUNDS, confirm
 from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
 from strop.tuning.file import FilePath, replace_entries
@@ -16,6 +15,7 @@ from strop.tuning.levels import Level
 from strop.tuning.race import SHORTEST, take_turns
 from strop.tuning.report import Progress, Report
 from strop.tuning.search import Finalist, Search
+from strop.tuning.trial import CORE_CACHE_BYTES, CandidateCache, OutOfTime, Scrubber
 from strop.tuning.workload import Build, Kernel, Stage
 
 PROFILE_ROUNDS = 7

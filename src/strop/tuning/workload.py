@@ -13,9 +13,9 @@ from strop.kernel.space import Problem, S, Schedule, Space
 from strop.plan.backend import Backend
 from strop.plan.program import Program
 from strop.plan.step import Step
-from strop.tuning.bench import is_on_device
 from strop.tuning.entries import Choices, Key, schedules_in
 from strop.tuning.race import Stopwatch, timed, warmed
+from strop.tuning.trial import is_on_device
 
 
 class Stage(NamedTuple):

@@ -1,0 +1,53 @@
+"""A model's load time and peak memory, measured in a process that does nothing else."""
+
+import json
+import pickle
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from strop.cli.bench.latency import sample_inputs
+from strop.errors import Error
+from strop.importers import ModelSource
+from strop.runtime.session import Session
+
+
+class Footprint(NamedTuple):
+    """`peak_bytes` is the whole process's, Python included; None where the system does not tell."""
+
+    load_seconds: float
+    peak_bytes: int | None
+
+
+def footprint_in_new_process(model: ModelSource, keywords: dict[str, Any]) -> Footprint:
+    command = [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve()"]
+    done = subprocess.run(command, input=pickle.dumps((model, keywords), 5), capture_output=True)
+    if done.returncode:
+        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Error(f"the process that measures memory failed with status {done.returncode}: {last}")
+    return Footprint(*json.loads(done.stdout.splitlines()[-1]))
+
+
+def serve() -> None:
+    """The first load imports the backend and fills the kernel cache. The second is the one that is timed."""
+    model, keywords = pickle.load(sys.stdin.buffer)
+    with Session(model, **keywords) as session:
+        session.run(sample_inputs(session))
+    peak = peak_memory()
+    start = time.perf_counter()
+    with Session(model, **keywords) as session:
+        session.steps  # noqa: B018 (binds a free batch dimension)
+        print(json.dumps(Footprint(time.perf_counter() - start, peak)))
+
+
+def peak_memory() -> int | None:
+    """The most that this process has had resident, in bytes."""
+    if sys.platform == "win32":
+        return None
+    if sys.platform == "linux":  # where getrusage would count the parent's memory too
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
