@@ -1,6 +1,7 @@
 """Writes one function of LLVM IR as text: loops, branches and memory, addressed by Index expressions."""
 
 import itertools
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from strop.ir.index import Atom, Computed, Index, Quotient, Remainder, Var
 from strop.ir.types import BOOL, I64, U8, U32, DType
 
 Bound = Vec | int
+_NAME = re.compile(r"%v\d+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +196,25 @@ class Function:
             yield self.bounded(counter, extent)
             state[:] = [counter.derive(f"add nuw nsw {counter}, 1"), *carried]
             condition.append(state[0].binary("ne", end))
+
+    @contextmanager
+    def loop_hoisting(self, count: int) -> Iterator[Index]:
+        """As `loop`, with the pure instructions that no pass changes moved ahead of it."""
+        start = len(self._lines)
+        with self.loop(count) as i:
+            yield i
+            pure = set(self._known.maps[0].values())
+        if count == 1:
+            return
+        ahead, inside, changing = [], [], set[str]()
+        for line in self._lines[start:]:
+            name, _, instruction = line.partition(" = ")
+            if name in pure and changing.isdisjoint(_NAME.findall(instruction)):
+                ahead.append(line)
+            else:
+                inside.append(line)
+                changing.add(name)
+        self._lines[start:] = ahead + inside
 
     def tile_start(self, tile: Index, size: int, total: int) -> Index:
         """Where tile number `tile` starts. The last is moved back to end at `total`, so it overlaps the one before."""

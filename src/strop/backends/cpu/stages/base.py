@@ -1,8 +1,10 @@
 """What a stage reads, what it writes to, and what it tells the pipeline about itself."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from strop.backends.cpu.function import Pointer
@@ -13,10 +15,15 @@ from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.vector import Vec
 from strop.ir.expr import Expr
 from strop.ir.index import Index
+from strop.ir.primitives import TRANSCENDENTAL
 from strop.ir.types import DType
 
 Rows: TypeAlias = tuple[Vec, Vec]
 """A range that is not empty: the first row, and the one after the last."""
+Total: TypeAlias = Callable[[int, int, int], Vec]
+"""A tile's sums, as a function of (pixel, first channel, channels)."""
+Write: TypeAlias = Callable[[Index, int, Index, int, Total], None]
+"""Finishes and stores a tile of one row, given (first pixel, pixels, first channel, channels, sums)."""
 
 
 @dataclass(frozen=True)
@@ -49,21 +56,37 @@ class Sink:
     image: Image
     first_pixel: Callable[[Index], Index]
 
-    @property
-    def width(self) -> int:
-        """The channels that are best finished together."""
-        return max(self.phase.target.lanes, 16 if self.formula.dtype.itemsize == 1 else 1)
+    def row(self, y: Index) -> Write:
+        phase, conv, formula = self.phase, self.conv, self.formula
+        start, first_pixel = self.image.row(y).pinned(), self.first_pixel(y)
+        width = max(phase.target.lanes, 16 if formula.dtype.itemsize == 1 else 1)
 
-    def row(self, y: Index) -> Callable[[Index, Index, Vec], None]:
-        """A function of (x, first channel, sums) that writes into row `y`."""
-        start, first_pixel, conv = self.image.row(y).pinned(), self.first_pixel(y), self.conv
-
-        def write(x: Index, channel: Index, sums: Vec) -> None:
+        def finish(x: Index, channel: Index, sums: Vec) -> None:
             bindings = {conv.pixel: first_pixel + x, conv.channel: channel + lane(sums.width)}
-            value = Lowering(self.phase, bindings, {conv.total: sums}).value(self.formula)
+            value = Lowering(phase, bindings, {conv.total: sums}).value(formula)
             (start + x * self.image.pixel_stride + channel).store(value.splat(sums.width))
 
+        def write(x: Index, pixels: int, channel: Index, channels: int, total: Total) -> None:
+            chunks = [(first, min(width, channels - first)) for first in range(0, channels, width)]
+            if pixels < 3 or not self._is_long:
+                for (first, count), pixel in itertools.product(chunks, range(pixels)):
+                    finish(x + pixel, channel + first, total(pixel, first, count))
+                return
+            # The sums wait in scratch, which frees the registers for constants and keeps the code short.
+            stride = len(chunks) * width
+            waiting = phase.scratch(conv.total.dtype, pixels * stride)
+            for pixel, (first, count) in itertools.product(range(pixels), chunks):
+                (waiting + (pixel * stride + first)).store(total(pixel, first, count))
+            with phase.loop_hoisting(pixels) as i:
+                for first, count in chunks:
+                    finish(x + i, channel + first, (waiting + i * stride + first).load(count))
+
         return write
+
+    @cached_property
+    def _is_long(self) -> bool:
+        costs = {"const": 0, "argument": 0, "rescale": 8} | dict.fromkeys(TRANSCENDENTAL, 12)
+        return sum(costs.get(node.kind, 1) for node in self.formula.walk()) >= 10
 
 
 @dataclass(frozen=True)

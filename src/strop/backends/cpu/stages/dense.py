@@ -1,6 +1,6 @@
 """A convolution in which each output channel reads many inputs: a matrix product over the window's runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ from strop.backends.cpu.dot import Dot, sixteen_bit_dot
 from strop.backends.cpu.function import Pointer
 from strop.backends.cpu.packing import Packing
 from strop.backends.cpu.phase import Machine, Packed, Phase
-from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, panels_of
+from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.tiles import AUTO, Product, Tile, accumulate_run
 from strop.backends.cpu.vector import Vec
@@ -109,13 +109,11 @@ class Dense(Stage):
             turn = (phase.index(y) - rows[0]) * -(-self.width // tile.pixels) if self._prefetch else None
             first = bias if dot.starts_from_bias else None
             for x, total in self._row(phase, source, y, channels.group, tile, channels.count, weights, first, turn):
-                for start in range(0, channels.count, sink.width):
-                    count = min(sink.width, channels.count - start)
-                    for pixel in range(tile.pixels):
-                        sums = total(pixel, start, count)
-                        sums = sums if first else sums + (bias + start).load(count)
-                        sums = sums - (taken + (x + pixel) * self.conv.groups).load() if taken else sums
-                        write(x + pixel, channels.start + start, sums)
+                if not first:
+                    total = _plus(total, lambda pixel, start, count: (bias + start).load(count))
+                if taken:
+                    total = _less(total, [(taken + (x + i) * self.conv.groups).load() for i in range(tile.pixels)])
+                write(x, tile.pixels, channels.start, channels.count, total)
 
     def _packed(self, phase: Phase, weights: Value, tile: Tile, groups: int, centre: int) -> Pointer:
         dot = tile.dot
@@ -135,8 +133,8 @@ class Dense(Stage):
         weights: Pointer,
         bias: Pointer | None = None,
         turn: Vec | None = None,
-    ) -> Iterator[tuple[Index, Callable[[int, int, int], Vec]]]:
-        """Loop over a row's tiles. Gives the first pixel, and the sums as a function of (pixel, channel, count)."""
+    ) -> Iterator[tuple[Index, Total]]:
+        """Loop over a row's tiles, giving the first pixel and the sums of each."""
         dot, window, product = tile.dot, self.conv.window, self.product
         vectors, steps = -(-outputs // dot.lanes), -(-product.length // dot.depth)
         tap_rows, tap_columns = window.size[0], product.runs // window.size[0]
@@ -174,3 +172,11 @@ class Dense(Stage):
                     with phase.loop(tap_columns, sums) as tap_column:
                         take_run(start, tap_row, tap_column)
             yield x, lambda pixel, start, count: dot.total(sums, tile.pixels, pixel, start, count)
+
+
+def _plus(total: Total, other: Total) -> Total:
+    return lambda *where: total(*where) + other(*where)
+
+
+def _less(total: Total, for_each_pixel: list[Vec]) -> Total:
+    return lambda pixel, start, count: total(pixel, start, count) - for_each_pixel[pixel]

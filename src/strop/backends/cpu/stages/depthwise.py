@@ -1,12 +1,12 @@
 """A convolution in which each output channel reads one input. Integers are summed in float32, which is exact here."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from strop.backends.cpu.function import Pointer
 from strop.backends.cpu.phase import Machine, Phase
-from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, panels_of
+from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Write, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.vector import Vec
 from strop.ir.index import Index, within
@@ -99,7 +99,7 @@ class Depthwise(Stage):
         phase: Phase,
         rows: Sequence[Pointer] | Pointer,
         pixel_stride: int,
-        write: Callable[[Index, Index, Vec], None],
+        write: Write,
         x: Index,
         pixels: int,
         first_channel: Index,
@@ -133,9 +133,8 @@ class Depthwise(Stage):
         else:
             for number, start in enumerate(rows):
                 take_row(start, weights + number * window.size[1] * tap_stride)
-        for pixel, total in enumerate(sums):
-            total = total if conv.is_float else total.cast(I32)
-            if not self._bias_first:
-                bias = phase.pointer(phase.table((self, "bias"), lambda: conv.bias))
-                total = total + (bias + channel).load(part.count)
-            write(x + pixel, channel, total)
+        sums = sums if conv.is_float else [total.cast(I32) for total in sums]
+        if not self._bias_first:
+            bias = phase.pointer(phase.table((self, "bias"), lambda: conv.bias))
+            sums = [total + (bias + channel).load(part.count) for total in sums]
+        write(x, pixels, channel, part.count, lambda pixel, start, count: sums[pixel].lanes(start, count))

@@ -8,7 +8,7 @@ from strop.backends.cpu.dot import Dot
 from strop.backends.cpu.function import Pointer
 from strop.backends.cpu.packing import Packing
 from strop.backends.cpu.phase import Machine, Packed, Phase
-from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, panels_of
+from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.tiles import Product, accumulate_run
 from strop.backends.cpu.transforms import TRANSFORMS, Matrix
@@ -80,7 +80,7 @@ class Winograd(Stage):
                         guards = within(row, conv.height) + within(column, conv.width)
                         total = value + (bias + part.start).load(part.count)
                         with phase.when(phase.all_of(guards)) if guards else phase.loop(1):
-                            sink.row(row)(column, channels.start + part.start, total)
+                            sink.row(row)(column, 1, channels.start + part.start, part.count, _whole(total))
 
     def _multiply(self, phase: Phase, rows: Rows, channels: Channels) -> Pointer:
         """Returns the products, as [position][tile][channel of the panel]."""
@@ -103,6 +103,10 @@ class Winograd(Stage):
                 for pixel in range(tile.pixels):
                     (into + pixel * tile.columns).store(dot.total(sums, tile.pixels, pixel, 0, vectors * dot.lanes))
         return products
+
+
+def _whole(sums: Vec) -> Total:
+    return lambda pixel, start, count: sums.lanes(start, count)
 
 
 def _transformed(phase: Phase, matrix: Matrix, at: list[list[Pointer]], width: int) -> Iterator[tuple[int, int, Vec]]:
