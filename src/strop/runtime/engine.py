@@ -56,6 +56,7 @@ class Engine:
         watch: Watch,
         chooser: Callable[[Backend], Chooser] = lambda backend: choose_default,
     ) -> None:
+        model.check()
         self.model, self.backends, self.watch = model, backends, watch
         self._chooser = chooser
         self.state = list(model.state)

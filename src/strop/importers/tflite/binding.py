@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from strop.errors import InvalidModel, require
+from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.tflite.call import LOWERINGS, Call, ValuesNeeded
-from strop.importers.tflite.document import Operator, Tensor
+from strop.importers.tflite.document import Operator, Subgraph, Tensor
 from strop.ir.graph import Value
 from strop.ir.model import Model, Region
 from strop.ir.types import DATA_DEPENDENT, Array, TensorType
@@ -31,6 +31,10 @@ class Remainder(Model):
         self._constants = constants or {}
         self.deciding = tuple(map(given.index, deciding))
 
+    @staticmethod
+    def of(subgraph: Subgraph) -> "Remainder":
+        return Remainder(subgraph.operators, subgraph.inputs, subgraph.outputs)
+
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         b = Builder()
         scope = Scope(b, dict(self._constants))
@@ -44,8 +48,10 @@ class Remainder(Model):
                 outputs = scope.lower(pending[0])
             except ValuesNeeded as need:
                 return self._cut(scope, pending, need.tensors)
+            except Unsupported:
+                raise Unsupported("; ".join(scope.refusals(pending))) from None
             pending.popleft()
-            if pending and any(DATA_DEPENDENT in value.shape for value in outputs):
+            if pending and _unknown_shape(outputs):
                 return self._cut(scope, pending, ())
         return Region(b.finish(map(scope.read, self._wanted)))
 
@@ -61,15 +67,15 @@ class Remainder(Model):
 class Scope:
     """The present value of each tensor."""
 
-    def __init__(self, b: Builder, values: dict[Tensor, Value]) -> None:
-        self.b, self.values = b, values
+    def __init__(self, b: Builder, values: dict[Tensor, Value], stored: dict[Tensor, Value] | None = None) -> None:
+        self.b, self.values, self._stored = b, values, {} if stored is None else stored
 
     def read(self, tensor: Tensor) -> Value:
-        if (value := self.values.get(tensor)) is None:
+        if (value := self.values.get(tensor) or self._stored.get(tensor)) is None:
             if tensor.data is None and math.prod(tensor.shape):
                 raise InvalidModel(f"nothing computes the tensor {tensor.name!r} before it is read")
             value = constant(np.zeros(tensor.shape, tensor.dtype) if tensor.data is None else tensor.data)
-            self.values[tensor] = _named(value, tensor)
+            self._stored[tensor] = _named(value, tensor)
         return value
 
     def results(self, operator: Operator, updates: dict[Tensor, Value] | None = None) -> Sequence[Value]:
@@ -77,7 +83,7 @@ class Scope:
         with self.b.layer(operator.layer):
             values = [tensor and self.read(tensor) for tensor in operator.inputs]
             result = LOWERINGS.get(operator.kind, _stand_in)(
-                Call(self.b, operator, values, {} if updates is None else updates)
+                Call(self.b, operator, values, {} if updates is None else updates, self.inline)
             )
         return [result] if isinstance(result, Value) else result
 
@@ -90,6 +96,33 @@ class Scope:
                     raise InvalidModel(f"it gives {value.dtype}, but {tensor.name!r} is declared as {tensor.dtype}")
                 self.values[tensor] = _named(value, tensor)
         return outputs
+
+    def inline(self, subgraph: Subgraph, arguments: Sequence[Value]) -> list[Value]:
+        fits = [x.dtype for x in arguments] == [tensor.dtype for tensor in subgraph.inputs]
+        require(fits, "its inputs are not those of its subgraph")
+        inner = Scope(self.b, dict(zip(subgraph.inputs, arguments, strict=True)), self._stored)
+        for operator in subgraph.operators:
+            if _unknown_shape(inner.lower(operator)):
+                raise ValuesNeeded(())
+        return list(map(inner.read, subgraph.outputs))
+
+    def refusals(self, operators: Iterable[Operator]) -> list[str]:
+        """Each distinct reason why one of these operators is unsupported, as far as declared shapes carry."""
+        reasons: dict[tuple[str, str], str] = {}
+        for operator in operators:
+            try:
+                self.lower(operator)
+                continue
+            except Unsupported as error:
+                reasons.setdefault((operator.kind, str(error).split("): ", 1)[-1]), str(error))
+            except (InvalidModel, ValuesNeeded):
+                pass
+            self.values.update({t: Value(TensorType(t.dtype, t.shape)) for t in operator.outputs})
+        return list(reasons.values())
+
+
+def _unknown_shape(values: Iterable[Value]) -> bool:
+    return any(DATA_DEPENDENT in value.shape for value in values)
 
 
 def _named(value: Value, tensor: Tensor) -> Value:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from strop.errors import InvalidModel, Unsupported, require
-from strop.importers.tflite.document import Operator, Tensor
+from strop.importers.tflite.document import Operator, Subgraph, Tensor
 from strop.ir.graph import Value
 from strop.ir.types import I8, I16, U8, Array, DType
 from strop.ops.builder import Builder
@@ -41,12 +41,16 @@ class Scaling(NamedTuple):
 
 @dataclass
 class Call:
-    """An operator and the values of its inputs. `updates` takes the next values of its variable tensors."""
+    """An operator and the values of its inputs. `updates` takes the next values of its variable tensors.
+
+    `inline` lowers a subgraph in place, and raises ValuesNeeded if its shapes are not all static.
+    """
 
     b: Builder
     operator: Operator
     values: Sequence[Value | None]
     updates: dict[Tensor, Value]
+    inline: Callable[[Subgraph, Sequence[Value]], list[Value]]
 
     def __post_init__(self) -> None:
         self.kind, self.options = self.operator.kind, self.operator.options

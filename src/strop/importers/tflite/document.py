@@ -50,6 +50,8 @@ class Operator:
     custom_options: bytes = b""
     intermediates: tuple[Tensor, ...] = ()
     name: str = ""
+    version: int = 1
+    subgraphs: tuple["Subgraph", ...] = field(default=(), repr=False)
 
     @cached_property
     def layer(self) -> Layer:
@@ -63,6 +65,14 @@ class Subgraph:
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
+
+    def reachable(self) -> list["Subgraph"]:
+        """This subgraph and all that it runs, each once."""
+        found = [self]
+        for subgraph in found:
+            called = dict.fromkeys(inner for operator in subgraph.operators for inner in operator.subgraphs)
+            found += [inner for inner in called if inner not in found]
+        return found
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ Product: TypeAlias = Callable[[Value, Value, int, bool], Value]
 
 def weight_scales(tensor: Tensor, channels: int) -> Array:
     """One scale, or one for each output channel, as float64."""
-    scales = tensor.quantization.scales if tensor.quantization else ()
+    scales = tensor.quantization.scales if tensor.quantization else (1.0,) * (tensor.dtype.kind == "f")
     require(len(scales) in (1, channels), f"the weights {tensor.name!r} need one scale, or one for each output")
     return np.array(scales if len(scales) > 1 else scales[0], F64)
 
@@ -60,7 +60,7 @@ def add_bias(b: Builder, total: Value, bias: Value | None) -> Value:
     return b.add(Add(), total, b.cast(b.reshape(bias, (-1,)), total.dtype))
 
 
-def float_product(b: Builder, product: Product, x: Value, weights: Value, tensor: Tensor, asymmetric: bool) -> Value:
+def float_product(b: Builder, product: Product, x: Value, weights: Value, scales: Array, asymmetric: bool) -> Value:
     """With integer weights ("dynamic range"), each item of the batch is quantised by its own range."""
     if weights.dtype.kind == "f":
         return product(x, b.cast(weights, x.dtype), 0, False)
@@ -80,8 +80,7 @@ def float_product(b: Builder, product: Product, x: Value, weights: Value, tensor
         total = b.add(Sub(), product(levels, weights, 0, False), b.add(Mul(), _collapsed(ones), b.cast(zero, I32)))
     else:
         total = product(b.add(RoundTo(0, -127, 127, I8), b.add(Mul(), x, b.add(Div(), 127, span))), weights, 0, False)
-    scales = constant(weight_scales(tensor, total.shape[-1]), F32)
-    return b.add(Mul(), b.cast(total, F32), b.add(Mul(), step, scales))
+    return b.add(Mul(), b.cast(total, F32), b.add(Mul(), step, constant(scales, F32)))
 
 
 def _collapsed(value: Value) -> Value:
@@ -114,12 +113,13 @@ def weighted(
 ) -> Value:
     """A whole layer: product, bias, activation. `x` comes from input `source` and the weights from input 1."""
     b, tensor, activation = call.b, call.tensor(1), fused_activation(call)
+    scales = weight_scales(tensor, weights.shape[0])
     if x.dtype.kind == "f":
-        return activate(b, add_bias(b, float_product(b, product, x, weights, tensor, asymmetric), bias), activation)
+        return activate(b, add_bias(b, float_product(b, product, x, weights, scales, asymmetric), bias), activation)
     scaling, result = call.scaling(source), call.result
     wide = x.dtype == I16 and (bias is None or bias.dtype == I64)
     total = integer_product(call, product, x, signed_weights(b, weights, tensor), scaling.zero_point, wide)
-    total, scales = add_bias(b, total, bias), weight_scales(tensor, total.shape[-1])
+    total = add_bias(b, total, bias)
     if call.kind == "FULLY_CONNECTED" and x.dtype != U8:
         return _rounded_once(call, total, scales * scaling.scale / result.scale)
     in_single = not scales.ndim and (x.dtype == U8 or call.kind == "BATCH_MATMUL")

@@ -11,17 +11,30 @@ from strop.importers.tflite.flatbuffer import Table
 from strop.ir.types import Quantization, Shape
 
 T = TypeVar("T")
+_DEEPEST_NESTING = 24
 _SCALARS = {"byte": "b", "int": "i", "float": "f", "bool": "?"}
 
 
 def read_document(data: memoryview) -> Document:
     root = Table(data, 0)
     require(root.scalar(0, "I") == 3, "its schema version is not 3")
-    kinds = [_kind(code) for code in root.tables(1)]
+    kinds = [(_kind(code), code.scalar(2, "i", 1)) for code in root.tables(1)]
     buffers = [_inline_or_appended(data, buffer, 0, 1) for buffer in root.tables(4)]
     subgraphs = [_subgraph(data, table, kinds, buffers) for table in root.tables(2)]
     require(subgraphs, "it holds no graph")
+    _link(subgraphs)
     return Document(subgraphs, {table.text(2): _signature(table, subgraphs) for table in root.tables(7)})
+
+
+def _link(subgraphs: list[Subgraph]) -> None:
+    """Give each operator the subgraphs that it runs, in the order of its options."""
+    for operator in (operator for subgraph in subgraphs for operator in subgraph.operators):
+        indices = [index for name, index in operator.options.items() if name.endswith("subgraph_index")]
+        operator.subgraphs = tuple(_pick(subgraphs, index, "subgraph") for index in indices)
+    callers = set(subgraphs)
+    for _ in range(_DEEPEST_NESTING):
+        callers = {inner for subgraph in callers for operator in subgraph.operators for inner in operator.subgraphs}
+    require(not callers, f"its subgraphs run each other in a circle, or more than {_DEEPEST_NESTING} deep")
 
 
 def _pick(items: Sequence[T], index: int, noun: str) -> T:
@@ -49,7 +62,7 @@ def _inline_or_appended(data: memoryview, table: Table, inline_slot: int, offset
     return data[offset:end]
 
 
-def _subgraph(data: memoryview, table: Table, kinds: list[str], buffers: list[memoryview]) -> Subgraph:
+def _subgraph(data: memoryview, table: Table, kinds: list[tuple[str, int]], buffers: list[memoryview]) -> Subgraph:
     tensors = [_tensor(tensor, buffers) for tensor in table.tables(0)]
 
     def listed(owner: Table, slot: int) -> list[Tensor]:
@@ -57,12 +70,14 @@ def _subgraph(data: memoryview, table: Table, kinds: list[str], buffers: list[me
 
     operators = []
     for position, operator in enumerate(table.tables(3)):
-        kind = _pick(kinds, operator.scalar(0, "I"), "operator code")
+        kind, version = _pick(kinds, operator.scalar(0, "I"), "operator code")
         inputs = tuple(None if i == -1 else _pick(tensors, i, "tensor") for i in operator.numbers(1, "i"))
         outputs, intermediates = tuple(listed(operator, 2)), tuple(listed(operator, 8))
         custom = bytes(_inline_or_appended(data, operator, 5, 9))
         name = (outputs and outputs[0].name) or f"{kind}:{position}"
-        operators.append(Operator(kind, inputs, outputs, _options(kind, operator), custom, intermediates, name))
+        operators.append(
+            Operator(kind, inputs, outputs, _options(kind, operator), custom, intermediates, name, version)
+        )
     return Subgraph(tensors, listed(table, 1), listed(table, 2), operators)
 
 

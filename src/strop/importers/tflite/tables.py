@@ -13,6 +13,7 @@ import numpy as np
 from strop.errors import require
 from strop.importers.tflite.call import Scaling
 from strop.importers.tflite.quantized import every_value, fixed_point, round_away, single
+from strop.ir.expr import Table
 from strop.ir.types import F32, F64, I16, I64, Array
 
 Function: TypeAlias = Callable[[Array], Array]
@@ -89,19 +90,40 @@ def _two_over_one_plus(x: Array) -> Array:
 
 
 @functools.cache
-def gate_sigmoid() -> Array:
+def gate_sigmoid() -> Table:
     """As an integer LSTM computes it, from 16-bit Q3 to Q0."""
     x = every_value(I16)
     positive = _shifted(_two_over_one_plus(exp_of_negative(-abs(x), 3, 16)), 1, 16)
-    return np.where(x == 0, 2**14, np.where(x > 0, positive, 2**15 - 1 - positive))
+    return Table(np.where(x == 0, 2**14, np.where(x > 0, positive, 2**15 - 1 - positive)).astype(I16))
 
 
 @functools.cache
-def gate_tanh(integer_bits: int) -> Array:
+def gate_tanh(integer_bits: int) -> Table:
     """As an integer LSTM computes it, from 16 bits to Q0."""
     x = every_value(I16)
     estimate = _two_over_one_plus(exp_of_negative(-abs(x), integer_bits + 1, 16))
-    return np.asarray(np.sign(x) * _shifted(estimate - 2**13, 2, 16))
+    return Table((np.sign(x) * _shifted(estimate - 2**13, 2, 16)).astype(I16))
+
+
+@functools.cache
+def _sigmoid_knots() -> Array:
+    """The sigmoid at multiples of 1/24, each moved to halve the error of the chords between them."""
+    exact = 65536 / (1 + np.exp(-np.arange(-1, 257) / 24))
+    knots = round_away(exact[1:-1] - np.diff(exact, 2) / 16).astype(I64)
+    knots[-1] = 65535
+    return knots
+
+
+def sigmoid_or_tanh_of_int16(scale: float, tanh: bool) -> Array:
+    """Both interpolate in one table, since tanh(x) = 2 sigmoid(2x) - 1."""
+    shift = min(max(14 - math.floor(math.log2(scale * 3 * 4096 / 32767 * 32768)), 0), 31)
+    x = every_value(I16) * min(int(scale * 3 * 4096 * 2**shift), 2**31) + (1 << shift >> 1) >> shift
+    bits, knots = 8 if tanh else 9, _sigmoid_knots()
+    knot, beyond = np.minimum(abs(x) >> bits, 254), abs(x) % 2**bits
+    between = (knots[knot] << bits) + beyond * (knots[knot + 1] - knots[knot])
+    positive = np.where(abs(x) >> bits < 255, between, 0xFFFF << 8 if tanh else 0x7FFF << 10)
+    mirrored = np.where(x >= 0, positive, (1 << 16 + bits) - 1 - positive)
+    return np.asarray(mirrored - 2**23 + 2**7 >> 8 if tanh else mirrored + 2**9 >> 10)
 
 
 def hard_swish(source: Scaling, result: Scaling) -> Array:

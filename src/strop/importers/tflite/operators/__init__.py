@@ -2,14 +2,20 @@
 
 from strop.importers.tflite.operators import (  # noqa: F401
     binary,
+    control,
     conversion,
+    creation,
     detection,
     indexing,
     linear,
+    lstm,
+    mediapipe,
     movement,
     normalization,
     pooling,
+    recurrent,
     reduction,
     resize,
+    selection,
     unary,
 )

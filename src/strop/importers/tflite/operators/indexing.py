@@ -24,7 +24,7 @@ def positions(size: int, trailing_axes: int = 0) -> Value:
     return constant(np.arange(size, dtype=I32).reshape(size, *(1,) * trailing_axes))
 
 
-def _indices(call: Call, position: int) -> Value:
+def indices_of(call: Call, position: int) -> Value:
     indices = call.input(position)
     require(indices.dtype.kind == "i", f"indices cannot be {indices.dtype}")
     return indices if indices.dtype == I64 else call.b.cast(indices, I32)
@@ -32,7 +32,7 @@ def _indices(call: Call, position: int) -> Value:
 
 def _starts(call: Call, position: int) -> list[Value]:
     """One run-time scalar for each axis of the first input."""
-    starts = call.b.cast(_indices(call, position), I32)
+    starts = call.b.cast(indices_of(call, position), I32)
     return unstacked(call.b, call.b.reshape(starts, (call.input().rank,)), 0)
 
 
@@ -86,7 +86,7 @@ def strided_slice(call: Call) -> Value:
 
 @lowers("GATHER")
 def gather(call: Call) -> Value:
-    b, x, indices = call.b, call.input(), _indices(call, 1)
+    b, x, indices = call.b, call.input(), indices_of(call, 1)
     axis, batch_axes = normalized_axis(call.options["axis"], x.rank), call.options["batch_dims"]
     batch_axes += indices.rank if batch_axes < 0 else 0
     if not batch_axes:
@@ -109,12 +109,12 @@ def gathered_at(b: Builder, x: Value, coordinates: Sequence[Value]) -> Value:
 
 @lowers("GATHER_ND")
 def gather_nd(call: Call) -> Value:
-    return call.b.add(GatherNd(), call.input(), _indices(call, 1))
+    return call.b.add(GatherNd(), call.input(), indices_of(call, 1))
 
 
 @lowers("EMBEDDING_LOOKUP")
 def embedding_lookup(call: Call) -> Value:
-    b, indices, table, q = call.b, _indices(call, 0), call.input(1), call.tensor(1).quantization
+    b, indices, table, q = call.b, indices_of(call, 0), call.input(1), call.tensor(1).quantization
     rows = b.add(Gather(0), table, indices)
     if rows.dtype == call.output.dtype:
         return rows
@@ -130,7 +130,7 @@ def reverse_sequence(call: Call) -> Value:
     batch, time = (normalized_axis(call.options[name], x.rank) for name in ("batch_dim", "seq_dim"))
     require(batch != time, "its batch axis is its sequence axis")
     order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
-    lengths, steps = b.reshape(b.cast(_indices(call, 1), I32), (x.shape[batch], 1)), positions(x.shape[time])
+    lengths, steps = b.reshape(b.cast(indices_of(call, 1), I32), (x.shape[batch], 1)), positions(x.shape[time])
     mirrored = b.add(ops.Sub(), b.add(ops.Sub(), lengths, 1), steps)
     sources = b.add(ops.Select(), b.add(ops.Less(), steps, lengths), mirrored, steps)
     return b.transpose(

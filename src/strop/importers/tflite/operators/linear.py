@@ -2,7 +2,6 @@
 
 import functools
 import math
-import struct
 
 from strop.errors import Unsupported, require
 from strop.importers.tflite.call import Call, lowers
@@ -16,7 +15,7 @@ from strop.ops.recipes.linear import convolution, dense, transposed_convolution
 from strop.ops.window import Window
 
 
-def _operands(call: Call, source: int, rank: int) -> tuple[Value, Value]:
+def operands(call: Call, source: int, rank: int) -> tuple[Value, Value]:
     x, weights = call.input(source), call.input(1)
     fits = x.rank == weights.rank == rank and weights.type.size > 0
     require(fits, f"it takes an input and weights of rank {rank}, not {x.type} and {weights.type}")
@@ -32,7 +31,7 @@ def _window(call: Call, size: Shape, spatial: Shape) -> Window:
 
 @lowers("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
 def convolve(call: Call) -> Value:
-    x, weights = _operands(call, 0, 5 if call.kind == "CONV_3D" else 4)
+    x, weights = operands(call, 0, 5 if call.kind == "CONV_3D" else 4)
     if call.kind == "DEPTHWISE_CONV_2D":
         weights = call.b.transpose(weights, (3, 1, 2, 0))
     elif call.kind == "CONV_3D":
@@ -47,7 +46,7 @@ def convolve(call: Call) -> Value:
     return weighted(call, product, x, weights, call.optional(2), asymmetric=per_channel)
 
 
-def _transposed(b: Builder, window: Window, spatial: Shape) -> Product:
+def transposed(b: Builder, window: Window, spatial: Shape) -> Product:
     return lambda x, w, zero, wide: transposed_convolution(b, Conv(window, 1, zero, wide), x, w, spatial)
 
 
@@ -55,25 +54,11 @@ def _transposed(b: Builder, window: Window, spatial: Shape) -> Product:
 def transpose_convolve(call: Call) -> Value:
     rank = 4 if call.kind == "TRANSPOSE_CONV" else 5
     spatial = tuple(call.integers(0, rank)[1:-1])
-    x, weights = _operands(call, 2, rank)
+    x, weights = operands(call, 2, rank)
     if rank == 5:
         weights = call.b.transpose(weights, (3, 0, 1, 2, 4))
-    product = _transposed(call.b, _window(call, weights.shape[1:-1], spatial), spatial)
+    product = transposed(call.b, _window(call, weights.shape[1:-1], spatial), spatial)
     return weighted(call, product, x, weights, call.optional(3), source=2, asymmetric=True)
-
-
-@lowers("Convolution2DTransposeBias")
-def mediapipe_transpose_convolve(call: Call) -> Value:
-    x, weights = _operands(call, 0, 4)
-    require(len(call.operator.custom_options) >= 12, "its padding and strides are missing")
-    padding, stride_w, stride_h = struct.unpack_from("<3i", call.operator.custom_options)
-    window, pads, spatial = Window.valid(weights.shape[1:3], (stride_h, stride_w)), [], []
-    for size, taps, stride in zip(x.shape[1:3], window.size, window.strides, strict=True):
-        total = max(taps - (size - 1) % stride - 1, 0) if padding == 1 else 0
-        pads.append((total // 2, total - total // 2))
-        spatial.append(stride * (size - 1) + taps - total)
-    window = Window(window.size, window.strides, window.dilations, tuple(pads))
-    return weighted(call, _transposed(call.b, window, tuple(spatial)), x, weights, call.optional(2))
 
 
 @lowers("FULLY_CONNECTED")

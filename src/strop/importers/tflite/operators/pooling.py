@@ -2,6 +2,7 @@
 
 from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
+from strop.importers.tflite.flexbuffer import settings
 from strop.importers.tflite.quantized import activate, activation_range, clamped, fused_activation
 from strop.ir.graph import Value
 from strop.ir.types import I32
@@ -21,10 +22,24 @@ def padded(window: Window, x: Value, padding: str) -> Window:
 
 @lowers("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
 def pool(call: Call) -> Value:
-    b, x, options = call.b, call.input(), call.options
+    x, options = call.input(), call.options
     size, strides = (options["filter_height"], options["filter_width"]), (options["stride_h"], options["stride_w"])
     window = padded(Window.valid(size, strides), x, options["padding"])
-    if call.kind == "MAX_POOL_2D":
+    return _pooled(call, window)
+
+
+@lowers("MaxPool3D", "AveragePool3D")
+def pool_volume(call: Call) -> Value:
+    options = settings(call.operator.custom_options, data_format="NDHWC", padding=str, ksize=tuple, strides=tuple)
+    size, strides = options["ksize"], options["strides"]
+    spatial = options["data_format"] == "NDHWC" and all(len(n) == 5 and n[0] == n[4] == 1 for n in (size, strides))
+    require(spatial and options["padding"] in ("SAME", "VALID"), "it must pool over the three middle axes of NDHWC")
+    return _pooled(call, padded(Window.valid(size[1:4], strides[1:4]), call.input(), options["padding"]))
+
+
+def _pooled(call: Call, window: Window) -> Value:
+    b, x = call.b, call.input()
+    if call.kind in ("MAX_POOL_2D", "MaxPool3D"):
         pooled = b.add(Pool("max", window), x)
     elif call.kind == "L2_POOL_2D":
         pooled = b.add(Sqrt(), average_pool(b, b.add(Mul(), x, x), window))
@@ -32,7 +47,7 @@ def pool(call: Call) -> Value:
         pooled = average_pool(b, x, window)
     else:
         total = b.add(Pool("add", window), b.cast(x, I32))
-        pooled = b.cast(b.add(DivideRounding(), total, constant(window_counts(window, x.shape[1:3]), I32)), x.dtype)
+        pooled = b.cast(b.add(DivideRounding(), total, constant(window_counts(window, x.shape[1:-1]), I32)), x.dtype)
     if call.quantized:
         return clamped(b, pooled, *activation_range(fused_activation(call), call.result))
     return activate(b, pooled, fused_activation(call))

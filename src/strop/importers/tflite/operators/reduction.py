@@ -11,6 +11,7 @@ from strop.ir.primitives import Rounding
 from strop.ir.types import I32, I64
 from strop.ops.arithmetic import Add, Div, Mul, Requantize
 from strop.ops.base import normalized_axis
+from strop.ops.cumulative import Cumulative
 from strop.ops.recipes.statistics import arg_extreme, reduce
 from strop.ops.reduction import Combine
 
@@ -74,3 +75,10 @@ def position_of_extreme(call: Call) -> Value:
     combine: Literal["min", "max"] = "max" if call.kind == "ARG_MAX" else "min"
     found = call.b.cast(arg_extreme(call.b, combine, x, axis), call.output.dtype)
     return call.b.reshape(found, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+@lowers("CUMSUM")
+def cumulative_sum(call: Call) -> Value:
+    x, options = call.input(), call.options
+    axis = normalized_axis(call.integer(1), x.rank)
+    return call.b.add(Cumulative("add", axis, options["exclusive"], options["reverse"]), x)

@@ -29,6 +29,7 @@ from strop.ir.types import F32, I16, I32, Array
 from strop.ops import arithmetic as ops
 from strop.ops import functions
 from strop.ops.builder import constant
+from strop.ops.elementary import Sign
 from strop.ops.fixed_point import FixedRsqrt
 
 _exp, _tanh = tables.exactly(np.exp), tables.exactly(np.tanh)
@@ -43,6 +44,7 @@ _FUNCTIONS: dict[str, tuple[Op, tables.Function | None]] = {
     "LOGISTIC": (functions.Sigmoid(), lambda x: 1 / (1 + _exp(-x))),
     "NEG": (ops.Neg(), np.negative),
     "ROUND": (functions.Round(), None),
+    "SIGN": (Sign(), None),
     "SIN": (functions.Sin(), tables.exactly(np.sin)),
     "SQRT": (functions.Sqrt(), np.sqrt),
     "TANH": (functions.Tanh(), _tanh),
@@ -59,6 +61,9 @@ def _elementary(call: Call, op: Op, function: tables.Function | None) -> Value:
 
 @lowers(*_FUNCTIONS)
 def elementary(call: Call) -> Value:
+    if call.kind in ("LOGISTIC", "TANH") and call.input().dtype == I16:
+        entries = tables.sigmoid_or_tanh_of_int16(call.scaling().scale, call.kind == "TANH")
+        return looked_up(call.b, call.input(), entries, I16)
     return _elementary(call, *_FUNCTIONS[call.kind])
 
 
@@ -142,9 +147,3 @@ def square(call: Call) -> Value:
     if call.quantized:
         return _elementary(call, ops.Mul(), np.square)
     return call.b.add(ops.Mul(), call.input(), call.input())
-
-
-@lowers("SIGN")
-def sign(call: Call) -> Value:
-    b, x = call.b, call.input()
-    return b.add(ops.Sub(), *(b.cast(b.add(op, x, 0), x.dtype) for op in (ops.Greater(), ops.Less())))
