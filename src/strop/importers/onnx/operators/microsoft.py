@@ -204,3 +204,22 @@ def skip_layer_normalization(
     total = b.add(Add(), b.add(Add(), x, bias) if bias else x, skip)
     results = normalization.layer_normalization(b, total, scale, shift, epsilon=epsilon)
     return [*results, total]
+
+
+@lowers("com.microsoft.FusedMatMul")
+def scaled_product(
+    b: Site,
+    x: Value,
+    y: Value,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
+    def arranged(v: Value, rows_first: int, swapped: int) -> Value:
+        v = b.transpose(v, (*range(1, v.rank - 1), 0, -1)) if rows_first else v
+        return b.transpose(v, (*range(v.rank - 2), -1, -2)) if swapped and v.rank > 1 else v
+
+    return b.add(Mul(), matrices.product(b, arranged(x, transBatchA, transA), arranged(y, transBatchB, transB)), alpha)

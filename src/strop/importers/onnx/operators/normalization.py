@@ -58,7 +58,7 @@ def batch_normalization(
     elif len(b.operation.outputs) > 1:
         raise Unsupported("it has the outputs of training; export the model for inference")
     factor = b.add(Mul(), scale, _inverse_root(b, variance, epsilon))
-    return [_affine(b, b.add(Sub(), x, centre), factor, bias), *running]
+    return [_affine(b, x, factor, b.add(Sub(), bias, b.add(Mul(), centre, factor))), *running]
 
 
 @lowers("InstanceNormalization")
