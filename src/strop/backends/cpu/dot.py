@@ -39,7 +39,7 @@ def _pmaddwd(sums: Vec, x: Vec, w: Vec) -> Vec:
 def _bf16(sums: Vec, x: Vec, w: Vec) -> Vec:
     halves = f"<{x.width} x bfloat>"
     operands = [f"{halves} {x.writer.compute(f'bitcast {value} to {halves}')}" for value in (x, w)]
-    return sums.call("x86.avx512bf16.dpbf16ps.512", sums, *operands)
+    return sums.call(f"x86.avx512bf16.dpbf16ps.{_bits(x)}", sums, *operands)
 
 
 DOTS = {
@@ -94,6 +94,12 @@ class Dot:
     def variants(self) -> list["Dot"]:
         return [replace(self, fold=fold) for fold in (1, 2, 4) if fold == 1 or self.target.lanes // fold >= 4]
 
+    def widths(self, columns: int) -> list[int]:
+        """The lanes of each vector of sums for `columns` output channels. Half a 512-bit vector may cost half."""
+        full, count = self.target.lanes, -(-columns // self.lanes)
+        halved = full == 16 and self.fold == 1 and 0 < columns % full <= 8
+        return [full] * (count - 1) + [full // 2 if halved else full]
+
     def rows(self, pixels: int) -> int:
         """The vectors of sums for each vector of weights."""
         return -(-pixels // self.instruction.pixels)
@@ -114,13 +120,14 @@ class Dot:
             count = self.steps_per_load if step + self.steps_per_load <= steps else 1
             loaded: dict[int, Vec] = {}
             for element in range(count):
-                columns = [(weights + ((step + element) * vectors + v) * size).load(size) for v in range(vectors)]
+                start = weights + (step + element) * vectors * size
+                columns = [(start + v * size).load(size * sums[v].width // self.target.lanes) for v in range(vectors)]
                 for row in range(self.rows(len(pixels))):
                     if row not in loaded:
                         loaded[row] = self._load(pixels, row, step, count)
                     x = self._spread(loaded[row], element)
                     for v, column in enumerate(columns, row * vectors):
-                        sums[v] = self.instruction.apply(sums[v], x, column)
+                        sums[v] = self.instruction.apply(sums[v], x.lanes(0, column.width), column)
             step += count
 
     def _load(self, pixels: Sequence[Pointer], row: int, step: int, count: int) -> Vec:

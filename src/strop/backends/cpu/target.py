@@ -11,6 +11,9 @@ from numpy._core._multiarray_umath import __cpu_features__
 
 from strop.errors import Unavailable
 
+L1_BYTES, L2_BYTES = 32 * 1024, 512 * 1024
+"""What defaults assume that a core has for itself. Tuning finds what it really has."""
+
 
 @dataclass(frozen=True)
 class Target:

@@ -1,6 +1,7 @@
 """Register tiles for matrix products: which fit, what each costs, and the loop that fills one."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from strop.backends.cpu.dot import Dot
 from strop.backends.cpu.function import Pointer
 from strop.backends.cpu.phase import Phase
 from strop.backends.cpu.vector import Vec
+from strop.ir.index import Index
 
 AUTO = "auto"
 _LATENCY = 4
@@ -33,12 +35,16 @@ class Tile:
 
 @dataclass(frozen=True)
 class Product:
-    """A matrix product: for each of `pixels` and `outputs`, `runs` sums over `length` contiguous inputs."""
+    """A matrix product: for each of `pixels` and `outputs`, `runs` sums over `length` contiguous inputs.
+
+    One pixel's inputs are `stride` elements from the next one's.
+    """
 
     dot: Dot
     pixels: int
     outputs: int
     length: int
+    stride: int
     runs: int = 1
     folds: bool = True
 
@@ -48,14 +54,13 @@ class Product:
         rows, steps = dot.rows(tile.pixels), self.runs * -(-self.length // dot.depth)
         finish = (1 if dot.instruction.sums.kind == "f" else 3) + (dot.fold > 1)
 
-        def panel(vectors: int) -> float:
+        def panel(columns: int) -> float:
+            vectors = sum((1 + width / dot.target.lanes) / 2 for width in dot.widths(columns))
             step = max(rows * vectors / _PER_CYCLE, (rows / dot.steps_per_load + vectors) / _PER_CYCLE, _LATENCY)
             return steps * (step + 0.08 * rows + 0.2 * vectors) + rows * vectors * finish + 10
 
         whole, rest = divmod(self.outputs, tile.columns)
-        return -(-self.pixels // tile.pixels) * (
-            whole * panel(tile.vectors) + bool(rest) * panel(-(-rest // dot.lanes))
-        )
+        return -(-self.pixels // tile.pixels) * (whole * panel(tile.columns) + bool(rest) * panel(rest))
 
     def tiles(self) -> Sequence[Tile]:
         """The best tile for each number of vectors, and some near it, the cheapest first."""
@@ -84,8 +89,10 @@ def _ranked(product: Product) -> tuple[Tile, ...]:
     for dot in product.dot.variants() if product.folds else [product.dot]:
         if not product.can_use(dot):
             continue
+        # Pixels that lie a multiple of 4 KiB apart compete for one set of the first-level cache.
+        sets = 4096 // math.gcd(product.stride * dot.instruction.activations.itemsize, 4096)
         for vectors in range(1, min(-(-product.outputs // dot.lanes), 8) + 1):
-            most = next((p for p in range(min(product.pixels, 16), 0, -1) if dot.fits(p, vectors)), 0)
+            most = next((p for p in range(min(product.pixels, 16, 7 * sets), 0, -1) if dot.fits(p, vectors)), 0)
             even = {-(-product.pixels // -(-product.pixels // p)) for p in range(max(most - 3, 1), most + 1)}
             found += sorted((Tile(dot, p, vectors) for p in even), key=product.cycles)[:2]
     return tuple(sorted(found, key=product.cycles))
@@ -97,6 +104,29 @@ def tile_names(*products: Product, count: int = 6) -> tuple[str, ...]:
     return (AUTO, *list(dict.fromkeys(name for rank in best for name in rank))[: count + len(products) - 1])
 
 
+@dataclass(frozen=True)
+class Lookahead:
+    """Weights to fetch for later, `per_step` elements with each step."""
+
+    start: Pointer
+    per_step: int
+
+    @staticmethod
+    def of(phase: Phase, dot: Dot, panel: Pointer, vectors: int, steps: int, turn: Vec, turns: int) -> "Lookahead":
+        """The share of the next panel that falls to tile `turn` of the `turns` that go through this one."""
+        size, each = dot.lanes * dot.depth, -(-vectors // turns)
+        last = -(-vectors // each) - 1
+        share = phase.bounded(turn.min(last), last + 1)
+        return Lookahead((panel + (share * each + vectors) * (steps * size)).pinned(), each * size)
+
+    def after(self, steps: Index) -> "Lookahead":
+        return Lookahead((self.start + steps * self.per_step).pinned(), self.per_step)
+
+    def fetch(self, steps: int) -> None:
+        for offset in range(0, steps * self.per_step, 64 // self.start.dtype.itemsize):
+            (self.start + offset).prefetch()
+
+
 def accumulate_run(
     phase: Phase,
     dot: Dot,
@@ -104,9 +134,9 @@ def accumulate_run(
     pixels: Sequence[Pointer],
     weights: Pointer,
     steps: int,
-    ahead: Pointer | None = None,
+    ahead: Lookahead | None = None,
 ) -> None:
-    """Take `steps` steps. Each fetches one more cache line from `ahead`, for use later."""
+    """Take `steps` steps."""
     step_size = len(sums) // dot.rows(len(pixels)) * dot.lanes * dot.depth
     unroll = steps if steps * len(sums) <= 128 else dot.steps_per_load * -(-24 // (len(sums) * dot.steps_per_load))
     passes, rest = divmod(steps, unroll)
@@ -115,7 +145,6 @@ def accumulate_run(
             at = [pixel + i * (unroll * dot.depth) for pixel in pixels]
             dot.accumulate(sums, at, weights + i * (unroll * step_size), unroll)
             if ahead:
-                for step in range(unroll):
-                    (ahead + (i * unroll + step) * (dot.lanes * dot.depth)).prefetch()
+                ahead.after(i * unroll).fetch(unroll)
     done = passes * unroll
     dot.accumulate(sums, [pixel + done * dot.depth for pixel in pixels], weights + done * step_size, rest)

@@ -10,8 +10,6 @@ from strop.ir.graph import Graph, Node, Value
 from strop.kernel.fusion import Fusion, Group
 from strop.kernel.space import Problem, Space
 
-L1_BYTES, L2_BYTES = 32 * 1024, 512 * 1024
-"""What defaults assume that a core has for itself. Tuning finds what it really has."""
 _CYCLES_PER_THREAD = 5000
 """Less work than this does not repay a barrier and the move of its data to another core."""
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from strop.backends.cpu.kernels.base import L1_BYTES, L2_BYTES, Context, Kernel
+from strop.backends.cpu.kernels.base import Context, Kernel
 from strop.backends.cpu.kernels.conv import default_direct, dense_cycles, dense_phase
 from strop.backends.cpu.phase import Machine, Phase
 from strop.backends.cpu.stages.base import Stage
@@ -14,6 +14,7 @@ from strop.backends.cpu.stages.dense import Dense, dense_product
 from strop.backends.cpu.stages.depthwise import Depthwise
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
 from strop.backends.cpu.stages.winograd import suits_winograd
+from strop.backends.cpu.target import L1_BYTES, L2_BYTES
 from strop.backends.cpu.tiles import AUTO, tile_names
 from strop.ir.graph import Value
 from strop.kernel.fusion import Group

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from strop.backends.cpu.kernels.base import L2_BYTES, Context, Kernel
+from strop.backends.cpu.kernels.base import Context, Kernel
 from strop.backends.cpu.phase import Machine, Phase
 from strop.backends.cpu.stages.convolution import Convolution
 from strop.backends.cpu.stages.dense import Dense, dense_product
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
 from strop.backends.cpu.stages.winograd import Winograd, suits_winograd, winograd_product
+from strop.backends.cpu.target import L2_BYTES
 from strop.backends.cpu.tiles import AUTO, tile_names
 from strop.ir.graph import Value
 from strop.kernel.fusion import Group
@@ -76,7 +77,14 @@ def dense_phase(conv: Convolution, machine: Machine, schedule: ConvSchedule) -> 
 
 def default_direct(conv: Convolution, threads: int) -> ConvSchedule:
     size = conv.weights.type.nbytes
-    return ConvSchedule(0, AUTO, default_band_kib(size), AUTO, threads, prefetch=size >= 64 * 1024)
+    return ConvSchedule(
+        0,
+        AUTO,
+        default_band_kib(size),
+        AUTO,
+        threads,
+        prefetch=size >= 64 * 1024 or conv.group.output.type.nbytes >= L2_BYTES,
+    )
 
 
 class ConvKernel(Kernel):
@@ -105,7 +113,8 @@ class ConvKernel(Kernel):
         product = winograd_product(conv, self.machine, size, conv.height)
         transforms = 3 * product.pixels * (product.length + product.outputs) / self.machine.target.lanes
         streaming = 4 * product.length * product.outputs / _STREAMED_BYTES_PER_CYCLE
-        return conv.batch * positions * (product.cycles(product.tile(AUTO)) + transforms + streaming)
+        hidden, exposed = sorted((product.cycles(product.tile(AUTO)), streaming))
+        return conv.batch * positions * (exposed + hidden / 4 + transforms)
 
     def space(self) -> Space[ConvSchedule]:
         conv, machine = self._conv, self.machine

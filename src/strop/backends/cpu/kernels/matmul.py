@@ -49,8 +49,8 @@ class MatMulKernel(Kernel):
 
     @cached_property
     def _product(self) -> Product:
-        rows, columns = self._anchor.output.shape[-2:]
-        return Product(Dot(self.machine.target, "fma"), rows, columns, self._anchor.inputs[0].shape[-1], folds=False)
+        (rows, columns), depth = self._anchor.output.shape[-2:], self._anchor.inputs[0].shape[-1]
+        return Product(Dot(self.machine.target, "fma"), rows, columns, depth, depth, folds=False)
 
     def space(self) -> Space[MatMulSchedule]:
         threads = self.threads_for(self._anchor.macs / self.machine.target.lanes / 2)

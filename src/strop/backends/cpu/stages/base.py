@@ -12,6 +12,7 @@ from strop.backends.cpu.lanes import lane
 from strop.backends.cpu.lowering import Lowering
 from strop.backends.cpu.phase import Phase
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
+from strop.backends.cpu.target import L2_BYTES
 from strop.backends.cpu.vector import Vec
 from strop.ir.expr import Expr
 from strop.ir.index import Index
@@ -55,6 +56,7 @@ class Sink:
     formula: Expr
     image: Image
     first_pixel: Callable[[Index], Index]
+    is_stored: bool
 
     def row(self, y: Index) -> Write:
         phase, conv, formula = self.phase, self.conv, self.formula
@@ -82,6 +84,19 @@ class Sink:
                     finish(x + i, channel + first, (waiting + i * stride + first).load(count))
 
         return write
+
+    def prefetch(self, y: Index, pixels: int, channels: "Channels", x: Index) -> None:
+        """Start fetching what finishing a tile will touch, if that is too large to be in the core's own cache."""
+        conv, size = self.conv, self.conv.sums.type.size
+        if not self.is_stored or conv.group.output.type.nbytes < L2_BYTES:
+            return
+        loaded = (node.attribute.tensor for node in self.formula.walk() if node.kind == "load")
+        for tensor in (conv.group.output, *(tensor for tensor in loaded if tensor.type.size == size)):
+            start = (self.phase.pointer(tensor) + (self.first_pixel(y) + x) * conv.outputs + channels.start).pinned()
+            for pixel, channel in itertools.product(
+                range(pixels), range(0, channels.count, 64 // start.dtype.itemsize)
+            ):
+                (start + (pixel * conv.outputs + channel)).prefetch()
 
     @cached_property
     def _is_long(self) -> bool:

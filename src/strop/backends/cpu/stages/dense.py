@@ -1,7 +1,8 @@
 """A convolution in which each output channel reads many inputs: a matrix product over the window's runs."""
 
-from collections.abc import Iterator
-from functools import cached_property
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from strop.backends.cpu.packing import Packing
 from strop.backends.cpu.phase import Machine, Packed, Phase
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
-from strop.backends.cpu.tiles import AUTO, Product, Tile, accumulate_run
+from strop.backends.cpu.tiles import AUTO, Lookahead, Product, Tile, accumulate_run
 from strop.backends.cpu.vector import Vec
 from strop.ir import expr
 from strop.ir.graph import Value
@@ -31,8 +32,8 @@ def dense_product(conv: Convolution, machine: Machine, flat: bool) -> Product:
     else:
         low, high = conv.weight_range
         name = target.dot if high - low <= 255 and low >= -255 and high <= 255 else sixteen_bit_dot(target)
-    pixels = conv.pixel.extent if flat else conv.width
-    return Product(Dot(target, name), pixels, conv.outputs // conv.groups, length, runs)
+    pixels, stride = conv.pixel.extent if flat else conv.width, conv.input.shape[3] * conv.window.strides[1]
+    return Product(Dot(target, name), pixels, conv.outputs // conv.groups, length, stride, runs)
 
 
 class Dense(Stage):
@@ -53,7 +54,7 @@ class Dense(Stage):
         if dtype.itemsize == 1:
             shift = int(expr.limits(conv.input.dtype)[0] - expr.limits(dtype)[0])
             self._centre = max(conv.weight_range[1] - 127, 0) + min(conv.weight_range[0] + 128, 0)
-        self._summing = Product(product.dot, self.width, 1, product.length, product.runs).tile(AUTO)
+        self._summing = replace(product, pixels=self.width, outputs=1).tile(AUTO)
         depth = max(dot.depth, self._summing.dot.depth if self._centre else 1)
         self.intake = Intake(
             Encoding(dtype, shift),
@@ -67,12 +68,13 @@ class Dense(Stage):
             overreads=product.length % depth > 0,
         )
         self._window_sums: Image | None = None
+        self._most_rows = 1
 
     @property
     def weight_bytes(self) -> int:
         return self.conv.weights.type.size * self.tile.dot.instruction.weights.itemsize
 
-    @cached_property
+    @functools.cached_property
     def _bias(self) -> Array:
         conv, bias = self.conv, self.conv.bias
         if offset := conv.op.zero_point - self.intake.encoding.shift:
@@ -83,6 +85,7 @@ class Dense(Stage):
         return panels_of(phase, self.product.outputs, self.tile.columns, self.conv.groups, part, parts)
 
     def prepare(self, phase: Phase, source: Image, rows: Rows, most_rows: int) -> None:
+        self._most_rows = most_rows
         if not self._centre:
             return
         conv, tile = self.conv, self._summing
@@ -105,10 +108,12 @@ class Dense(Stage):
         with phase.loop_between(*rows, self.height) as y:
             write = sink.row(y)
             taken = (self._window_sums.row(y) + channels.group).pinned() if self._window_sums else None
-            # The first tiles of a panel each fetch one vector's worth of the next.
             turn = (phase.index(y) - rows[0]) * -(-self.width // tile.pixels) if self._prefetch else None
             first = bias if dot.starts_from_bias else None
-            for x, total in self._row(phase, source, y, channels.group, tile, channels.count, weights, first, turn):
+            begin = functools.partial(sink.prefetch, y, tile.pixels, channels) if self._prefetch else None
+            for x, total in self._row(
+                phase, source, y, channels.group, tile, channels.count, weights, first, turn, begin
+            ):
                 if not first:
                     total = _plus(total, lambda pixel, start, count: (bias + start).load(count))
                 if taken:
@@ -133,6 +138,7 @@ class Dense(Stage):
         weights: Pointer,
         bias: Pointer | None = None,
         turn: Vec | None = None,
+        begin: Callable[[Index], None] | None = None,
     ) -> Iterator[tuple[Index, Total]]:
         """Loop over a row's tiles, giving the first pixel and the sums of each."""
         dot, window, product = tile.dot, self.conv.window, self.product
@@ -148,19 +154,25 @@ class Dense(Stage):
         known_rows = [row(tap) for tap in range(tap_rows)] if unrolled else []
         with phase.loop(-(-self.width // tile.pixels)) as number:
             x = phase.tile_start(number, tile.pixels, self.width)
-            zero = phase.constant(0, dot.instruction.sums, phase.target.lanes)
-            sums = [(bias + v * dot.lanes).load(dot.lanes) if bias else zero for v in range(vectors)]
+            if begin:
+                begin(x)
+            sums = [
+                (bias + v * dot.lanes).load(width) if bias else phase.constant(0, dot.instruction.sums, width)
+                for v, width in enumerate(dot.widths(outputs))
+            ]
             sums *= dot.rows(tile.pixels)
             ahead = None
             if turn is not None:
-                share = phase.bounded((turn + phase.index(number)).min(vectors - 1), vectors)
-                ahead = (weights + (share + vectors) * (product.runs * run_size // vectors)).pinned()
+                turns = self._most_rows * (number.high + 1)
+                ahead = Lookahead.of(
+                    phase, dot, weights, vectors, product.runs * steps, turn + phase.index(number), turns
+                )
 
             def take_run(start: Pointer, tap_row: Index | int, tap_column: Index | int) -> None:
                 start = (start + (x * window.strides[1] + tap_column * window.dilations[1]) * stride).pinned()
                 pixels = [start + pixel * window.strides[1] * stride for pixel in range(tile.pixels)]
                 run = Index() + tap_row * tap_columns + tap_column
-                later = (ahead + run * (run_size // vectors)).pinned() if ahead else None
+                later = ahead.after(run * steps) if ahead else None
                 accumulate_run(phase, dot, sums, pixels, (weights + run * run_size).pinned(), steps, later)
 
             if unrolled:

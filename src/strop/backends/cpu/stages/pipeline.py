@@ -87,9 +87,9 @@ class _Pipeline:
 
         if number + 1 < len(self._stages):
             encoded = self._stages[number + 1].intake.encoding.of(conv.result)
-            return Sink(phase, conv, encoded, sources[number + 1], first_pixel)
+            return Sink(phase, conv, encoded, sources[number + 1], first_pixel, False)
         output = Image(lambda y: phase.pointer(conv.group.output) + first_pixel(y) * conv.outputs, conv.outputs)
-        return Sink(phase, conv, conv.result, output, first_pixel)
+        return Sink(phase, conv, conv.result, output, first_pixel, True)
 
     def emit(self) -> None:
         phase, plan, stages = self._phase, self._plan, self._stages

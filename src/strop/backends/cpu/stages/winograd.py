@@ -10,7 +10,7 @@ from strop.backends.cpu.packing import Packing
 from strop.backends.cpu.phase import Machine, Packed, Phase
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
-from strop.backends.cpu.tiles import Product, accumulate_run
+from strop.backends.cpu.tiles import Lookahead, Product, accumulate_run
 from strop.backends.cpu.transforms import TRANSFORMS, Matrix
 from strop.backends.cpu.vector import Vec
 from strop.ir.index import Index, within
@@ -26,7 +26,7 @@ def suits_winograd(conv: Convolution) -> bool:
 def winograd_product(conv: Convolution, machine: Machine, size: int, rows: int) -> Product:
     """The product at one position, for `rows` rows of tiles."""
     tiles = min(rows, -(-conv.height // size)) * -(-conv.width // size)
-    return Product(Dot(machine.target, "fma"), tiles, conv.outputs, conv.input.shape[3])
+    return Product(Dot(machine.target, "fma"), tiles, conv.outputs, conv.input.shape[3], conv.input.shape[3])
 
 
 class Winograd(Stage):
@@ -94,8 +94,9 @@ class Winograd(Stage):
             panel = (weights + position * size).pinned()
             with phase.loop_between(0, tiles, self._capacity // tile.pixels) as number:
                 start = (self._transformed + position * self._plane(inputs) + number * tile.pixels * inputs).pinned()
-                share = phase.bounded(phase.index(number).min(vectors - 1), vectors)
-                ahead = (panel + (share + vectors) * (size // vectors)).pinned()
+                ahead = Lookahead.of(
+                    phase, dot, panel, vectors, inputs // dot.depth, phase.index(number), number.high + 1
+                )
                 sums = [phase.constant(0, F32, phase.target.lanes)] * (tile.pixels * vectors)
                 pixels = [start + pixel * inputs for pixel in range(tile.pixels)]
                 accumulate_run(phase, dot, sums, pixels, panel, inputs // dot.depth, ahead)
