@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from strop import __version__
@@ -84,5 +85,7 @@ def _explain(argv: list[str]) -> int:
 
 
 def _refuse(message: str) -> int:
+    with suppress(OSError):
+        sys.stdout.flush()  # the refusal is the last line of a log that holds both streams
     print(f"Error: {printable(message)}", file=sys.stderr)
     return 1

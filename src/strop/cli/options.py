@@ -1,6 +1,7 @@
 """The flags that every subcommand with a Session shares."""
 
 import argparse
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -19,6 +20,7 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--number-of-threads", type=count, default=0, metavar="N", help="CpuAcc's threads (default: one for each CPU)"
     )
+    group.add_argument("-b", "--dynamic-backends-path", metavar="FOLDER", help="look for plug-in backends here too")
     group.add_argument("--device", help="the device to use, as 'strop devices' names it")
     group.add_argument("--fp16-turbo-mode", action="store_true", help="compute in half precision where that pays")
     group.add_argument("--enable-fast-math", action="store_true", help="allow kernels that trade accuracy for speed")
@@ -36,6 +38,7 @@ def session_keywords(args: argparse.Namespace) -> dict[str, Any]:
         "fp16": args.fp16_turbo_mode,
         "fast_math": args.enable_fast_math,
         "shapes": args.input_tensor_shape,
+        "plugins": args.dynamic_backends_path,
     }
     return {name: value for name, value in keywords.items() if value}
 
@@ -62,6 +65,24 @@ def positive(text: str) -> int:
     if not text.strip().isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
     return int(text)
+
+
+def non_negative(text: str) -> float:
+    """An argument that is a finite number, zero or more."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
+    return value
+
+
+def seconds(text: str) -> float:
+    """An argument that is a time above zero."""
+    if not (value := non_negative(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return value
 
 
 def shapes(text: str) -> list[tuple[int, ...]]:

@@ -1,12 +1,14 @@
 """The argument parser of every subcommand."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from strop.errors import Error
 
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_BACKEND_NAMES = re.compile(r"[\w,][\w, -]*")
 
 
 class Parser(argparse.ArgumentParser):
@@ -19,7 +21,7 @@ class Parser(argparse.ArgumentParser):
         raise Error(f"{message}; see '{self.prog} --help'")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        return super().parse_known_args(self._plain_switches(args), namespace)
+        return super().parse_known_args(self._joined_lists(self._plain_switches(args)), namespace)
 
     def _plain_switches(self, words: Sequence[str]) -> list[str]:
         plain = []
@@ -33,3 +35,16 @@ class Parser(argparse.ArgumentParser):
             elif _TRUTH[value.lower()]:
                 plain.append(flag)
         return plain
+
+    def _joined_lists(self, words: Sequence[str]) -> list[str]:
+        """Backends may be parted by spaces. Their list ends at a word such as `model.tflite`, which cannot be one."""
+        joined: list[str] = []
+        listing = False
+        for word in words:
+            if listing and _BACKEND_NAMES.fullmatch(word):
+                joined[-1] += f",{word}" if "=" in joined[-1] else f"={word}"
+            else:
+                action = self._option_string_actions.get(word)
+                listing = action is not None and action.metavar == "BACKENDS"
+                joined.append(word)
+        return joined

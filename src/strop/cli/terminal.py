@@ -1,12 +1,16 @@
-"""Text for a terminal. Names come from models, so they must not move the cursor or break a line."""
+"""Log lines on the terminal. Names come from models, so they must not move the cursor or break a line."""
 
 import logging
 import sys
 
+from strop.profiling.text import printable
 
-def printable(text: str) -> str:
-    """`text` with each control character spelled as its escape."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+__all__ = ["LogLines", "printable", "say"]
+
+
+def say(*lines: str) -> None:
+    """Print lines in one write, so that those of several threads never mix."""
+    sys.stdout.write("".join(f"{printable(line)}\n" for line in lines))
 
 
 class LogLines(logging.Handler):
@@ -16,4 +20,4 @@ class LogLines(logging.Handler):
         super().__init__(logging.WARNING)
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"{record.levelname.capitalize()}: {printable(record.getMessage())}", file=sys.stderr)
+        sys.stderr.write(f"{record.levelname.capitalize()}: {printable(record.getMessage())}\n")

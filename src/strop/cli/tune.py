@@ -1,12 +1,11 @@
 """`strop tune`: tunes models into one file."""
 
 import argparse
-import math
 import time
 from pathlib import Path
 
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs
-from strop.cli.options import add_session_arguments, session_keywords
+from strop.cli.options import add_session_arguments, seconds, session_keywords
 from strop.cli.progress import tune_with_bar
 from strop.cli.terminal import say
 from strop.errors import Error
@@ -67,14 +66,3 @@ class Budget:
     def next_share(self) -> float | None:
         self._models -= 1
         return self._end and max((self._end - time.monotonic()) / (self._models + 1), 1e-3)
-
-
-def seconds(text: str) -> float:
-    """An argument that is a time above zero."""
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 < value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return value

@@ -1,0 +1,122 @@
+"""Tensor files: text, `.npy` and raw bytes."""
+
+import math
+import tokenize
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from strop.cli.files import unreadable
+from strop.cli.files.numbers import read_numbers
+from strop.errors import Error
+from strop.ir.types import Array, DType, Shape, TensorInfo
+from strop.runtime.inputs import check_shape, implied_shapes, is_fixed
+from strop.runtime.quantization import quantize
+
+_ARM_NAMES = {
+    "float16": "Float16", "float32": "Float32", "float64": "Float64", "int32": "Signed32", "int64": "Signed64",
+    "bool": "Boolean", "uint8": "QAsymmU8", "int8": "QAsymmS8", "int16": "QSymmS16",
+}  # fmt: skip
+
+
+def type_name(dtype: DType) -> str:
+    """Arm NN's name for an element type."""
+    return _ARM_NAMES.get(dtype.name, dtype.name.capitalize())
+
+
+def spelt(shape: Sequence[int | str] | None) -> str:
+    return "[unknown rank]" if shape is None else f"[{','.join(map(str, shape))}]"
+
+
+def is_npy(path: str) -> bool:
+    return Path(path).suffix.lower() == ".npy"
+
+
+def read_tensor(path: str, info: TensorInfo, real: bool = False, role: str = "input") -> Array:
+    """The file as a tensor of `info`'s type. If `real`, it holds the real values of a quantised tensor."""
+    purpose = f"{role} {info.name!r} {spelt(info.shape)}"
+    if is_npy(path):
+        values = _shaped(path, _read_npy(path), info, purpose)
+    else:
+        (shape,) = implied_shapes([info])
+        if Path(path).suffix.lower() in (".bin", ".raw"):
+            values = _read_raw(path, info.dtype, shape, purpose)
+        else:
+            values = read_numbers(path, math.prod(shape), purpose).reshape(shape)
+    if real and info.quantization and values.dtype.kind != "c":
+        if np.isnan(values).any():
+            raise Error(f"{path} holds a NaN, which {purpose} cannot store")
+        return quantize(values, info.quantization, info.dtype)
+    return _converted(path, values, info, purpose)
+
+
+def write_tensor(path: str, name: str | None, array: Array) -> None:
+    """As `.npy`, or as ExecuteNetwork's text: its parser's, or without a name its delegate's."""
+    try:
+        with open(path, "wb") as file:
+            if is_npy(path):
+                np.save(file, array)
+            elif name is None:
+                file.write(spelt_values(array, "f").encode())
+            else:
+                file.write(f"{name}, {type_name(array.dtype)} : {spelt_values(array, 'g')}".encode())
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+def spelt_values(array: Array, float_format: str) -> str:
+    """Each value followed by a space."""
+    value_format = float_format if array.dtype.kind in "fc" else "d"
+    return "".join(f"{value:{value_format}} " for value in array.ravel().tolist())
+
+
+def _read_npy(path: str) -> Array:
+    try:  # mapped, so that a header's claim of a huge shape costs nothing
+        values: Array = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call]
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
+        raise Error(f"{path} is not a whole .npy file of numbers ({error}); save it again with numpy.save") from None
+    if values.dtype.kind not in "biufc":
+        raise Error(f"{path} holds {values.dtype}, not numbers; save an array of numbers")
+    return np.array(values, order="C")
+
+
+def _read_raw(path: str, dtype: DType, shape: Shape, purpose: str) -> Array:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if len(data) != (needed := math.prod(shape) * dtype.itemsize):
+        raise Error(f"{path} holds {len(data)} bytes, but {purpose} of {dtype} takes {needed}")
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _shaped(path: str, values: Array, info: TensorInfo, purpose: str) -> Array:
+    """A flat array, or one that differs only by axes of size 1, takes the tensor's shape."""
+    if info.shape is None:
+        return values
+    if not is_fixed(info) and values.ndim in (len(info.shape), len(info.shape) - 1):
+        values = values if values.ndim == len(info.shape) else values[None]
+        check_shape(info, values.shape)
+        return values
+    (shape,) = implied_shapes([info])
+    if values.size != math.prod(shape):
+        raise Error(f"{path} holds {values.size} values, but {purpose} takes {math.prod(shape)}")
+    if values.squeeze().ndim > 1 and values.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise Error(f"{path} has the shape {spelt(values.shape)}, unlike {purpose}; transpose or reshape it")
+    return values.reshape(shape)
+
+
+def _converted(path: str, values: Array, info: TensorInfo, purpose: str) -> Array:
+    """Floats may lose precision. No other change of value is allowed."""
+    if values.dtype.kind == "c" and info.dtype.kind != "c":
+        raise Error(f"{path} holds complex numbers, but {purpose} is {info.dtype}")
+    with np.errstate(all="ignore"):
+        stored = values.astype(info.dtype)
+    lost = np.isfinite(values) & ~np.isfinite(stored) if info.dtype.kind in "fc" else stored != values
+    if lost.any():
+        cure = "; add -q if the file holds real values" if info.quantization else ""
+        raise Error(f"{path} holds {values[lost].flat[0]}, which {purpose} cannot store as {info.dtype}{cure}")
+    return stored

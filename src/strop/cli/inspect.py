@@ -1,0 +1,131 @@
+"""`strop inspect`: what a model takes, gives and does, and where each part of it would run."""
+
+import argparse
+from collections import Counter
+from collections.abc import Sequence
+
+from strop.cli.files.tensors import spelt
+from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
+from strop.cli.models import add_model_arguments, open_model
+from strop.cli.options import add_session_arguments, session_keywords
+from strop.cli.table import table
+from strop.cli.terminal import say
+from strop.errors import Error
+from strop.ir.graph import layers_of
+from strop.ir.model import Model
+from strop.ir.types import Array, TensorInfo
+from strop.ops.interpreter import evaluate
+from strop.plan.step import Step
+from strop.runtime.engine import bound_region
+from strop.runtime.inputs import implied_shapes
+from strop.runtime.session import Session
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "With -c, it also lists the steps on those backends, and the reason for each fallback."
+    parser.add_argument("model", metavar="MODEL", help="a .tflite, .onnx or .armnn file")
+    parser.add_argument("--tuning-path", metavar="FILE", help="list the steps as this tuning file makes them")
+    add_model_arguments(parser)
+    add_session_arguments(parser)
+    add_input_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model = open_model(arguments.model, arguments)
+    infos = shaped_inputs(arguments, model.inputs)
+    given = read_input_sets(arguments, infos)
+    with_steps = arguments.compute or arguments.tuning_path
+    say("Inputs:", *_tensors(infos), "Outputs:", *_tensors(model.outputs), *_extras(model))
+    try:
+        model.check()
+        if not given and not with_steps and (missing := _why_unbound(model, infos)):
+            say(*_operators(model, None), f"MACs are not counted: {missing}")
+            return 0
+        arrays, macs = (
+            (given[0], _macs(model, given[0])) if given else with_random_inputs(infos, lambda x: _macs(model, x))
+        )
+    except Error:
+        say(*_operators(model, None))
+        raise
+    say(*_operators(model, macs))
+    if with_steps:
+        keywords = session_keywords(arguments) | {"shapes": [array.shape for array in arrays]}
+        with Session(model, tuning=arguments.tuning_path, **keywords) as session:
+            if model.deciding or bound_region(model, arrays + list(model.state)).rest:
+                session.run(arrays)
+            say(*_steps(session.steps), *([str(session.tuning)] if session.tuning else []))
+    return 0
+
+
+def _tensors(infos: Sequence[TensorInfo]) -> list[str]:
+    return table(((info.name, spelt(info.shape), info.dtype, _quantization(info)) for info in infos), "<<<<")
+
+
+def _quantization(info: TensorInfo) -> str:
+    if (q := info.quantization) is None or info.dtype.kind == "f":
+        return ""
+    if len(q.scales) > 1:
+        return f"{len(q.scales)} scales along axis {q.axis}"
+    return f"scale {q.scale:g}, zero point {q.zero_point}"
+
+
+def _extras(model: Model) -> list[str]:
+    signatures = getattr(getattr(model, "document", None), "signatures", ())
+    lines = [f"Signatures: {', '.join(signatures)}"] if signatures else []
+    return lines + [f"State: {len(model.state)} tensor(s) kept from run to run"] * bool(model.state)
+
+
+def _why_unbound(model: Model, infos: Sequence[TensorInfo]) -> str:
+    try:
+        implied_shapes(infos)
+    except Error as error:
+        return str(error)
+    return f"the values of {infos[model.deciding[0]].name!r} decide shapes; give them with -d" if model.deciding else ""
+
+
+def _macs(model: Model, inputs: list[Array]) -> Counter[str]:
+    """By the model's own operators, before any rewriting. It runs only as much as it takes to know every shape."""
+    macs: Counter[str] = Counter()
+    arrays = inputs + list(model.state)
+    while True:
+        region = bound_region(model, arrays)
+        for node in region.graph.nodes:
+            macs[node.layers[0].operator if node.layers else node.op.name] += node.macs
+        if region.rest is None:
+            return macs
+        model, arrays = region.rest, list(evaluate(region.graph, arrays))
+
+
+def _operators(model: Model, macs: Counter[str] | None) -> list[str]:
+    counts, found = Counter(layer.operator for layer in model.layers), macs or Counter()
+    names = sorted({*counts, *+found}, key=lambda name: (-found[name], -counts[name], name))
+    rows = [(name, counts[name], f"{found[name]:,}" if found[name] else "") for name in names]
+    header, total = ("", "count", "MACs"), ("total", counts.total(), f"{found.total():,}")
+    columns = 2 if macs is None else 3
+    return ["Operators:", *table((row[:columns] for row in (header, *rows, total)), "<>>"[:columns])]
+
+
+def _steps(steps: Sequence[Step]) -> list[str]:
+    rows = [
+        (
+            number,
+            step.backend,
+            step.kernel + " (tuned)" * step.tuned,
+            " ".join(spelt(value.shape) for value in step.graph.outputs),
+            f"{step.macs:,}" if step.macs else "",
+            _layers(step),
+        )
+        for number, step in enumerate(steps, 1)
+    ]
+    header, *lines = table([("", "backend", "kernel", "output", "MACs", "layers"), *rows], "><<<><")
+    shares = Counter(step.backend for step in steps)
+    listing = [f"Steps: {', '.join(f'{count} on {backend}' for backend, count in shares.items()) or 'none'}", header]
+    for step, line in zip(steps, lines, strict=True):
+        listing += [line, *(f"        not on {reason}" for reason in step.reasons)]
+    return listing
+
+
+def _layers(step: Step) -> str:
+    """A fused step goes by its last layer, since converters give layers very long names."""
+    layers = layers_of(step.nodes)
+    return f"{'+'.join(layer.operator for layer in layers)} {layers[-1].name}" if layers else ""

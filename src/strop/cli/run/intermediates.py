@@ -1,0 +1,30 @@
+"""ExecuteNetwork's -p and -F."""
+
+import argparse
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from strop.cli.terminal import say
+from strop.errors import Error
+from strop.ir.types import Array
+from strop.runtime.debug import debug_tensors
+from strop.runtime.session import Session
+
+FOLDER = "ArmNNIntermediateLayerOutputs"
+
+
+def show_intermediates(args: argparse.Namespace, session: Session, arrays: list[Array]) -> None:
+    if args.print_intermediate_layers_to_file:
+        folder = Path(tempfile.gettempdir(), FOLDER)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.lstat().st_uid != os.getuid():
+            raise Error(f"{folder} belongs to another user; set TMPDIR to a folder of your own")
+        for tensor in debug_tensors(session, arrays):
+            name = re.sub(r"[^\w.-]", "_", tensor.layer, flags=re.ASCII)[-120:]
+            (folder / f"{tensor.guid:04}_{name}_{tensor.slot}.json").write_text(f"{tensor.line()}\n", encoding="utf-8")
+        say(f"Info: The outputs of each layer are in {folder}")
+    elif args.print_intermediate_layers:
+        for tensor in debug_tensors(session, arrays):
+            say(tensor.line())

@@ -1,0 +1,80 @@
+"""The timed inferences of `strop run`."""
+
+import argparse
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+from strop.cli.run.comparison import Comparisons
+from strop.cli.run.intermediates import show_intermediates
+from strop.cli.run.outputs import Outputs
+from strop.cli.terminal import say
+from strop.ir.types import Array
+from strop.runtime.session import Session
+
+
+class _Inference(NamedTuple):
+    number: int
+    results: list[Array]
+    start: float
+    end: float
+
+
+def time_line(name: str, seconds: float) -> str:
+    return f"Info: {name}: {seconds * 1e3:.2f} ms"
+
+
+def iterate(
+    args: argparse.Namespace, session: Session, sets: list[list[Array]], outputs: Outputs, comparisons: Comparisons
+) -> float:
+    """Run and report each iteration. Returns the slowest one's time, in seconds."""
+
+    def infer(number: int) -> _Inference:
+        arrays = sets[number % len(sets)]
+        show_intermediates(args, session, arrays)
+        start = time.perf_counter()
+        results = session.run(arrays)
+        return _Inference(number, results, start, time.perf_counter())
+
+    pool = min(args.thread_pool_size, 1) if session.engine.model.state else args.thread_pool_size
+    if args.iterations > 1:
+        manner = "in an asynchronous manner" if pool else "successively"
+        say(f"Info: Network will be executed {args.iterations} times {manner}.")
+    say(_clock_line("began"))
+    inferences = _on_threads(infer, args.iterations, pool) if pool > 1 else map(infer, range(args.iterations))
+    spans = []
+    for number, results, start, end in inferences:
+        spans.append((start, end))
+        say(time_line("Execution time", end - start))
+        outputs.show(number, results)
+        say(time_line("Inference time", end - start))
+        if args.threshold_time:
+            limit = args.threshold_time / 1e3
+            say(time_line("Threshold time", limit), time_line("Threshold time - Inference time", limit - end + start))
+        comparisons.show(number, sets[number % len(sets)], results, outputs)
+    times = [end - start for start, end in spans]
+    if pool:
+        say(time_line("Overall Inference time", max(end for _, end in spans) - min(spans)[0]))
+    say(_clock_line("ended"))
+    if len(times) > 1:
+        median, fastest, slowest = (f"{f(times) * 1e3:.3f} ms" for f in (statistics.median, min, max))
+        say(f"Info: Over {len(times)} inferences: median {median}, fastest {fastest}, slowest {slowest}")
+    return max(times)
+
+
+def _on_threads(infer: Callable[[int], _Inference], count: int, threads: int) -> Iterator[_Inference]:
+    """In order of completion. Only a few are queued at a time, so that results do not pile up."""
+    numbers = iter(range(count))
+    with ThreadPoolExecutor(threads) as pool:
+        pending = {pool.submit(infer, number) for number in itertools.islice(numbers, 4 * threads)}
+        while pending:
+            done, pending = wait(pending, return_when=FIRST_COMPLETED)
+            pending |= {pool.submit(infer, number) for number in itertools.islice(numbers, len(done))}
+            yield from sorted((future.result() for future in done), key=lambda inference: inference.end)
+
+
+def _clock_line(event: str) -> str:
+    return f"Info: Inferences {event} at: ({time.time_ns()} ns) {time.ctime()}"

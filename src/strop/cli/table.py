@@ -1,0 +1,15 @@
+"""Plain columns, which read the same on a terminal and in a pipe."""
+
+from collections.abc import Iterable, Sequence
+
+from strop.cli.terminal import printable
+
+
+def table(rows: Iterable[Sequence[object]], alignment: str) -> list[str]:
+    """Indented lines. `alignment` has a `<` or a `>` for each column."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "".join(f"  {cell:{side}{width}}" for cell, side, width in zip(row, alignment, widths, strict=True)).rstrip()
+        for row in cells
+    ]

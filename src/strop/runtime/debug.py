@@ -1,0 +1,49 @@
+"""The outputs of every layer, as Arm NN's Debug layers give them."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from strop.ir.types import Array, TensorInfo
+from strop.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class DebugTensor:
+    """What leaves one output slot of a layer. `guid` counts the model's inputs, and then its layers."""
+
+    guid: int
+    layer: str
+    slot: int
+    info: TensorInfo
+    array: Array
+
+    def line(self) -> str:
+        array = abs(self.array) if self.array.dtype.kind == "c" else self.array
+        least, greatest = (array.min().item(), array.max().item()) if array.size else (0, 0)
+        return (
+            f'{{ "layerGuid": {self.guid}, "layerName": {json.dumps(self.layer)}, "outputSlot": {self.slot}, '
+            f'"shape": {list(array.shape)}, "min": {_spelt(least)}, "max": {_spelt(greatest)}, '
+            f'"data": {_spelt(array.tolist())} }}'
+        )
+
+
+def debug_tensors(session: Session, arrays: list[Array]) -> list[DebugTensor]:
+    """For a run from the present state, which stays as it is. A layer that computes nothing gives no tensor."""
+    model = session.engine.model
+    tensors = [DebugTensor(i, info.name, 0, info, arrays[i]) for i, info in enumerate(model.inputs)]
+    guids = {layer: guid for guid, layer in enumerate(model.layers, len(tensors))}
+    slots = {name: (layer, slot) for layer in model.layers for slot, name in enumerate(layer.outputs)}
+    for found in session.engine.intermediates(arrays):
+        if found.info.name in slots:
+            layer, slot = slots[found.info.name]
+            if found.layer in guids and found.info.name in found.layer.outputs:  # names need not be unique
+                layer, slot = found.layer, found.layer.outputs.index(found.info.name)
+            tensors.append(DebugTensor(guids[layer], layer.name, slot, found.info, found.array))
+    return tensors
+
+
+def _spelt(values: Any) -> str:
+    if isinstance(values, list):
+        return f"[{', '.join(map(_spelt, values))}]"
+    return f"{values:g}" if isinstance(values, float) else f"{values:d}"
