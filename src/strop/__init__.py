@@ -7,14 +7,22 @@ from strop.errors import Error
 
 if TYPE_CHECKING:
     from strop.importers.network import Network
+    from strop.profiling.timeline.decoder import Timeline
+    from strop.runtime.runtime import Runtime
     from strop.runtime.session import Session
     from strop.runtime.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Network", "Session", "tune"]
+__all__ = ["Error", "Network", "Runtime", "Session", "Timeline", "tune"]
 
 # Loaded on first use, so that `strop --help` does not wait for NumPy.
-_HOMES = {"Network": "strop.importers.network", "Session": "strop.runtime.session", "tune": "strop.runtime.tune"}
+_HOMES = {
+    "Network": "strop.importers.network",
+    "Runtime": "strop.runtime.runtime",
+    "Timeline": "strop.profiling.timeline.decoder",
+    "Session": "strop.runtime.session",
+    "tune": "strop.runtime.tune",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -19,7 +19,10 @@ class Tunable:
 
 @dataclass(frozen=True)
 class Step:
-    """`reasons` says why each backend that was preferred to this one did not take the step."""
+    """`reasons` says why each backend that was preferred to this one did not take the step.
+
+    `launch` is a GPU kernel's number of work-groups, and their size.
+    """
 
     backend: str
     kernel: str
@@ -27,6 +30,7 @@ class Step:
     tunable: Tunable | None = field(default=None, repr=False)
     reasons: tuple[str, ...] = ()
     tuned: bool = False
+    launch: tuple[int, int] | None = field(default=None, repr=False)
 
     @property
     def layers(self) -> tuple[str, ...]:

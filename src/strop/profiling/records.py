@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from strop.ir.model import Model
+from strop.plan.backend import Backend
 from strop.plan.program import Program
 
 
@@ -31,9 +33,47 @@ class Inference(NamedTuple):
     programs: Sequence[ProgramRun]
 
 
+def execution_spans(inference: Inference, inputs: int, outputs: int) -> list[int]:
+    """The start and the end, in turn, of taking each input, of each step, and of giving each output.
+
+    Inputs move together, so the first is given all the time before the first step. Likewise the first output.
+    """
+    steps = [run.start + moment for run in inference.programs for span in run.spans for moment in span]
+    start, end = inference.programs[0].start, inference.programs[-1].end
+    first, last = (steps[0], min(steps[-1], end)) if steps else (start, start)
+    return [*(start, *[first] * 2 * inputs)[: 2 * inputs], *steps, *(last, *[end] * 2 * outputs)[: 2 * outputs]]
+
+
 class Observer(Protocol):
     """Called on the thread that runs or closes the session, perhaps by several threads at once."""
 
     def ran(self, inference: Inference) -> None: ...
 
     def closed(self) -> None: ...
+
+
+class Watchable(Protocol):
+    """A session's stages of loading, and its list of observers."""
+
+    @property
+    def phases(self) -> list[Phase]: ...
+
+    def attach(self, observer: Observer) -> None: ...
+
+    def detach(self, observer: Observer) -> None: ...
+
+
+class Subject(Protocol):
+    """What is being profiled: a session's engine."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def backends(self) -> Sequence[Backend]: ...
+
+    @property
+    def programs(self) -> list[Program]: ...
+
+    @property
+    def watch(self) -> Watchable: ...

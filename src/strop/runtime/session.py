@@ -18,6 +18,7 @@ from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
 from strop.plan.backend import Backend, Options
 from strop.plan.cpus import usable_cpus
 from strop.plan.step import Step
+from strop.profiling.profiler import Profiler
 from strop.runtime.auto import fingerprint, measured_choice
 from strop.runtime.cache import SessionCache, lasting_cache, read_bundle, write_bundle
 from strop.runtime.device import device_tensors, run_on_device
@@ -81,6 +82,7 @@ class Session:
         self.tuning = Lookup(*recipe.tuning) if recipe.tuning else None
         backends, self.threads = self._place(recipe, model, sizes)
         self.engine = Engine(model, backends, watch, *([self.tuning.chooser] if self.tuning else []))
+        self.profiler = Profiler(self.engine)
         self.inputs, self.outputs = model.inputs, model.outputs
         self._declared = model.inputs
         self._may_be_on_device = "GpuAcc" in self.backends

@@ -1,0 +1,1 @@
+"""Arm NN's external profiling protocol: counters and timeline messages, written and read."""
