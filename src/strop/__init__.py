@@ -8,19 +8,21 @@ from strop.errors import Error
 if TYPE_CHECKING:
     from strop.importers.network import Network
     from strop.profiling.timeline.decoder import Timeline
+    from strop.runtime.profile import profile
     from strop.runtime.runtime import Runtime
     from strop.runtime.session import Session
     from strop.runtime.tune import tune
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Network", "Runtime", "Session", "Timeline", "tune"]
+__all__ = ["Error", "Network", "Runtime", "Session", "Timeline", "profile", "tune"]
 
 # Loaded on first use, so that `strop --help` does not wait for NumPy.
 _HOMES = {
     "Network": "strop.importers.network",
     "Runtime": "strop.runtime.runtime",
-    "Timeline": "strop.profiling.timeline.decoder",
     "Session": "strop.runtime.session",
+    "Timeline": "strop.profiling.timeline.decoder",
+    "profile": "strop.runtime.profile",
     "tune": "strop.runtime.tune",
 }
 

@@ -1,0 +1,90 @@
+"""`strop profile`: where a model's time goes, and what to do about it."""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs
+from strop.cli.options import add_session_arguments, count, positive, session_keywords
+from strop.cli.terminal import say
+from strop.errors import Error
+from strop.importers import load_model
+from strop.profiling.report.file import profile_json, read_profile
+from strop.profiling.report.page import html_page
+from strop.profiling.report.perfetto import perfetto_trace
+from strop.profiling.report.profile import Profile
+from strop.profiling.report.terminal import report_lines
+from strop.runtime.profile import profile
+from strop.runtime.session import Session
+
+_ROWS_ON_A_TERMINAL = 25
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, help="a model to measure, or a saved profile (.json) to show again")
+    add("-I", "--iterations", type=positive, metavar="N", help="the runs to time (default: as many as fill a second)")
+    add("--tuning-path", type=Path, metavar="FILE", help="use this tuning file")
+    add("--no-peak", action="store_true", help="do not measure the machine's peak")
+    add = parser.add_argument_group("reports").add_argument
+    add("--top", type=count, metavar="N", help=f"rows to print, or 0 for all (on a terminal: {_ROWS_ON_A_TERMINAL})")
+    add("--compare", type=Path, metavar="FILE.json", help="show what has changed since this saved profile")
+    add("--save", type=Path, metavar="FILE.json", help="write the profile, to show or compare later")
+    add("--html", type=Path, metavar="FILE", help="write a page with a timeline, a roofline plot and the table")
+    add("--trace", type=Path, metavar="FILE", help="write a trace that Perfetto opens")
+    add_session_arguments(parser)
+    add_input_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check_destinations(args)
+    baseline = read_profile(args.compare) if args.compare else None
+    result = _saved(args) if args.model.suffix.lower() == ".json" else _measured(args)
+    files = {
+        args.save: lambda: profile_json(result).encode(),
+        args.html: lambda: html_page(result, baseline).encode(),
+        args.trace: lambda: perfetto_trace(result),
+    }
+    for path, content in files.items():  # before printing, which a reader such as `head` may cut short
+        if path:
+            path.write_bytes(content())
+    terminal = sys.stdout.isatty()
+    top = _ROWS_ON_A_TERMINAL * terminal if args.top is None else args.top
+    say(*report_lines(result, baseline, top or None, shutil.get_terminal_size().columns if terminal else None))
+    return 0
+
+
+def _check_destinations(args: argparse.Namespace) -> None:
+    """Refuse before the measurement, and overwrite nothing that the command reads, but for the baseline."""
+    taken = {Path(path).resolve() for path in (args.model, args.tuning_path, *(args.input_tensor_data or ())) if path}
+    if args.save and args.save.suffix.lower() != ".json":
+        raise Error(f"--save {args.save}: a profile is told from a model by its name; end that in .json")
+    for flag in ("save", "html", "trace"):
+        if path := getattr(args, flag):
+            if path.resolve() in taken:
+                raise Error(f"--{flag} {path} is a file that this command already uses; choose another name")
+            if path.is_dir() or not path.parent.is_dir():
+                raise Error(f"--{flag} {path} is not a file in a folder that exists; choose another path")
+            taken.add(path.resolve())
+        if args.compare:
+            taken.add(args.compare.resolve())
+
+
+def _saved(args: argparse.Namespace) -> Profile:
+    if session_keywords(args) or args.iterations or args.tuning_path or args.input_tensor_data:
+        raise Error(f"{args.model} is a saved profile, which cannot be run with other options; give the model")
+    return read_profile(args.model)
+
+
+def _measured(args: argparse.Namespace) -> Profile:
+    model, keywords = load_model(args.model), session_keywords(args)
+    infos = shaped_inputs(args, model.inputs)
+    if "shapes" in keywords:
+        keywords["shapes"] = [info.shape for info in infos]
+    sets = read_input_sets(args, infos)
+    if len(sets) > 1:
+        raise Error(f"-d names {len(sets)} sets of inputs, and a profile is of one; give one file for each input")
+    with Session(model, tuning=args.tuning_path, **keywords) as session:
+        inputs = sets[0] if sets else None
+        return profile(session, inputs, runs=args.iterations, peaks=not args.no_peak, name=args.model.name)

@@ -1,0 +1,1 @@
+"""Profiles for people: measured, stored, explained, drawn and compared."""

@@ -1,0 +1,20 @@
+"""Writes HTML and SVG in which a plain string can only ever be text."""
+
+from html import escape
+
+from strop.profiling.text import printable
+
+
+class Markup(str):
+    """What is already HTML."""
+
+
+def tag(name: str, /, *content: str, **attributes: str | float) -> Markup:
+    """An element. Underscores in an attribute's name become hyphens, and one at its end is dropped."""
+    listed = "".join(f' {key.rstrip("_").replace("_", "-")}="{_value(value)}"' for key, value in attributes.items())
+    inner = "".join(part if isinstance(part, Markup) else escape(printable(part)) for part in content)
+    return Markup(f"<{name}{listed}>{inner}</{name}>")
+
+
+def _value(value: str | float) -> str:
+    return escape(printable(value)) if isinstance(value, str) else f"{value:.7g}"

@@ -1,0 +1,102 @@
+"""Where a model's time goes. Times are in seconds, and a multiply-accumulate is two operations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The most that a device was measured to do in a second.
+
+    `bandwidths` pairs amounts of data, the smallest first, with the bytes per second at which they are read.
+    """
+
+    device: str
+    method: str
+    float_ops: float
+    integer_ops: float
+    bandwidths: tuple[tuple[int, float], ...]
+
+    @property
+    def memory_bandwidth(self) -> float:
+        return self.bandwidths[-1][1]
+
+    def bandwidth(self, size: int) -> float:
+        """An upper bound for `size` bytes, which may lie in a cache: the rate of the next smaller amount measured."""
+        return next((rate for amount, rate in reversed(self.bandwidths) if amount <= size), self.bandwidths[0][1])
+
+
+@dataclass(frozen=True)
+class StepCost:
+    """A step with its median time. `tuned` is None if there is nothing to tune; `reasons` tells why it fell back."""
+
+    backend: str
+    kernel: str
+    layers: tuple[str, ...]
+    operators: tuple[str, ...]
+    seconds: float
+    operations: int
+    integer: bool
+    bytes_moved: int
+    tuned: bool | None
+    reasons: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.layers) or f"({self.kernel})"
+
+
+class Rate(NamedTuple):
+    """How fast a step goes at whichever bounds it, arithmetic or memory. `share` of the peak is None without one."""
+
+    per_second: float
+    unit: str
+    share: float | None
+
+    def __str__(self) -> str:
+        return f"{self.per_second / 1e9:.{1 if self.per_second >= 1e9 else 3}f} G{self.unit}/s"
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run, and each step's start and end within it."""
+
+    start: float
+    seconds: float
+    spans: tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`steps` are in execution order, and `peaks` by backend. `traced` holds a few consecutive, typical runs.
+
+    `seconds` is the median run, from NumPy arrays in to NumPy arrays out; `outside_seconds` its part in no step.
+    """
+
+    model: str
+    backends: tuple[str, ...]
+    threads: int
+    runs: int
+    seconds: float
+    fastest_seconds: float
+    p90_seconds: float
+    outside_seconds: float
+    steps: tuple[StepCost, ...]
+    peaks: Mapping[str, Peak]
+    traced: tuple[Run, ...]
+
+    def share_of_run(self, *steps: StepCost) -> float:
+        return sum(step.seconds for step in steps) / self.seconds
+
+    def rate(self, step: StepCost) -> Rate:
+        seconds = step.seconds or float("inf")  # too brief for the device's clock
+        arithmetic = Rate(step.operations / seconds, "OP" if step.integer else "FLOP", None)
+        memory = Rate(step.bytes_moved / seconds, "B", None)
+        if not (peak := self.peaks.get(step.backend)):
+            return arithmetic if step.operations else memory
+        return max(
+            memory._replace(share=memory.per_second / peak.bandwidth(step.bytes_moved)),
+            arithmetic._replace(share=arithmetic.per_second / (peak.integer_ops if step.integer else peak.float_ops)),
+            key=lambda rate: rate.share or 0,
+        )

@@ -1,0 +1,58 @@
+"""The tables that the terminal and the page share. A cell is its text and the value that it sorts by."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from strop.profiling.report.comparison import changes
+from strop.profiling.report.profile import Profile
+from strop.profiling.report.words import TUNED, duration, percent
+
+
+class Cell(NamedTuple):
+    text: str
+    number: float | None = None
+
+
+class Table(NamedTuple):
+    """The last column holds layer names, of any length."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+def step_table(profile: Profile) -> Table:
+    """The costliest step first. Steps are numbered in execution order."""
+    rows = []
+    for number, step in sorted(enumerate(profile.steps, 1), key=lambda pair: -pair[1].seconds):
+        share, rate = profile.share_of_run(step), profile.rate(step)
+        rows.append(
+            [
+                Cell(str(number), number),
+                Cell(duration(step.seconds), step.seconds),
+                Cell(percent(share), share),
+                Cell(step.backend),
+                Cell(step.kernel),
+                Cell(str(rate), rate.per_second),
+                Cell(percent(rate.share), rate.share or 0),
+                Cell(TUNED[step.tuned]),
+                Cell(step.name),
+            ]
+        )
+    return Table(("Step", "Time", "Of run", "Backend", "Kernel", "Rate", "Of peak", "Tuned", "Layers"), rows)
+
+
+def change_table(before: Profile, after: Profile) -> Table:
+    """The largest change first."""
+    found = [(*change.seconds, change.kernels, change.name) for change in changes(before, after)]
+    found.append((before.outside_seconds, after.outside_seconds, "-", "(outside any step)"))
+    rows = [
+        [
+            Cell(duration(old), old),
+            Cell(duration(new), new),
+            Cell("+" * (new > old) + duration(new - old), new - old),
+            Cell(kernels),
+            Cell(name),
+        ]
+        for old, new, kernels, name in sorted(found, key=lambda row: -abs(row[1] - row[0]))
+    ]
+    return Table(("Before", "After", "Change", "Kernels", "Layers"), rows)
