@@ -120,7 +120,7 @@ def weighted(
     wide = x.dtype == I16 and (bias is None or bias.dtype == I64)
     total = integer_product(call, product, x, signed_weights(b, weights, tensor), scaling.zero_point, wide)
     total = add_bias(b, total, bias)
-    if call.kind == "FULLY_CONNECTED" and x.dtype != U8:
+    if call.kind == "FULLY_CONNECTED":
         return _rounded_once(call, total, scales * scaling.scale / result.scale)
     in_single = not scales.ndim and (x.dtype == U8 or call.kind == "BATCH_MATMUL")
     ratio = (single(float(scales) * scaling.scale) if in_single else scales * scaling.scale) / result.scale

@@ -115,7 +115,7 @@ def _quantization(table: Table, shape: Shape, name: str) -> Quantization | None:
         zero_points = (zero_points or (0,)) * len(scales)
     # Some converters give a bias the axis of its filter. A vector has only one to choose from.
     axis = 0 if len(shape) == 1 else table.scalar(6, "i")
-    fits = 0 <= axis < len(shape) and shape[axis] == len(scales) == len(zero_points)
+    fits = axis >= 0 and len(scales) == len(zero_points) and (not shape or shape[axis : axis + 1] == (len(scales),))
     require(fits, f"the {len(scales)} scales of the tensor {name!r} do not fit axis {axis} of {list(shape)}")
     return Quantization(scales, zero_points, axis)
 

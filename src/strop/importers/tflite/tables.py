@@ -14,7 +14,7 @@ from strop.errors import require
 from strop.importers.tflite.call import Scaling
 from strop.importers.tflite.quantized import every_value, fixed_point, round_away, single
 from strop.ir.expr import Table
-from strop.ir.types import F32, F64, I16, I64, Array
+from strop.ir.types import F32, F64, I16, I64, Array, DType
 
 Function: TypeAlias = Callable[[Array], Array]
 
@@ -34,18 +34,26 @@ def exactly(function: Function) -> Function:
     return lambda x: function(x.astype(F64)).astype(F32)
 
 
-def _interpolated(function: Function, source: Scaling, result: Scaling) -> Array:
+def _interpolated(function: Function, source: Scaling, result: Scaling, precision: DType = F32) -> Array:
     (low, high), (least, greatest) = (
-        np.array([-32768 - s.zero_point, 32767 - s.zero_point], F32) * s.scale for s in (source, result)
+        np.array([-32768 - s.zero_point, 32767 - s.zero_point], precision) * s.scale for s in (source, result)
     )
     step, gain = (high - low) / 512, 65536 / (greatest - least)
-    points = low + np.arange(513, dtype=F32) * step
+    points = low + np.arange(513, dtype=precision) * step
     exact = function(points) * gain
     knots = round_away(exact)
-    chord = round_away((exact[1:] + knots[:-1].astype(F32)) / 2)
+    chord = round_away((exact[1:] + knots[:-1].astype(precision)) / 2)
     knots[:-1] -= round_away((chord - round_away(function(points[:-1] + step / 2) * gain)) / 2)
     knots = np.clip(np.nan_to_num(knots, nan=-32768), -32768, 32767).astype(I64)
     return np.ravel(knots[:-1, None] + (np.diff(knots).astype(I16)[:, None] * np.arange(128) + 64 >> 7)).astype(I16)
+
+
+@functools.cache
+def softmax_of_int16() -> tuple[Table, Table]:
+    """exp(x) on [-10, 0] and 1 / (1 + x) on [0, 1]."""
+    fraction = Scaling(2 / 65535, 0, I16)
+    exp = _interpolated(np.exp, Scaling(10 / 65535, 32767, I16), fraction, F64)
+    return Table(exp), Table(_interpolated(lambda x: 1 / (1 + x), Scaling(1 / 65535, -32768, I16), fraction, F64))
 
 
 def _product(a: Any, b: Any, width: int) -> Array:

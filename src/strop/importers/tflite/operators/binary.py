@@ -1,6 +1,7 @@
 """Element-wise operators of two or more inputs, which broadcast."""
 
 import functools
+import math
 
 from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
@@ -21,7 +22,7 @@ from strop.ir.primitives import Rounding
 from strop.ir.types import I16, I32
 from strop.ops import arithmetic as ops
 from strop.ops.builder import constant
-from strop.ops.fixed_point import FixedReciprocal, LeadingZeros, ShiftLeft, ShiftRight
+from strop.ops.fixed_point import FixedReciprocal, LeadingZeros, ShiftLeft, ShiftRight, ShiftRounding
 from strop.ops.functions import Atan2, Pow, PRelu
 
 _PLAIN: dict[str, Op] = {
@@ -76,9 +77,25 @@ def add_or_subtract(call: Call) -> Value:
     op = ops.Add() if call.kind == "ADD" else ops.Sub()
     if not call.quantized:
         return _unquantized(call, op)
+    if _in_powers_of_two(call):
+        total = call.b.add(op, *(_shifted_to_output(call, position) for position in (0, 1)))
+        return stored(call.b, total, call.result, fused_activation(call))
     headroom, unit = 15 if call.input().dtype == I16 else 20, 2 * max(call.scaling(0).scale, call.scaling(1).scale)
     total = call.b.add(op, *_in_one_scale(call, headroom, unit))
     return requantized(call.b, total, unit / (2**headroom * call.result.scale), call.result, fused_activation(call))
+
+
+def _in_powers_of_two(call: Call) -> bool:
+    """Whether an int16 sum only shifts its finer input to the scale that the other shares with the output."""
+    exponents = [math.log2(scaling.scale) for scaling in (call.scaling(0), call.scaling(1), call.result)]
+    whole = all(abs(exponent - round(exponent)) < 1e-3 for exponent in exponents)
+    aligned = round(max(exponents[:2])) == round(exponents[2])
+    return call.input().dtype == I16 and call.options["pot_scale_int16"] and whole and aligned
+
+
+def _shifted_to_output(call: Call, position: int) -> Value:
+    bits = round(math.log2(call.result.scale / call.scaling(position).scale))
+    return call.b.add(ShiftRounding(min(bits, 30)), call.b.cast(call.input(position), I32))
 
 
 @lowers("ADD_N")
@@ -90,7 +107,7 @@ def add_all(call: Call) -> Value:
 def multiply(call: Call) -> Value:
     if not call.quantized:
         return _unquantized(call, ops.Mul())
-    ratio = single(single(call.scaling(0).scale * call.scaling(1).scale) / call.result.scale)
+    ratio = call.scaling(0).scale * call.scaling(1).scale / call.result.scale
     return requantized(call.b, call.b.add(ops.Mul(), *_centred(call)), ratio, call.result, fused_activation(call))
 
 

@@ -19,7 +19,7 @@ from strop.ops.reinterpret import Reinterpret
 
 def by_channel(q: Quantization, x: Value) -> tuple[Value, Value]:
     """The scales and the zero points, shaped to broadcast against `x`."""
-    require(q.axis is not None and q.axis < x.rank, f"the scales do not fit {x.type}")
+    require(q.axis is not None and x.shape[q.axis : q.axis + 1] == (len(q.scales),), f"the scales do not fit {x.type}")
     require(max(map(abs, q.zero_points)) <= 2**16, "a zero point is out of range")
     shape = (-1, *(1,) * (x.rank - 1 - (q.axis or 0)))
     return constant(np.reshape(q.scales, shape), F32), constant(np.reshape(q.zero_points, shape), I32)

@@ -94,10 +94,9 @@ def batch_matmul(call: Call) -> Value:
         if right.dtype.kind != "f":
             raise Unsupported("float inputs with quantised weights need the weights to be one constant matrix")
         return b.add(MatMul(), left, right)
-    dtype, quantizations = I64 if left.dtype == I16 else I32, [call.tensor(i).quantization for i in (0, 1)]
-    sides = (centred(b, x, q.zero_point if q else 0, dtype) for x, q in zip((left, right), quantizations, strict=True))
-    total = b.add(MatMul(), *sides)
     if call.output.dtype == I32:
-        return total
+        return b.add(MatMul(), b.cast(left, I32), b.cast(right, I32))
+    dtype = I64 if left.dtype == I16 else I32
+    total = b.add(MatMul(), *(centred(b, x, call.scaling(i).zero_point, dtype) for i, x in enumerate((left, right))))
     ratio = single(call.scaling(0).scale * call.scaling(1).scale) / call.result.scale
     return requantized(b, total, ratio, call.result)

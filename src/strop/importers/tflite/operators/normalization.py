@@ -13,7 +13,6 @@ from strop.importers.tflite.quantized import (
     range_of,
     rescaled,
     saturated,
-    single,
     stored,
 )
 from strop.ir.graph import Value
@@ -70,16 +69,14 @@ def _exponentials(call: Call, beta: float) -> tuple[Value, Array, Array, Value]:
 
 
 def _softmax_of_int16(call: Call) -> Value:
-    b, x, fraction = call.b, call.input(), Scaling(single(2 / 65535), 0, I16)
-    exp = tables.sampled(tables.exactly(np.exp), Scaling(single(10 / 65535), 32767, I16), fraction)
-    inverse = tables.sampled(lambda x: 1 / (1 + x), Scaling(single(1 / 65535), -32768, I16), fraction)
+    b, x, (exp, inverse) = call.b, call.input(), tables.softmax_of_int16()
     below = b.add(ops.Sub(), b.cast(x, I32), b.cast(reduce(b, "max", x, [-1]), I32))
-    exponents = rescaled(b, below, single(call.scaling().scale * call.options["beta"]) / (10 / 65535))
-    powers = b.cast(looked_up(b, saturated(b, b.add(ops.Add(), exponents, 32767), I16), exp, I16), I32)
+    exponents = rescaled(b, below, call.scaling().scale * call.options["beta"] / (10 / 65535))
+    powers = b.cast(b.add(ops.Lookup(exp), saturated(b, b.add(ops.Add(), exponents, 32767), I16)), I32)
     total = reduce(b, "add", powers, [-1])
     zeros = b.add(LeadingZeros(), total)
     mantissa = b.add(ShiftRounding(14), b.cast(b.add(ShiftLeft(), total, b.add(ops.Sub(), zeros, 1)), I64))
-    reciprocal = looked_up(b, saturated(b, b.add(ops.Sub(), mantissa, 3 * 2**15), I16), inverse, I16)
+    reciprocal = b.add(ops.Lookup(inverse), saturated(b, b.add(ops.Sub(), mantissa, 3 * 2**15), I16))
     operands = (b.cast(value, I64) for value in (powers, reciprocal, b.add(ops.Sub(), 31, zeros)))
     return b.add(RequantizeWide(0, 0, 32767, I16), *operands)
 
@@ -105,12 +102,18 @@ def l2_normalize(call: Call) -> Value:
     require(x.dtype.itemsize == 1, f"it has no form for {x.dtype}")
     levels = centred(b, x, call.scaling().zero_point)
     total = reduce(b, "add", b.add(ops.Mul(), levels, levels), [-1])
+    multiplier, shift = (b.add(FixedRsqrt(shift), total) for shift in (False, True))
+    if x.dtype == U8:
+        levels = b.add(ops.Mul(), levels, 128)
+    else:
+        shift = b.add(ops.Add(), shift, 7)
     op = ops.Requantize(Rounding.TWICE, 128 if x.dtype == U8 else 0, *range_of(x.dtype), x.dtype)
-    return b.add(op, b.add(ops.Mul(), levels, 128), *(b.add(FixedRsqrt(shift), total) for shift in (False, True)))
+    return b.add(op, levels, multiplier, shift)
 
 
 @lowers("LOCAL_RESPONSE_NORMALIZATION")
 def local_response(call: Call) -> Value:
+    """As TensorFlow and LiteRT's default kernel define it. The reference kernel drops the window's last channel."""
     b, x, options = call.b, call.input(), call.options
     require(x.rank > 0 and options["radius"] >= 0, "it needs channels and a radius of at least 0")
     radius, squares = min(options["radius"], x.shape[-1]), b.reshape(b.add(ops.Mul(), x, x), (-1, x.shape[-1], 1))

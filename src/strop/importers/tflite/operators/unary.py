@@ -13,6 +13,7 @@ from strop.importers.tflite.quantized import (
     activation_range,
     centred,
     clamped,
+    every_value,
     fixed_point,
     looked_up,
     range_of,
@@ -46,7 +47,6 @@ _FUNCTIONS: dict[str, tuple[Op, tables.Function | None]] = {
     "ROUND": (functions.Round(), None),
     "SIGN": (Sign(), None),
     "SIN": (functions.Sin(), tables.exactly(np.sin)),
-    "SQRT": (functions.Sqrt(), np.sqrt),
     "TANH": (functions.Tanh(), _tanh),
 }
 
@@ -117,6 +117,15 @@ def absolute(call: Call) -> Value:
         return b.add(ops.Abs(), x)
     magnitude = b.add(ops.Abs(), centred(b, x, call.scaling().zero_point))
     return requantized(b, magnitude, single(call.scaling().scale / call.result.scale), call.result)
+
+
+@lowers("SQRT")
+def root(call: Call) -> Value:
+    b, x = call.b, call.input()
+    if not call.quantized:
+        return b.add(functions.Sqrt(), x)
+    real = np.maximum(every_value(x.dtype) - call.scaling().zero_point, 0).astype(F32) * call.scaling().scale
+    return looked_up(b, x, np.trunc(np.sqrt(real) / call.result.scale) + call.result.zero_point, call.result.dtype)
 
 
 @lowers("RSQRT")

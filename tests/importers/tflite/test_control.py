@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+
+import strop
+from tests.support.contract import assert_meets_contract
+from tests.support.tflite_cases import HOST_BACKENDS, assert_gives, assert_like_litert, noise
+from tests.support.tflite_writer import ModelWriter, invoke, litert
+
+
+def assert_runs_like_litert(data, *runs):
+    """Several runs of one session."""
+    interpreter = litert(data)
+    for backends in HOST_BACKENDS:
+        with strop.Session(data, backends, threads=1) as session:
+            for inputs in runs:
+                assert_meets_contract(session.run(inputs), invoke(interpreter, inputs))
+
+
+def counting_loop(model, limit, x, step, increment=1):
+    """Applies `step(body, counter, x)` while a counter is below `limit`."""
+    condition, body = model.subgraph(), model.subgraph()
+    (i, n, _), (j, m, y) = ([g.input((), "int32"), g.input((), "int32"), g.input((-1,))] for g in (condition, body))
+    condition.returns(condition.op("LESS", i, n, dtype="bool"))
+    body.returns(body.op("ADD", j, body.constant(increment)), m, step(body, j, y))
+    outputs = [model.tensor((), "int32"), model.tensor((), "int32"), model.tensor((-1,))]
+    options = {"cond_subgraph_index": condition.index, "body_subgraph_index": body.index}
+    return model.op("WHILE", model.constant(0), limit, x, outputs=outputs, **options)[2]
+
+
+def damped(body, _, x):
+    return body.op("ADD", body.op("MUL", x, [0.9]), [1.0])
+
+
+def grown(body, _, x):
+    return body.op("CONCATENATION", x, body.op("SUM", x, [0], keep_dims=True))
+
+
+def test_if_follows_its_condition_from_run_to_run():
+    model = ModelWriter()
+    x, then, otherwise = model.input((4,)), model.subgraph(), model.subgraph()
+    then.returns(then.op("TANH", then.input((4,))))
+    otherwise.returns(otherwise.op("TILE", otherwise.input((4,)), [2]))
+    positive = model.op("GREATER", model.op("SUM", x, [0]), [0.0], dtype="bool")
+    y = model.op("IF", positive, x, dtype="float32", then_subgraph_index=1, else_subgraph_index=2)
+    sample = abs(noise((4,)))
+    assert_runs_like_litert(model.finish(model.op("ADD", y, [1.0])), [sample], [-sample], [sample * 2])
+
+
+def test_a_counted_loop_is_generated_code():
+    model = ModelWriter()
+    data = model.finish(counting_loop(model, model.constant(5), model.input((3,)), damped))
+    assert_like_litert(data, [noise((3,))])
+    assert {step.backend for step in strop.Session(data).steps} == {"CpuAcc"}
+
+
+def test_a_loop_too_long_to_unroll():
+    model = ModelWriter()
+    assert_like_litert(
+        model.finish(counting_loop(model, model.constant(700), model.input((3,)), damped)), [noise((3,))]
+    )
+
+
+@pytest.mark.parametrize("step", [damped, grown])
+def test_a_loop_whose_count_arrives_at_run_time(step):
+    model = ModelWriter()
+    y = model.op("NEG", counting_loop(model, model.input((), "int32"), model.input((3,)), step))
+    assert_runs_like_litert(model.finish(y), *([np.array(count, "int32"), noise((3,))] for count in (4, 0, 7)))
+
+
+def test_a_loop_that_cannot_end_is_an_error():
+    model = ModelWriter()
+    y = counting_loop(model, model.input((), "int32"), model.input((3,)), lambda body, _, x: body.op("ABS", x), 0)
+    with pytest.raises(strop.Error, match="would never end"):
+        strop.Session(model.finish(y), "CpuRef").run([1, noise((3,))])
+
+
+def test_a_branch_with_a_shape_that_depends_on_data():
+    model = ModelWriter()
+    x, branch = model.input((6,)), model.subgraph()
+    branch.returns(branch.op("CAST", branch.op("WHERE", branch.input((6,)), dtype="int64"), dtype="float32"))
+    y = model.op("IF", [True], x, dtype="float32", then_subgraph_index=1, else_subgraph_index=1)
+    assert_runs_like_litert(model.finish(model.op("NEG", y)), [np.float32([0, 1, 0, 2, 3, 0])], [noise((6,))])
+
+
+def test_a_composite_runs_its_decomposition():
+    model = ModelWriter()
+    x, inner = model.input((5,)), model.subgraph()
+    inner.returns(inner.op("SQUARE", inner.input((5,))))
+    y = model.op("STABLEHLO_COMPOSITE", x, decomposition_subgraph_index=1)
+    assert_gives(model.finish(y), [noise((5,))], [noise((5,)) ** 2])
+
+
+def test_free_dimensions_bind_on_each_run():
+    model = ModelWriter()
+    x = model.input((-1, -1, -1, 2))
+    y = model.op("CONV_2D", x, noise((3, 3, 3, 2)), noise((3,)), stride_h=2)
+    batch = model.op("STRIDED_SLICE", model.op("SHAPE", x, dtype="int32", out_type=2), [0], [1], [1])
+    data = model.finish(model.op("RESHAPE", y, model.op("CONCATENATION", batch, [-1])))
+    assert strop.Session(data).inputs[0].shape == ("batch", "dim1", "dim2", 2)
+    assert_runs_like_litert(data, *([noise(shape)] for shape in [(1, 4, 5, 2), (3, 7, 2, 2), (1, 4, 5, 2)]))
+
+
+def test_layers_after_a_shape_that_depends_on_data():
+    model = ModelWriter()
+    x = model.input((9,))
+    kept = model.op("GATHER_ND", x, model.op("WHERE", model.op("GREATER", x, [0.0], dtype="bool"), dtype="int64"))
+    data = model.finish(model.op("MUL", kept, model.op("SUM", x, [0])), x)
+    assert_runs_like_litert(data, [noise((9,))], [abs(noise((9,)))])
+    assert_gives(data, [np.zeros(9, "float32")], [np.zeros(0, "float32"), np.zeros(9, "float32")])
