@@ -12,7 +12,7 @@ import numpy as np
 
 from strop.errors import Error
 from strop.ir.graph import Graph, Layer
-from strop.ir.model import Model, Region
+from strop.ir.model import Model, Region, StaticModel
 from strop.ir.types import Array, Shape, TensorInfo, TensorType
 from strop.kernel.space import Chooser, choose_default
 from strop.passes import simplify
@@ -27,6 +27,9 @@ CLOSED = "the session is closed; make a new one"
 
 PROGRAMS_KEPT = 16
 """For each region of a model. The least recently used goes first."""
+
+_NO_MODEL = StaticModel(Graph([], [], []))
+"""Takes the model's place on closing, which frees its weights and its file. Read `model`, then check `closed`."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class Engine:
     def bind(self, shapes: Sequence[Shape]) -> Compiled | None:
         """Compile the first region ahead of any run, unless it depends on the values of inputs."""
         model = self.model
+        self.check_open()
         if model.deciding:
             return None
         types = [TensorType(info.dtype, shape) for info, shape in zip(model.inputs, shapes, strict=True)]
@@ -102,19 +106,21 @@ class Engine:
         with self._stateful.current:
             self.state = list(self.model.state)
 
-    def intermediates(self, arrays: list[Array]) -> list[Intermediate]:
+    def intermediates(self, arrays: list[Array], only: str | None = None) -> list[Intermediate]:
         """Every named tensor that a run from the present state computes, in order. The state stays as it is.
 
-        Storing these tensors parts fused layers, so each call compiles programs of its own.
+        Storing these tensors parts fused layers, so each call compiles programs of its own. `only` names the one
+        tensor to store, so that the layers ahead of it stay fused.
         """
+        model: Model | None = self.model
         self.check_open()
         found = []
         arrays = arrays + self.state
-        model: Model | None = self.model
         while model is not None:
             region = bound_region(model, arrays)
             graph, count = region.graph, len(region.graph.outputs)
             named = [(node, value) for node in graph.nodes for value in node.outputs if value.name]
+            named = [(node, value) for node, value in named if only in (None, value.name)]
             tapped = Graph(graph.inputs, [*graph.outputs, *(value for _, value in named)], graph.nodes)
             with closing(Program(simplify(tapped), self.backends, self._chooser)) as program:
                 results = program.run(arrays)
@@ -127,8 +133,9 @@ class Engine:
     def close(self) -> None:
         """Returns at once. Runs in progress end as usual, and the last one releases what it used."""
         self.closed = True
-        self._release()
         self.watch.close()
+        self.model = _NO_MODEL
+        self._release()
 
     def _release(self) -> None:
         self._only, self._latest, self._cache = None, (), defaultdict(dict)
@@ -138,10 +145,10 @@ class Engine:
             raise Error(CLOSED)
 
     def _run_regions(self, arrays: list[Array]) -> list[Array]:
+        model: Model | None = self.model
         self.check_open()
         observers, timed, began = self.watch.observers, [], time.perf_counter_ns()
         used: list[Compiled] = []
-        model: Model | None = self.model
         while model is not None:
             used.append(self._compiled(len(used), model, arrays))
             program, model = used[-1].program, used[-1].rest

@@ -86,10 +86,11 @@ def _fits(declared: Sequence[int | str], shape: Shape) -> bool:
 def _converted(info: TensorInfo, given: Any) -> Array:
     """An array keeps its element type. Python numbers have none, and take the input's if that holds their values."""
     try:
-        array = np.asarray(given)
+        only_dlpack = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
+        array = np.from_dlpack(given) if only_dlpack else np.asarray(given)
         if type(given) in (bool, int, float, list, tuple) and _holds(info, array):
             array = array.astype(info.dtype)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise Error(f"input {info.name!r} is not an array ({error}); pass a NumPy array") from None
     if array.dtype.newbyteorder("=") != info.dtype:
         if array.dtype.kind not in "biufc":

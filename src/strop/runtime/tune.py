@@ -119,7 +119,7 @@ def _tune_and_place(job: Job, stages: Sequence[Stage], choices: Sequence[Contend
         _place(job, stages, choices, level=0)
     ranked = sorted((each for each in choices if each.place in known), key=lambda each: known[each.place].time_us)
     hopeful = [each for each in ranked if known[each.place].time_us < WORTH_TUNING * known[ranked[0].place].time_us][:3]
-    until = job.deadline - min(PLACEMENT_SECONDS + 0.3 * len(choices), (job.deadline - time.monotonic()) / 4)
+    until = job.deadline - min(0.5 * len(choices), (job.deadline - time.monotonic()) / 4)
     reports = {}
     for position, each in enumerate(hopeful):
 

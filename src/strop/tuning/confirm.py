@@ -1,5 +1,6 @@
 """Decides, inside the whole model, which of the search's finalists are kept."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -14,6 +15,8 @@ FEWEST_ROUNDS = 7
 
 SLOW_ROUNDS_SECONDS = 0.1
 """A race ends early, once it has its fewest rounds, if they average more than this."""
+
+logger = logging.getLogger(__name__)
 
 Rebuild = Callable[[Mapping[Kernel, Finalist]], Build]
 
@@ -36,6 +39,7 @@ def confirm(
         tuned = unless_kept.enter_context(closing(rebuild(winners)))
         times = _rounds({build: build.stopwatch() for build in (current, tuned)}, rounds, deadline)
         whole = ratio(times[tuned], times[current])
+        logger.debug("with %d new schedules, the model takes %s", len(winners), whole)
         # Gains that were each measured in place may together be too small to show in the total.
         if whole.low > 1 or whole.median > (1.01 if on_host else 1):
             return {}, current
@@ -58,6 +62,8 @@ def _heats(
     for heat, build in zip(heats, builds, strict=True):
         for kernel, finalist in heat.items():
             found = ratio(*([profile[kernel] for profile in profiles[each]] for each in (build, current)))
+            description = kernel.problem.description
+            logger.debug("%s: %s takes %.3f alone and %s in the model", description, *finalist, found)
             if found.is_gain and (kernel not in winners or found.median < winners[kernel].ratio):
                 winners[kernel] = Finalist(finalist.schedule, found.median)
     return winners

@@ -12,7 +12,7 @@ from strop.tuning.confirm import FEWEST_ROUNDS, confirm
 from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
 from strop.tuning.file import FilePath, replace_entries
 from strop.tuning.levels import Level
-from strop.tuning.race import SHORTEST, take_turns
+from strop.tuning.race import SHORTEST, take_turns, timed
 from strop.tuning.report import Progress, Report
 from strop.tuning.search import Finalist, Search
 from strop.tuning.trial import CORE_CACHE_BYTES, CandidateCache, OutOfTime, Scrubber
@@ -43,6 +43,7 @@ class Tuner:
         self._finalists: dict[Kernel, list[Finalist]] = {}
         self._scrubbers: dict[str, Scrubber] = {}
         self._other_seconds = 0.0
+        self._rebuild_seconds: float | None = None
         self._began = time.monotonic()
         self._stack = ExitStack()
 
@@ -66,26 +67,38 @@ class Tuner:
         self._tell(0, "compiling the model")
         self._build = self._rebuild({})
         self._stack.callback(lambda: self._build.close())
-        loading = time.monotonic() - self._began
         self._profile()
-        # Until one confirmation has been timed: its builds, mostly from cached kernels, and its runs.
-        builds = job.level.finalists + 1
-        run = self._other_seconds + sum(kernel.seconds for kernel in self._kernels)
-        reserve = builds * min(loading, 0.5) + (builds + 2) * 2 * FEWEST_ROUNDS * (run + 0.005)
-        reserve = min(1.5 * reserve, (job.deadline - time.monotonic()) / 2)
         waiting = {kernel: self._stored_finalists(kernel) for kernel in self._kernels if job.level.number}
         self._finalists = {kernel: found for kernel, found in waiting.items() if found}
         self._confirm()
-        while (
-            kernels := list(filter(self._needs_search, self._kernels))
-        ) and time.monotonic() < job.deadline - reserve:
-            self._search_all(kernels, job.deadline - reserve)
-            searched = time.monotonic()
-            if self._confirm():
-                reserve = min(reserve, 1.3 * (time.monotonic() - searched))
-            else:
-                reserve /= 2
+        # More than one pass happens only under a budget, with the time that a confirmation left unused.
+        while kernels := list(filter(self._needs_search, self._kernels)):
+            reserve = self._time_to_confirm()
+            # A budget too small for both still gets some searching done, for a later call to confirm.
+            until = job.deadline - (reserve if self._report.candidates else min(reserve, self._time_left() / 2))
+            tried = self._report.candidates
+            self._search_all(kernels, until)
+            self._confirm()
+            if self._report.candidates == tried:
+                break
         self._tell(1, "done")
+
+    def _time_to_confirm(self) -> float:
+        """How much of a budget to set aside for building the model with its finalists, and for racing the builds."""
+        if self._job.deadline == math.inf:
+            return 0
+        on_device = any(kernel.on_device for kernel in self._kernels)
+        if self._rebuild_seconds is None and not on_device:
+            self._rebuild_seconds = timed(lambda: self._rebuild({}).close())
+        # An OpenCL driver compiles a whole model as one program, whose cost is a guess until it has been timed.
+        rebuild = self._rebuild_seconds or max(time.monotonic() - self._began, self._time_left() / 8)
+        builds = 1 if on_device else self._job.level.finalists + 1
+        one_round = 2 * (builds + 2) * (self._other_seconds + sum(kernel.seconds for kernel in self._kernels))
+        racing = min(self._job.level.rounds * one_round, self._time_left() / 8)
+        return 1.3 * (builds * rebuild + max(racing, FEWEST_ROUNDS * one_round))
+
+    def _time_left(self) -> float:
+        return self._job.deadline - time.monotonic()
 
     def _profile(self) -> None:
         kernels = self._build.kernels()
@@ -146,11 +159,10 @@ class Tuner:
         )
         self._save({kernel: entry})
 
-    def _confirm(self) -> bool:
-        """Settle the finalists, if there are any."""
+    def _confirm(self) -> None:
         finalists = {kernel: found for kernel, found in self._finalists.items() if found}
         if not finalists:
-            return False
+            return
         self._tell(0.95 if self._report.candidates else 0, "confirming in the whole model")
         winners, build = confirm(self._build, self._rebuild, finalists, self._job.level.rounds, self._job.deadline)
         entries = {kernel: replace(self._entry(kernel), finalists=()) for kernel in finalists}
@@ -168,12 +180,15 @@ class Tuner:
             replaced.close()
         self._save(entries)
         self._finalists = {}
-        return True
 
     def _rebuild(self, changes: Mapping[Kernel, Finalist]) -> Build:
         schedules = {key: entry.schedule for key, entry in self._job.tuning.entries.items()}
         schedules |= {kernel.key: choices_of(kernel.space, found.schedule) for kernel, found in changes.items()}
-        return Build(self._stages, self._backends, schedules)
+        began = time.monotonic()
+        build = Build(self._stages, self._backends, schedules)
+        if changes:
+            self._rebuild_seconds = max(time.monotonic() - began, SHORTEST)
+        return build
 
     def _entry(self, kernel: Kernel) -> Entry:
         """The file's, or a blank one in place of one that is missing or stale."""

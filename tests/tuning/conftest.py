@@ -1,0 +1,15 @@
+import pytest
+
+from tests.support import toy_backend
+
+
+@pytest.fixture
+def world(monkeypatch, tmp_path):
+    """Toy backends on a made-up clock."""
+    monkeypatch.setenv("STROP_CACHE_DIR", str(tmp_path / "cache"))
+    return toy_backend.install(monkeypatch)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.tuning.json"
