@@ -7,6 +7,7 @@ from typing import Protocol
 from strop.ir.graph import Graph, Node
 from strop.ir.types import Array
 from strop.kernel.space import Chooser
+from strop.plan.spans import Spans
 from strop.plan.step import Step
 
 
@@ -57,7 +58,7 @@ class Executable(Protocol):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Inputs are C-contiguous, aligned and of the graph's types. Outputs are new arrays that the caller owns."""
 
-    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
+    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], Spans]:
         """As `run`, with each step's start and end in nanoseconds since the call began."""
 
     def close(self) -> None:

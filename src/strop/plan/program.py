@@ -12,6 +12,7 @@ from strop.ir.verify import verify
 from strop.kernel.space import Chooser, choose_default
 from strop.plan.backend import Backend, Executable
 from strop.plan.partition import partition
+from strop.plan.spans import Spans
 from strop.plan.step import Step
 
 
@@ -35,13 +36,14 @@ class Program:
         ]
         self.arena_bytes = sum(executable.arena_bytes for executable in self.executables)
         self.run: Callable[[Sequence[Array]], list[Array]] = self._run
+        self.run_timed: Callable[[Sequence[Array]], tuple[list[Array], Spans]] = self._run_timed
         if [(part.graph.inputs, part.graph.outputs) for part in self.partitions] == [(graph.inputs, graph.outputs)]:
-            self.run = self.executables[0].run
+            self.run, self.run_timed = self.executables[0].run, self.executables[0].run_timed
 
     def _run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._through(inputs, lambda executable, arrays: executable.run(arrays))
 
-    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
+    def _run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], Spans]:
         """As `run`, with the start and end of each of `steps` in nanoseconds since the call began."""
         began = time.perf_counter_ns()
         spans: list[tuple[int, int]] = []
