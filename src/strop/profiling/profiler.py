@@ -2,7 +2,7 @@
 
 import itertools
 from array import array
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, ref
@@ -13,7 +13,7 @@ from strop.profiling.details import Details, step_details
 from strop.profiling.event_json import json_report
 from strop.profiling.event_text import text_report
 from strop.profiling.events import Event, Series, Workload, inference_event, loading_events, merge
-from strop.profiling.records import Inference, Subject, execution_spans
+from strop.profiling.records import BATCH, Inference, Subject, execution_spans
 
 
 class _Plan(NamedTuple):
@@ -32,6 +32,7 @@ class Profiler:
         self._plans: WeakKeyDictionary[Program, _Plan] = WeakKeyDictionary()
         self._loaded: list[_Plan] = []
         self._runs: list[tuple[list[_Plan], array[int]]] = []
+        self._noted: deque[Inference] = deque()
         self._enabled = False
 
     @property
@@ -47,14 +48,16 @@ class Profiler:
                 self._loaded = [self._plan(program) for program in subject.programs]
         else:
             self._watch.detach(self)
+            self._digest()
 
     def clear(self) -> None:
         """Forget the runs so far."""
+        self._noted.clear()
         self._runs = []
 
     def as_json(self, *, details: bool = False, events: bool = True) -> str:
         """Arm NN's JSON. `details` adds each step's tensors and settings; `events=False` leaves only those."""
-        if details and not (self._enabled or self._runs):
+        if details and not (self._enabled or self._digested()):
             raise Error("network details need profiling; set session.profiler.enabled = True")
         return json_report(self._roots() if events else [], self._details() if details else {})
 
@@ -66,7 +69,7 @@ class Profiler:
         """Each run's tree of events, oldest first."""
         return [
             inference_event([workload for plan in plans for workload in plan.workloads], self._inputs, times)
-            for plans, times in self._runs.copy()
+            for plans, times in self._digested()
         ]
 
     def merged(self) -> Series:
@@ -74,13 +77,28 @@ class Profiler:
         return self._roots()[-1]
 
     def ran(self, inference: Inference) -> None:
-        runs = inference.programs
-        times = array("q", (inference.start, inference.end, runs[0].start, runs[-1].end))
-        times.fromlist(execution_spans(inference, self._inputs, self._outputs))
-        self._runs.append(([self._plan(run.program) for run in runs], times))
+        self._noted.append(inference)
+        if len(self._noted) >= BATCH:
+            self._digest()
 
     def closed(self) -> None:
-        pass
+        self._digest()
+
+    def _digest(self) -> None:
+        """Threads that do this at once may store runs out of order."""
+        while True:
+            try:
+                inference = self._noted.popleft()
+            except IndexError:
+                return
+            runs = inference.programs
+            times = array("q", (inference.start, inference.end, runs[0].start, runs[-1].end))
+            times.fromlist(execution_spans(inference, self._inputs, self._outputs))
+            self._runs.append(([self._plan(run.program) for run in runs], times))
+
+    def _digested(self) -> list[tuple[list[_Plan], "array[int]"]]:
+        self._digest()
+        return sorted(self._runs, key=lambda run: run[1][0])
 
     def _plan(self, program: Program) -> _Plan:
         if (plan := self._plans.get(program)) is None:
@@ -97,7 +115,7 @@ class Profiler:
     def _details(self) -> dict[str, list[Details]]:
         """As `merge` does, tell workloads of one name apart by their order in a run, and keep the first seen."""
         found: dict[str, list[Details]] = {}
-        runs: Iterable[Sequence[_Plan]] = [plans for plans, _ in self._runs.copy()] or [self._loaded]
+        runs: Iterable[Sequence[_Plan]] = [plans for plans, _ in self._digested()] or [self._loaded]
         for plans in runs:
             seen: Counter[str] = Counter()
             for workload, details in (pair for plan in plans for pair in zip(*plan, strict=True)):

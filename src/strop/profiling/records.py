@@ -7,6 +7,9 @@ from strop.ir.model import Model
 from strop.plan.backend import Backend
 from strop.plan.program import Program
 
+BATCH = 32
+"""An observer only notes a run, and digests this many at once: just after a run, the caches are cold."""
+
 
 class Phase(NamedTuple):
     """A stage of making a program: reading the file, binding shapes, rewriting the graph, or compiling it."""

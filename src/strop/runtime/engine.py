@@ -92,8 +92,16 @@ class Engine:
 
     def run(self, arrays: list[Array]) -> list[Array]:
         only = self._only
-        if only is not None and not self.watch.observers:
-            return only.program.run(arrays)
+        if only is not None:
+            if not (observers := self.watch.observers):
+                return only.program.run(arrays)
+            start = time.perf_counter_ns()
+            results, spans = only.program.run_timed(arrays)
+            end = time.perf_counter_ns()
+            inference = Inference(start, end, (ProgramRun(only.program, start, end, spans),))
+            for observer in observers:
+                observer.ran(inference)
+            return results
         if not self.model.state:
             return self._run_regions(arrays)
         count = len(self.model.outputs)

@@ -17,7 +17,7 @@ from strop.backends.cpu.vector import Vec
 from strop.ir.types import I32, I64
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-_TRIAL_SECONDS, _TRIALS = 0.004, 15
+_TRIAL_SECONDS, _TRIALS = 0.001, 10
 _STREAMS = 4
 _PAGE = 4096
 

@@ -1,9 +1,9 @@
 """Measures what each backend's device can do at most. A device is measured once in a process."""
 
-import functools
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from functools import cache, partial
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from strop.profiling.report.profile import Peak
 from strop.tuning.samples import with_samples
 
 _KIB, _MIB = 1 << 10, 1 << 20
+_ROUNDS = 5
 _attained: dict[str, Peak] = {}
 
 
@@ -44,17 +45,21 @@ def cpu_peak(threads: int | None = None, device: str | None = None) -> Peak:
     return _processor_peak(CpuAcc(Options(threads, device)).machine)
 
 
-@functools.cache
+@cache
 def _processor_peak(machine: Machine) -> Peak:
     target, threads = machine.target, machine.threads
     float_dots = ["fma", "bf16"] if machine.fast_math and "avx512bf16" in target.features else ["fma"]
     sizes = sorted((16 * _KIB * threads, 128 * _KIB * threads, 2 * _MIB * threads, 256 * _MIB))
+    probes = [partial(cpu.products_per_second, machine, dot) for dot in (target.dot, *float_dots)]
+    probes += [partial(cpu.bytes_per_second, machine, size) for size in sizes[:-1]]
+    # Another tenant of the core can spoil all the trials of one probe, so each has several turns.
+    integer, *best = np.max([[probe() for probe in probes] for _ in range(_ROUNDS)], axis=0).tolist()
     return Peak(
         f"{processor_name()}, {target.name}, threads {threads}",
         f"{', '.join(float_dots)} and {target.dot} between registers, and vector loads",
-        2 * max(cpu.products_per_second(machine, dot) for dot in float_dots),
-        2 * cpu.products_per_second(machine, target.dot),
-        tuple((size, cpu.bytes_per_second(machine, size)) for size in sizes),
+        2 * max(best[: len(float_dots)]),
+        2 * integer,
+        tuple(zip(sizes, [*best[len(float_dots) :], cpu.bytes_per_second(machine, sizes[-1])], strict=True)),
     )
 
 

@@ -78,14 +78,14 @@ class Network:
             self._adopt(writer, parent, steps, declared)
         return encode_messages(writer.messages)
 
-    def inference(self, inference: Inference, enabled: bool) -> bytes:
+    def inference(self, inference: Inference, thread: int, enabled: bool) -> bytes:
         """No later packet refers to these, so a listener may miss them."""
         if not enabled:
             PROCESS_GUIDS.take(len(self._inputs) + len(self._outputs) + 1)
             return b""
         template = self._template([run.program for run in inference.programs])
         times = [inference.start, *execution_spans(inference, len(self._inputs), len(self._outputs)), inference.end]
-        return template.fill(PROCESS_GUIDS.take(template.guid_count), times, threading.get_native_id())
+        return template.fill(PROCESS_GUIDS.take(template.guid_count), times, thread)
 
     def _steps_by_parent(self, programs: Iterable[Program]) -> defaultdict[int, list[tuple[Program, int]]]:
         steps = defaultdict(list)

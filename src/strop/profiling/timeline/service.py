@@ -1,16 +1,17 @@
 """The runtime's side of the protocol: its states, its answers to a tool, and what it reports."""
 
 import logging
+import math
 import os
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from enum import Enum
 
 from strop.errors import Error
-from strop.profiling.records import Inference, Subject
+from strop.profiling.records import BATCH, Inference, Subject
 from strop.profiling.timeline.counters import COUNTERS, Selection, Uid, capture_packet, counter_directory
 from strop.profiling.timeline.handlers import Handlers
 from strop.profiling.timeline.messages import encode_messages, message_directory, well_known_messages
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 METADATA_SECONDS = 1.0
 """How long the runtime waits for an acknowledgement before it goes on, and between tries."""
 SOCKET_PATIENCE_SECONDS, HANDLER_PATIENCE_SECONDS = 2.0, 10.0
+_LONGEST_DELAY_SECONDS = 0.25
 
 
 class State(Enum):
@@ -52,10 +54,12 @@ class Service:
         self._settings, self._process = settings, os.getpid()
         self._changed = threading.Condition()
         self._networks: list[Network] = []
+        self._noted: deque[tuple[Network, Inference, int]] = deque()
         self._backends: set[str] = set()
         self._counts: Counter[int] = Counter()
         self._captured: Counter[int] = Counter()
         self._selection, self._reporting, self._closed = Selection(), False, False
+        self._capture_due = math.inf
         self._outboxes: list[Outbox] = []
         self._socket: Socket | None = None
         handlers = Handlers(settings.packet_handlers)
@@ -118,7 +122,7 @@ class Service:
             self._changed.notify_all()
 
     def _send(self, data: bytes, expendable: bool = False) -> None:
-        if data:
+        if data and not self._closed:
             if self._outgoing:
                 self._outgoing.write(data)
             for outbox in self._outboxes:
@@ -145,6 +149,7 @@ class Service:
         with self._changed:
             if self._closed:
                 return
+            self._digest()
             if self._incoming:
                 self._incoming.write(Packet(header, body).encode())
             if header == Header.ACKNOWLEDGEMENT:
@@ -185,21 +190,26 @@ class Service:
         self._changed.notify_all()
 
     def _capture(self) -> None:
+        self._capture_due = math.inf
         if self._selection.capturing:
+            self._capture_due = time.perf_counter() + self._selection.period_us / 1e6
             self._counts[Uid.NETWORK_UNLOADS] = self._counts[Uid.NETWORK_LOADS] - len(self._networks)
             values = {uid: self._counts[uid] - self._captured[uid] for uid in self._selection.uids}
             self._captured.update(values)
             self._send(capture_packet(time.perf_counter_ns(), values).encode(), expendable=True)
 
     def _keep_time(self) -> None:
-        """Repeat the metadata until it is acknowledged, then capture counters at the selected period."""
+        """Repeat the metadata until it is acknowledged. Then capture counters, and let no inference wait for long."""
         with self._changed:
             while self.state != State.NOT_CONNECTED:
                 if self.state == State.WAITING_FOR_ACK:
                     if not self._changed.wait(METADATA_SECONDS) and self.state == State.WAITING_FOR_ACK:
                         self._send(own_metadata().encode())
-                elif not self._changed.wait(self._selection.period_us / 1e6 if self._selection.capturing else None):
-                    self._capture()
+                else:
+                    self._changed.wait(min(self._capture_due - time.perf_counter(), _LONGEST_DELAY_SECONDS))
+                    self._digest()
+                    if time.perf_counter() >= self._capture_due:
+                        self._capture()
 
     # What the runtime reports
 
@@ -207,6 +217,7 @@ class Service:
         if os.getpid() != self._process:
             return None
         with self._changed:
+            self._digest()
             network = Network(subject)
             self._networks.append(network)
             new = {backend.name for backend in subject.backends} - self._backends
@@ -216,11 +227,22 @@ class Service:
             return network
 
     def ran(self, network: Network, inference: Inference) -> None:
+        self._noted.append((network, inference, threading.get_native_id()))
+        if len(self._noted) < BATCH:
+            return
         if os.getpid() == self._process:
             with self._changed:
-                self._counts[Uid.INFERENCES_RUN] += 1
-                self._send(network.new_workloads(inference, self._reporting))
-                self._send(network.inference(inference, self._reporting), expendable=True)
+                self._digest()
+        else:
+            self._noted.clear()
+
+    def _digest(self) -> None:
+        """Send the inferences noted so far. Whatever else is sent or changed comes after them."""
+        for _ in range(len(self._noted)):
+            network, inference, thread = self._noted.popleft()
+            self._counts[Uid.INFERENCES_RUN] += 1
+            self._send(network.new_workloads(inference, self._reporting))
+            self._send(network.inference(inference, thread, self._reporting), expendable=True)
 
     def unload(self, network: Network) -> None:
         """Takes no lock, since the garbage collector may call it on any thread at any moment."""
@@ -233,6 +255,7 @@ class Service:
         with self._changed:
             if self._closed:
                 return
+            self._digest()
             self._counts[Uid.BACKENDS_UNREGISTERED] += len(self._backends)
             self._capture()
             self._closed = True
