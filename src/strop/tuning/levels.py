@@ -9,7 +9,8 @@ from strop.errors import Error
 class Level:
     """Each kernel gets from `fewest` to `most` candidates: as many as fit its part of `seconds`.
 
-    Up to `finalists` of them go on to be timed in the whole model, for `rounds` rounds.
+    The best are timed again for `rounds` rounds, and up to `finalists` go on to races in the whole model, which
+    take up to `confirming` seconds.
     """
 
     number: int
@@ -19,13 +20,14 @@ class Level:
     most: int
     finalists: int
     rounds: int
+    confirming: float
 
 
 LEVELS = (
-    Level(0, "none", seconds=0, fewest=0, most=0, finalists=0, rounds=0),
-    Level(1, "rapid", seconds=7, fewest=1, most=12, finalists=1, rounds=21),
-    Level(2, "normal", seconds=65, fewest=4, most=96, finalists=3, rounds=41),
-    Level(3, "exhaustive", seconds=500, fewest=16, most=512, finalists=4, rounds=101),
+    Level(0, "none", seconds=0, fewest=0, most=0, finalists=0, rounds=0, confirming=0),
+    Level(1, "rapid", seconds=7, fewest=1, most=12, finalists=1, rounds=31, confirming=1.2),
+    Level(2, "normal", seconds=64, fewest=4, most=96, finalists=3, rounds=81, confirming=7),
+    Level(3, "exhaustive", seconds=500, fewest=16, most=512, finalists=4, rounds=161, confirming=25),
 )
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from strop.plan.backend import Backend
-from strop.tuning.confirm import FEWEST_ROUNDS, confirm
+from strop.tuning.confirm import FEWEST_ROUNDS, MOST_ROUNDS, confirm
 from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
 from strop.tuning.file import FilePath, replace_entries
 from strop.tuning.levels import Level
@@ -94,7 +94,7 @@ class Tuner:
         rebuild = self._rebuild_seconds or max(time.monotonic() - self._began, self._time_left() / 8)
         builds = 1 if on_device else self._job.level.finalists + 1
         one_round = 2 * (builds + 2) * (self._other_seconds + sum(kernel.seconds for kernel in self._kernels))
-        racing = min(self._job.level.rounds * one_round, self._time_left() / 8)
+        racing = min(MOST_ROUNDS * one_round, self._job.level.confirming, self._time_left() / 6)
         return 1.3 * (builds * rebuild + max(racing, FEWEST_ROUNDS * one_round))
 
     def _time_left(self) -> float:
@@ -164,7 +164,7 @@ class Tuner:
         if not finalists:
             return
         self._tell(0.95 if self._report.candidates else 0, "confirming in the whole model")
-        winners, build = confirm(self._build, self._rebuild, finalists, self._job.level.rounds, self._job.deadline)
+        winners, build = confirm(self._build, self._rebuild, finalists, self._job.level.confirming, self._job.deadline)
         entries = {kernel: replace(self._entry(kernel), finalists=()) for kernel in finalists}
         for kernel, winner in winners.items():
             speedup = 1 if winner.schedule == kernel.space.default else entries[kernel].speedup / winner.ratio
