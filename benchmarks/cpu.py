@@ -14,6 +14,7 @@ import numpy as np
 import strop
 from benchmarks.peers import PEERS
 from benchmarks.speed_set import FOLDER, SPEED_SET, load_case
+from strop.profiling.report.terminal import report_lines
 from tests.support.contract import assert_meets_contract
 
 PAUSE_SECONDS = 0.06
@@ -75,18 +76,6 @@ def sessions_of(case, threads, arguments):
     return sessions
 
 
-def print_layers(session, inputs):
-    program = session.engine.programs[0]
-    spans = np.array([program.run_timed(inputs)[1] for _ in range(30)])
-    for step, nanoseconds in zip(program.steps, np.median(spans[..., 1] - spans[..., 0], axis=0), strict=True):
-        what = (
-            f"{step.tunable.problem.description[:150]} {step.tunable.schedule.choices().values()}"
-            if step.tunable
-            else ""
-        )
-        print(f"  {nanoseconds / 1e3:8.1f} us {2 * step.macs / nanoseconds:6.0f} {step.kernel:8} {what}")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=SPEED_SET)
@@ -114,7 +103,8 @@ def main():
                 line += f" | {key} {times[key] * 1e3:7.3f} {ratios[key][-1]:5.2f}x"
             print(line, flush=True)
             if arguments.layers:
-                print_layers(sessions.get("tuned", sessions["untuned"]), case.inputs)
+                report = strop.profile(sessions.get("tuned", sessions["untuned"]), case.inputs)
+                print(*report_lines(report, None, None, 120), sep="\n")
         for key, values in ratios.items():
             print(f"{key}: geometric mean {statistics.geometric_mean(values):.2f}x, least {min(values):.2f}x")
 

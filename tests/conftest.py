@@ -6,6 +6,14 @@ import pytest
 BACKEND_LISTS = [["CpuRef"], ["CpuAcc", "CpuRef"], ["GpuAcc", "CpuRef"]]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Compiled kernels go to a folder of the test run's own, not to the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STROP_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def models():
     """The folder of real models and inputs."""

@@ -50,7 +50,7 @@ DOTS = {
     "pmaddwd": Instruction(I16, I16, I32, 2, _pmaddwd, spare_registers=1),
     "sdot": Instruction(I8, I8, I32, 4, lambda s, x, w: s.call("aarch64.neon.sdot.v4i32.v16i8", s, w, x)),
     "smmla": Instruction(I8, I8, I32, 8, lambda s, x, w: s.call("aarch64.neon.smmla.v4i32.v16i8", s, x, w), pixels=2),
-    "widening": Instruction(I16, I16, I32, 1, lambda s, x, w: s + w.cast(I32) * x.cast(I32), spare_registers=1),
+    "widening": Instruction(I16, I16, I32, 1, lambda s, x, w: s + w.cast(I32) * x.cast(I32), spare_registers=2),
 }
 
 
@@ -104,12 +104,16 @@ class Dot:
         """The vectors of sums for each vector of weights."""
         return -(-pixels // self.instruction.pixels)
 
-    def fits(self, pixels: int, vectors: int) -> bool:
+    def fits(self, pixels: int, vectors: int, spare: int = 0) -> bool:
         """Whether a tile stays in registers."""
         rows = self.rows(pixels)
         activations = rows if "neon" in self.target.features else 1
         weights = vectors if rows > 1 else 1
-        spare = self.instruction.spare_registers + (self.target.name == "portable") + 2 * (self.name == "smmla")
+        spare += (
+            self.instruction.spare_registers
+            + (self.target.name == "portable" and self.name == "fma")
+            + 2 * (self.name == "smmla")
+        )
         return rows * vectors + weights + activations + spare <= self.target.registers
 
     def accumulate(self, sums: list[Vec], pixels: Sequence[Pointer], weights: Pointer, steps: int) -> None:

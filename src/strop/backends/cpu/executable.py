@@ -19,6 +19,7 @@ from strop.ir.types import I64, Array
 from strop.kernel.fusion import Fusion
 from strop.ops.gather import INDEX_OUT_OF_RANGE
 from strop.plan.memory import plan_arena
+from strop.plan.spans import Spans, TickSpans
 from strop.plan.step import Step
 
 
@@ -30,6 +31,7 @@ class _Workspace:
         self.scratch = aligned_empty(owner.scratch_bytes * owner.threads)
         self.table = owner.addresses + owner.in_arena * self.arena.ctypes.data
         self.times = np.zeros(len(owner.phases) + 1, I64)
+        self.times_address = self.times.ctypes.data
         fields = {
             Job.PHASES: owner.phases.ctypes.data,
             Job.PHASE_COUNT: len(owner.phases),
@@ -124,14 +126,14 @@ class CpuExecutable:
                 pool.end()
                 POOLS.give_back(self.threads, pool)
 
-    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
+    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], Spans]:
         space = self._take_workspace()
-        space.job[Job.TIMES] = space.times.ctypes.data
+        space.job[Job.TIMES] = space.times_address
         outputs = self.run(inputs, space)
         space.job[Job.TIMES] = 0
-        times = ((space.times[self._step_ends] - space.times[0]) * driver().nanoseconds_per_tick).astype(I64)
+        spans = TickSpans(space.times.tobytes(), self._step_ends, driver().nanoseconds_per_tick)
         self._idle.append(space)
-        return outputs, list(itertools.pairwise(times.tolist()))
+        return outputs, spans
 
     def close(self) -> None:
         """Code and constants go with this object, which a run in progress keeps alive."""

@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import os
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +12,10 @@ import llvmlite.binding as llvm
 
 from strop.backends.cpu.phase import SYMBOL
 from strop.backends.cpu.target import Target
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM's lock from a thread that it does not have
+    _lock = llvm.ffi.lib._lock._lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,9 @@ _shared_machine = functools.cache(_machine)
 
 
 def _parsed(source: str, target: Target) -> Any:
-    module = llvm.parse_assembly(source, llvm.create_context())
+    # The linker reserves room for a library call's address only if the call goes through the global offset table.
+    flags = '\n!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}' * (target.architecture == "x86_64")
+    module = llvm.parse_assembly(source + flags, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(_shared_machine(target).target_data)
     return module
 
@@ -68,6 +76,8 @@ class Library:
 
     def __init__(self, codes: Iterable[Code], target: Target) -> None:
         self._engine = llvm.create_mcjit_compiler(_parsed("", target), _machine(target), use_lmm=True)
+        # Keeps the engine out of any cycle that this is in, where its context might be collected before it.
+        weakref.finalize(self, self._engine.close).atexit = False
         for code in {code.symbol: code for code in codes}.values():
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.object_file))
         self._engine.finalize_object()

@@ -48,6 +48,10 @@ class Pool:
             for _ in range(len(self._asleep)):
                 self._asleep.pop().put(None)
 
+    @property
+    def sleeping(self) -> int:
+        return len(self._asleep)
+
     def begin(self) -> None:
         self._state[State.RUNNING] = 1
         if self._asleep:

@@ -137,14 +137,18 @@ def accumulate_run(
     ahead: Lookahead | None = None,
 ) -> None:
     """Take `steps` steps."""
-    step_size = len(sums) // dot.rows(len(pixels)) * dot.lanes * dot.depth
-    unroll = steps if steps * len(sums) <= 128 else dot.steps_per_load * -(-24 // (len(sums) * dot.steps_per_load))
+    vectors = len(sums) // dot.rows(len(pixels))
+    step_size, unroll = vectors * dot.lanes * dot.depth, dot.steps_per_load
+    if steps * len(sums) <= 128:
+        unroll = steps
+    elif dot.fits(len(pixels), vectors, spare=1) and not dot.instruction.spare_registers:  # otherwise it would spill
+        unroll *= -(-24 // (len(sums) * unroll))
     passes, rest = divmod(steps, unroll)
     if passes:
         with phase.loop(passes, sums) as i:
+            if ahead:  # first, since LLVM moves no load across a prefetch and would hold them all in registers
+                ahead.after(i * unroll).fetch(unroll)
             at = [pixel + i * (unroll * dot.depth) for pixel in pixels]
             dot.accumulate(sums, at, weights + i * (unroll * step_size), unroll)
-            if ahead:
-                ahead.after(i * unroll).fetch(unroll)
     done = passes * unroll
     dot.accumulate(sums, [pixel + done * dot.depth for pixel in pixels], weights + done * step_size, rest)

@@ -1,0 +1,171 @@
+"""Seeded random graphs that reach every kernel family at sizes below, at and above its tiles."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from strop.ir.expr import Table
+from strop.ir.primitives import Rounding
+from strop.ir.types import F32, I8, I16, I32, U8, TensorType
+from strop.ops import arithmetic as a
+from strop.ops import functions as f
+from strop.ops.builder import Builder, constant
+from strop.ops.contraction import Conv, MatMul
+from strop.ops.movement import Concat, Pad
+from strop.ops.recipes import resample, statistics
+from strop.ops.reduction import Pool
+from strop.ops.window import Window
+from tests.support.contract import random_array
+
+CHANNELS = (1, 2, 3, 4, 7, 8, 12, 16, 17, 24, 32, 40, 63, 64, 72, 130)
+SIDES = (1, 2, 3, 5, 7, 8, 13, 14, 23)
+
+
+class Case:
+    """Each method in CASES adds a graph's nodes and returns its output."""
+
+    def __init__(self, seed):
+        self.rng, self.b = np.random.default_rng(seed), Builder()
+
+    def pick(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def image(self, dtype, channels=None, least=1):
+        sides = [max(self.pick(*SIDES), least) for _ in range(2)]
+        shape = (self.pick(1, 1, 2), *sides, channels or self.pick(*CHANNELS))
+        source = self.pick("plain", "plain", "plain", "channels first", "slice")
+        if source == "channels first":
+            return self.b.transpose(self.b.input(TensorType(dtype, (shape[0], shape[3], *sides))), (0, 2, 3, 1))
+        if source == "slice":
+            wider = self.b.input(TensorType(dtype, (*shape[:3], shape[3] + 5)))
+            return self.b.slice(wider, [slice(None)] * 3 + [slice(5, None)])
+        return self.b.input(TensorType(dtype, shape))
+
+    def window(self, x, sizes=(1, 2, 3, 3, 3, 5)):
+        size = (self.pick(*sizes),) * 2 if self.rng.random() < 0.7 else (self.pick(*sizes), self.pick(*sizes))
+        window = Window.valid(size, *([self.pick((1, 1), (1, 1), (1, 1), (2, 2), (3, 2)) for _ in range(2)]))
+        same = window.same(x.shape[1:3])
+        pads = self.pick(same.pads, same.pads, ((0, 0), (0, 0)), ((2, 0), (1, 4)), ((7, 1), (0, 0)))
+        fits = all(n + sum(pad) >= span for n, pad, span in zip(x.shape[1:3], pads, window.spans, strict=True))
+        return replace(window, pads=pads) if fits else same
+
+    def convolve(self, x, outputs, window, groups=1):
+        """With the epilogue that an importer would give it."""
+        b, rng, shape = self.b, self.rng, (outputs, *window.size, x.shape[3] // groups)
+        terms = int(np.prod(shape[1:]))
+        if x.dtype == F32:
+            y = b.add(Conv(window, groups), x, constant(random_array(rng, F32, shape) / terms**0.5, F32))
+            y = b.add(a.Add(), y, constant(random_array(rng, F32, outputs))) if rng.random() < 0.8 else y
+            return b.add(self.pick(a.Clamp(-1, 6), a.Clamp(-1, 6), f.HardSwish(), f.Gelu()), y)
+        low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+        weights = self.pick(
+            random_array(rng, I8, shape),
+            random_array(rng, I8, shape),
+            random_array(rng, U8, shape),
+            random_array(rng, U8, shape).astype(I16) - self.pick(0, 100, 151, 255),
+            rng.integers(-255, 256, shape).astype(I16),
+        )
+        y = b.add(Conv(window, groups, int(rng.integers(low, high + 1))), x, constant(weights))
+        y = b.add(a.Add(), y, constant(rng.integers(-9000, 9000, outputs), I32))
+        count, zero_point = self.pick(outputs, 1), self.pick(low, low + 90)
+        shifts = -8 - int(np.log2(terms) / 2) + rng.integers(-1, 2, count)
+        scale = constant(rng.integers(2**30, 2**31, count), I32), constant(shifts, I32)
+        y = b.add(a.Requantize(self.pick(*Rounding), zero_point, low, high, x.dtype), y, *scale)
+        return b.add(a.Lookup(Table(random_array(rng, x.dtype, 256))), y) if rng.random() < 0.2 else y
+
+    def dense(self, dtype):
+        x = self.image(dtype)
+        return self.convolve(x, self.pick(*CHANNELS), self.window(x))
+
+    def pointwise(self, dtype):
+        return self.convolve(self.image(dtype), self.pick(*CHANNELS), Window.valid((1, 1)))
+
+    def grouped(self, dtype):
+        groups = self.pick(2, 3, 5)
+        x = self.image(dtype, groups * self.pick(1, 1, 2, 8, 11))
+        return self.convolve(x, groups * self.pick(1, 2, 3, 16, 20), self.window(x), groups)
+
+    def winograd(self, dtype):
+        x = self.image(dtype, self.pick(8, 13, 16, 40), least=6)
+        window = replace(Window.valid((3, 3)), pads=self.pick(((1, 1), (1, 1)), ((0, 0), (0, 0)), ((0, 2), (1, 0))))
+        return self.convolve(x, self.pick(8, 21, 32, 72), window)
+
+    def block(self, dtype):
+        x = y = self.image(dtype, self.pick(*CHANNELS[1:11]))
+        if self.rng.random() < 0.75:
+            y = self.convolve(y, self.pick(*CHANNELS[1:]), self.pick(Window.valid((1, 1)), self.window(y, (1, 3))))
+        y = self.convolve(y, y.shape[3], self.window(y), y.shape[3])
+        if self.rng.random() < 0.75:
+            y = self.convolve(y, self.pick(x.shape[3], self.pick(*CHANNELS)), Window.valid((1, 1)))
+        return self.b.add(a.Maximum(), x, y) if x.shape == y.shape else y
+
+    def matmul(self, dtype):
+        m, k, n = (self.pick(*CHANNELS) for _ in range(3))
+        batches = self.pick(((), ()), ((3,), (3,)), ((2, 1), (3,)))
+        operands = []
+        for batch, shape in zip(batches, ((m, k), (k, n)), strict=True):
+            swap = self.pick(False, True)
+            x = self.b.input(TensorType(dtype, batch + shape[:: -1 if swap else 1]))
+            operands.append(self.b.transpose(x, (*range(len(batch)), -1, -2)) if swap else x)
+        return self.b.add(a.Add(), self.b.add(MatMul(), *operands), constant(random_array(self.rng, dtype, n)))
+
+    def pool(self, dtype):
+        x = self.image(dtype)
+        return self.b.add(Pool(self.pick("max", "min", "add"), self.window(x)), x)
+
+    def reduce(self, dtype):
+        shape = self.pick((3, 1100), (1100, 3), (5, 37, 9), (70000,), (2, 8, 64), (6, 1, 7, 2))
+        x = self.b.input(TensorType(dtype, shape))
+        axes = [axis for axis in range(len(shape)) if self.rng.random() < 0.5] or [-1]
+        if dtype == F32 and self.rng.random() < 0.5:
+            return self.pick(statistics.softmax, statistics.log_softmax)(self.b, x, axes[-1])
+        if self.rng.random() < 0.3:
+            return statistics.arg_extreme(self.b, "max", x, axes[0])
+        return statistics.reduce(self.b, self.pick("add", "max"), x, axes)
+
+    def movement(self, dtype):
+        b, rng, x = self.b, self.rng, self.image(dtype)
+        for _ in range(3):
+            axis = int(rng.integers(4))
+            match self.pick("join", "pad", "transpose", "take", "flip", "scale", "shuffle"):
+                case "join":
+                    shape = (*x.shape[:axis], self.pick(1, 5, 16), *x.shape[axis + 1 :])
+                    x = b.add(Concat(axis), *self.pick(list, reversed)([x, b.input(TensorType(dtype, shape))]))
+                case "pad":
+                    x = b.add(Pad(tuple(map(tuple, rng.integers(0, 3, (4, 2)).tolist()))), x, 3)
+                case "transpose":
+                    x = b.transpose(x, rng.permutation(4))
+                case "take":
+                    x = resample.take(b, x, axis, rng.integers(0, x.shape[axis], self.pick(3, 19)))
+                case "flip":
+                    x = b.slice(x, [slice(None)] * axis + [slice(None, None, self.pick(-1, 2))])
+                case "scale":
+                    x = b.add(a.Mul(), x, constant(random_array(rng, dtype, (x.shape[axis],) + (1,) * (3 - axis))))
+                case "shuffle" if x.shape[3] % 2 == 0:
+                    x = b.reshape(b.transpose(b.reshape(x, (-1, 2, x.shape[3] // 2)), (0, 2, 1)), x.shape)
+        return b.add(a.Add(), x, 1)
+
+
+CASES = {
+    f"{name} {dtype}": (name, dtype)
+    for name, dtypes in {
+        "dense": (F32, I8, U8),
+        "pointwise": (F32, I8, U8),
+        "grouped": (F32, I8),
+        "winograd": (F32,),
+        "block": (F32, I8, U8),
+        "matmul": (F32, I32),
+        "pool": (F32, I8),
+        "reduce": (F32, I32),
+        "movement": (F32, U8),
+    }.items()
+    for dtype in dtypes
+}
+
+
+def build(case, seed):
+    """A graph, and inputs for it."""
+    name, dtype = CASES[case]
+    maker = Case([seed, list(CASES).index(case)])
+    graph = maker.b.finish([getattr(maker, name)(dtype)])
+    return graph, [random_array(maker.rng, value.dtype, value.shape) for value in graph.inputs]
