@@ -82,7 +82,8 @@ class CpuExecutable:
         arena = plan_arena(sizes, [[t for t in p.arguments if isinstance(t, Value)] for p in phases], ALIGNMENT)
         self.arena_bytes, self.peak_live_bytes = arena.size, arena.peak_live
         self._constants = {tensor: constant_for(tensor) for tensor in inner if tensor not in sizes}
-        places = {**arena.offsets, **{tensor: held.array.ctypes.data for tensor, held in self._constants.items()}}
+        places: dict[object, int] = {tensor: held.array.ctypes.data for tensor, held in self._constants.items()}
+        places.update(arena.offsets.items())
         every = [None, *tensors]
         self.addresses = np.array([places.get(tensor, 0) for tensor in every], I64)
         self.in_arena = np.array([tensor in sizes for tensor in every], I64)

@@ -11,7 +11,7 @@ from strop.backends.cpu.lanes import lane
 from strop.backends.cpu.lowering import Lowering
 from strop.backends.cpu.phase import Phase
 from strop.ir.expr import Expr
-from strop.ir.index import Index, Quotient, Remainder, Var, unflatten, variable
+from strop.ir.index import Atom, Index, Quotient, Remainder, Var, unflatten, variable
 from strop.ir.types import Shape
 
 Element: TypeAlias = Callable[[Sequence[Index]], Expr]
@@ -160,7 +160,7 @@ class _Nest:
             (into + first * self._axis.stride + start).store(value.splat(width))
 
 
-def _steps_evenly(formula: Expr, axis: _Axis, irregular: set[object]) -> bool:
+def _steps_evenly(formula: Expr, axis: _Axis, irregular: set[Atom]) -> bool:
     """Whether lanes at different places along `axis` read at constant distances from each other."""
     computed = {atom for node in formula.walk() if node.kind == "load" for atom in node.attribute.index.atoms()}
     return irregular.isdisjoint(axis.variables) and all(isinstance(a, Var | Quotient | Remainder) for a in computed)

@@ -1,6 +1,7 @@
 """Register tiles for matrix products: which fit, what each costs, and the loop that fills one."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -100,8 +101,9 @@ def _ranked(product: Product) -> tuple[Tile, ...]:
 
 def tile_names(*products: Product, count: int = 6) -> tuple[str, ...]:
     """The options of a schedule, for a layer that may run as any of `products`."""
-    best = zip(*([str(tile) for tile in [*p.tiles(), *p.tiles() * count][:count]] for p in products), strict=True)
-    return (AUTO, *list(dict.fromkeys(name for rank in best for name in rank))[: count + len(products) - 1])
+    ranks = itertools.zip_longest(*(product.tiles() for product in products))
+    names = dict.fromkeys(str(tile) for rank in ranks for tile in rank if tile)
+    return (AUTO, *list(names)[: count + len(products) - 1])
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,8 @@ class MatMulKernel(Kernel):
 
     def space(self) -> Space[MatMulSchedule]:
         threads = self.threads_for(self._anchor.macs / self.machine.target.lanes / 2)
-        options = {"tile": tile_names(self._product), "threads": self.thread_options(threads)}
-        return Space(MatMulSchedule(AUTO, threads), options)
+        default = MatMulSchedule(AUTO, threads)
+        return Space(default, {"tile": tile_names(self._product), "threads": self.thread_options(threads)})
 
     def emit(self, schedule: MatMulSchedule) -> list[Phase]:
         (group,), product, batches = self.groups, self._product, self._anchor.output.shape[:-2]
