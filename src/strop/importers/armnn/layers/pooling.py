@@ -1,0 +1,99 @@
+"""Pooling, reductions and resizing."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from strop.errors import require
+from strop.importers.armnn.layers.linear import window_of
+from strop.importers.armnn.site import Operand, Site, lowers
+from strop.ir.graph import Value
+from strop.ir.types import F32, I32, Shape
+from strop.ops.arithmetic import Div, Mul, Select
+from strop.ops.base import normalized_axis
+from strop.ops.builder import constant
+from strop.ops.fixed_point import DivideRounding
+from strop.ops.functions import Sqrt
+from strop.ops.recipes.statistics import arg_extreme, window_counts
+from strop.ops.reduction import Pool
+from strop.ops.window import Window
+
+_REDUCTIONS = {"Sum": "SUM", "Max": "REDUCE_MAX", "Mean": "MEAN", "Min": "REDUCE_MIN", "Prod": "REDUCE_PROD"}
+
+
+@lowers("Pooling2d", "Pooling3d")
+def pool(site: Site) -> Value:
+    b, algorithm = site.b, site.choice("PoolType", {name: name for name in ("Max", "Average", "L2")})
+    in_bytes = site.on_bytes() and site.keeps_scale() and algorithm != "L2"
+    x = site.channels_last(site.stored())
+    window, counted, inside = _pooling_window(site, x.shape[1:-1])
+    window.output_shape(x.type)
+    covered = window_counts(window, x.shape[1:-1])
+    counts = covered if site["PaddingMethod"] == "Exclude" else window_counts(counted, inside)
+    if in_bytes and covered.all() and algorithm == "Max":
+        return site.in_own_layout(b.add(Pool("max", window), x))
+    if in_bytes and covered.all() and (counts == covered).all():
+        total = b.add(Pool("add", window), b.cast(x, I32))
+        return site.in_own_layout(b.cast(b.add(DivideRounding(), total, constant(counts, I32)), x.dtype))
+    x = site.channels_last(site.real())
+    if algorithm == "Max":
+        pooled = b.add(Pool("max", window), x)
+        pooled = pooled if covered.all() else b.add(Select(), constant(covered > 0), pooled, 0)
+    else:
+        total = b.add(Pool("add", window), x if algorithm == "Average" else b.add(Mul(), x, x))
+        pooled = b.add(Div(), total, constant(np.maximum(counts, 1), F32))
+        pooled = pooled if algorithm == "Average" else b.add(Sqrt(), pooled)
+    return site.in_own_layout(site.result(pooled))
+
+
+def _pooling_window(site: Site, spatial: Shape) -> tuple[Window, Window, Shape]:
+    """The window; and that which counts the descriptor's padding, with the shape that it slides over."""
+    names = ("Depth", "Height", "Width") if site.kind == "Pooling3d" else ("Height", "Width")
+    require(len(spatial) == len(names), f"it pools over {len(names)} axes, not {len(spatial)}")
+    size = tuple(site[f"Pool{name}"] for name in names)
+    if not site["StrideX"] and not site["StrideY"]:  # how Arm NN spells global pooling
+        site.settings = {**site.settings, **dict.fromkeys(("StrideX", "StrideY", "StrideZ"), 2**30)}
+    window, extras = window_of(site, size), []
+    padded = tuple(length + sum(pad) for length, pad in zip(spatial, window.pads, strict=True))
+    for length, taps, stride, (before, after) in zip(padded, size, window.strides, window.pads, strict=True):
+        extra = (taps - length) % stride if site["OutputShapeRounding"] == "Ceiling" and stride < 2**30 else 0
+        last_start = (length + extra - taps) // stride * stride
+        if last_start >= length - after and last_start:  # the last window must start ahead of the final padding
+            extra = last_start - stride + taps - length
+        require(before >= 0 and after + extra >= -length, "its padding is out of range")
+        extras.append(extra)
+    pads = tuple((before, max(after + extra, 0)) for (before, after), extra in zip(window.pads, extras, strict=True))
+    inside = tuple(length + min(extra, 0) for length, extra in zip(padded, extras, strict=True))
+    return replace(window, pads=pads), replace(window, pads=tuple((0, max(extra, 0)) for extra in extras)), inside
+
+
+@lowers("Mean", "Reduce")
+def reduction(site: Site) -> Value:
+    kind = "MEAN" if site.kind == "Mean" else site.choice("ReduceOperation", _REDUCTIONS)
+    axes, keep = list(site["Axis"] or range(site.stored().rank)), bool(site["KeepDims"])
+    if kind == "MEAN" and site.on_bytes():
+        return site.tflite(kind, site.operand(), axes, keep_dims=keep)
+    return site.result(site.tflite(kind, site.numbers(), axes, keep_dims=keep))
+
+
+@lowers("ArgMinMax")
+def position_of_extreme(site: Site) -> Value:
+    x = site.stored()
+    axis = normalized_axis(site["Axis"], x.rank)
+    found = arg_extreme(site.b, "max" if site.choice("Function", {"Max": True, "Min": False}) else "min", x, axis)
+    return site.b.cast(site.b.reshape(found, x.shape[:axis] + x.shape[axis + 1 :]), site.output.dtype)
+
+
+@lowers("Resize", "ResizeBilinear")
+def resize(site: Site) -> Value:
+    methods = {"Bilinear": "RESIZE_BILINEAR", "NearestNeighbor": "RESIZE_NEAREST_NEIGHBOR"}
+    kind = site.choice("Method", methods) if site.kind == "Resize" else methods["Bilinear"]
+    in_bytes = site.on_bytes() and site.keeps_scale()
+    resized = site.tflite(
+        kind,
+        Operand(site.channels_last(site.stored() if in_bytes else site.real())),
+        [site["TargetHeight"], site["TargetWidth"]],
+        align_corners=bool(site["AlignCorners"]),
+        half_pixel_centers=bool(site["HalfPixelCenters"]),
+    )
+    return site.in_own_layout(resized if in_bytes else site.result(resized))
