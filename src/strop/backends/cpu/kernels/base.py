@@ -10,7 +10,7 @@ from strop.ir.graph import Graph, Node, Value
 from strop.kernel.fusion import Fusion, Group
 from strop.kernel.space import Problem, Space
 
-_CYCLES_PER_THREAD = 5000
+_CYCLES_PER_THREAD = 1500
 """Less work than this does not repay a barrier and the move of its data to another core."""
 
 

@@ -86,7 +86,7 @@ class BlockKernel(Kernel):
         threads, weights = self.threads_for(cycles), sum(conv.weights.type.nbytes for conv in self._dense)
         # Threads that divide rows each compute the head for the rows at their seams, and each read all the weights.
         tall = threads == 1 or middle.height >= (7 if head else 3) * threads
-        by_rows = middle.width >= 7 and tall and weights <= min(L2_BYTES // 2, 4 * middle.sums.type.nbytes)
+        by_rows = middle.width >= 5 and tall and weights <= min(L2_BYTES // 2, 4 * middle.sums.type.nbytes)
         fusions = ["rows"] * (len(self.groups) > 1) + ["channels"] * bool(head) + ["tail"] * bool(head and tail)
         fusions.append("none")
         fusion = fusions[0] if by_rows else "channels" if head and head.width >= 5 else "none"
