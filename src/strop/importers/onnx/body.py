@@ -24,7 +24,8 @@ class Lowering:
 class Operation:
     """A node. An input or output that is left out has an empty name.
 
-    `captured` names what the graphs among its attributes read from outside themselves.
+    `captured` names what the graphs among its attributes read from outside themselves. `unsupported` names the
+    operator, or those of its attributes, that Strop does not have.
     """
 
     operator: str
@@ -35,7 +36,8 @@ class Operation:
     captured: tuple[str, ...]
     lowering: Lowering
     layer: Layer | None
-    schema: Any = None
+    schema: Any
+    unsupported: Sequence[str]
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -53,10 +55,10 @@ class Body:
     captured: tuple[str, ...]
     declared: dict[str, TensorInfo]
 
-    def layers(self) -> Iterator[Layer]:
+    def walk(self) -> Iterator[Operation]:
+        """Every operation, those of inner graphs too."""
         for operation in self.operations:
-            if operation.layer:
-                yield operation.layer
+            yield operation
             for attribute in operation.attributes.values():
                 if isinstance(attribute, Body):
-                    yield from attribute.layers()
+                    yield from attribute.walk()

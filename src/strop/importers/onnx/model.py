@@ -14,7 +14,7 @@ class OnnxModel(Model):
     def __init__(self, body: Body) -> None:
         self.inputs = tuple(body.declared[name] for name in body.inputs)
         self.outputs = tuple(body.declared[name] for name in body.outputs)
-        self.layers = tuple(body.layers())
+        self.layers = tuple(operation.layer for operation in body.walk() if operation.layer)
         self.deciding = _switches(body)
         parameters = [Value(TensorType(info.dtype, ()), name=info.name) for info in self.inputs]
         scope = {**body.constants, **dict(zip(body.inputs, parameters, strict=True))}

@@ -29,7 +29,6 @@ class Parser:
     def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
         self._model, self._path = model, path
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._unsupported: dict[str, None] = {}
         self._depth = self._count = 0
 
     def main_body(self) -> Body:
@@ -38,7 +37,7 @@ class Parser:
         newest = min(NEWEST_OPSET, defs.onnx_opset_version())
         if opsets.get("", newest) > newest:
             raise Unsupported(f"the model is of opset {opsets['']}; export it for opset {newest} or an earlier one")
-        body = self._checked(self._graph(graph, opsets, {}, layered=True))
+        body = _supported(self._graph(graph, opsets, {}, layered=True))
         if body.captured:
             raise InvalidModel(f"nothing in the model computes {body.captured[0]!r}; export it again")
         for value in (*graph.input, *graph.output):
@@ -46,16 +45,10 @@ class Parser:
                 tensors.declared(value)
         return body
 
-    def _checked(self, body: Body) -> Body:
-        if self._unsupported:
-            raise Unsupported(f"the model needs operators that Strop does not have: {', '.join(self._unsupported)}")
-        return body
-
     @classmethod
     def standard_function(cls, function: onnx.FunctionProto, given: Mapping[str, AttributeProto], opset: int) -> Body:
         """The body of one of ONNX's own functions. Its nodes belong to the layer that calls it."""
-        parser = cls(onnx.ModelProto(), None)
-        return parser._checked(parser._function(function, {"": opset}, given, layered=False))
+        return _supported(cls(onnx.ModelProto(), None)._function(function, {"": opset}, given, layered=False))
 
     def _function(
         self,
@@ -127,6 +120,7 @@ class Parser:
         schema = None if domain else _schema(name, opset)
         lowering = operators.find(name) if schema or domain or name in operators.UNOFFICIAL else None
         attributes: dict[str, Any] = {}
+        missing: list[str] = []
         if (
             schema
             and opset < OLDEST_OPSET
@@ -143,20 +137,17 @@ class Parser:
             expand = functools.partial(self.standard_function, opset=opset)
             call = functions.standalone(node, protos)
             lowering = Lowering(functools.partial(functions.call_standard, expand, call), raw=True)
-            self._refuse(f"{name} with the attribute {a}" for a in protos if a not in schema.attributes)
+            missing = [f"{name} with the attribute {a}" for a in protos if a not in schema.attributes]
         elif lowering is None:
-            self._refuse([name])
+            missing = [name]
             lowering = Lowering(functions.call)
         else:
             known = _attribute_names(lowering)
-            self._refuse(f"{name} with the attribute {a}" for a in protos if a not in known)
+            missing = [f"{name} with the attribute {a}" for a in protos if a not in known]
             attributes = {a: self._attribute(proto, opsets, given, layer is not None) for a, proto in protos.items()}
-        captured = (n for value in attributes.values() if isinstance(value, Body) for n in value.captured)
+        captured = dict.fromkeys(n for value in attributes.values() if isinstance(value, Body) for n in value.captured)
         inputs, outputs = _trimmed(node.input), _trimmed(node.output)
-        return Operation(name, opset, inputs, outputs, attributes, (*dict.fromkeys(captured),), lowering, layer, schema)
-
-    def _refuse(self, features: Iterable[str]) -> None:
-        self._unsupported.update(dict.fromkeys(features))
+        return Operation(name, opset, inputs, outputs, attributes, tuple(captured), lowering, layer, schema, missing)
 
     def _attribute(
         self, proto: AttributeProto, opsets: Mapping[str, int], given: Mapping[str, AttributeProto], layered: bool
@@ -177,6 +168,12 @@ class Parser:
             case AttributeProto.INT | AttributeProto.FLOAT:
                 return proto.i if proto.type == AttributeProto.INT else proto.f
         return None
+
+
+def _supported(body: Body) -> Body:
+    if missing := dict.fromkeys(name for operation in body.walk() for name in operation.unsupported):
+        raise Unsupported(f"the model needs operators that Strop does not have: {', '.join(missing)}")
+    return body
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.onnx.body import Body, Item, Operation
 from strop.importers.onnx.tensors import is_computable
 from strop.ir.graph import Value
-from strop.ir.types import DATA_DEPENDENT, F16, F32, I32, Array
+from strop.ir.types import DATA_DEPENDENT, F16, F32, I8, I32, U8, Array
 from strop.ir.verify import MAX_NODES
 from strop.ops.arithmetic import Mul, Sub
 from strop.ops.builder import Builder
@@ -32,6 +32,12 @@ class Quantized:
     stored: Value
     scale: Value
     zero_point: Value | None = None
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether these are bytes, and one increasing map takes each to its real value."""
+        single = self.scale.type.size == 1 and (self.zero_point is None or self.zero_point.type.size == 1)
+        return single and self.stored.dtype in (I8, U8) and self.scale.data is not None and bool(self.scale.data > 0)
 
 
 def tensors_in(items: Iterable[Item]) -> list[Value]:
@@ -152,7 +158,7 @@ class Site(Builder):
             require(not isinstance(item, tuple), "it takes tensors, not sequences")
             inputs.append(self.widened(self.computable(item)) if isinstance(item, Value) else None)
         source = self.quantized.get(inputs[0]) if operation.lowering.moves and inputs[0] else None
-        if source and _is_uniform(source):
+        if source and source.is_uniform:
             moved = tensors_in(self._applied([source.stored, *inputs[1:]]))
             scale, zero_point = (v and self.reshape(v, ()) for v in (source.scale, source.zero_point))
             assert scale is not None
@@ -170,13 +176,6 @@ class Site(Builder):
     def _applied(self, inputs: Sequence[Item]) -> Sequence[Item]:
         results = self.operation.lowering.function(self, *inputs, **self.operation.attributes)
         return results if isinstance(results, list) else [results]
-
-
-def _is_uniform(source: Quantized) -> bool:
-    """Whether one increasing map takes every stored byte to its real value."""
-    scale, zero_point = source.scale.data, source.zero_point
-    single = scale is not None and scale.size == 1 and (zero_point is None or zero_point.type.size == 1)
-    return single and source.stored.dtype.itemsize == 1 and scale is not None and bool(scale > 0)
 
 
 def _typed_as(operation: Operation, output: int, inputs: set[int]) -> bool:

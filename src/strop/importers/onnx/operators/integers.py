@@ -1,6 +1,7 @@
 """Sums of products of quantised tensors, kept in integers, and the way back from floats to quantised values."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from strop.importers.onnx.site import Quantized, Site
 from strop.ir.expr import limits
 from strop.ir.graph import Node, Value
-from strop.ir.types import F32, I8, I16, I32, U8, DType
+from strop.ir.types import F32, I8, I16, I32, U8, Array, DType
 from strop.ops.affine import RoundToInteger
 from strop.ops.arithmetic import Add, Clamp, Div, Mul, Sub
+from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
 from strop.ops.movement import Concat, Reshape, Transpose
+from strop.ops.recipes.statistics import reduce
 
 Contraction = Callable[[Value, Value, int], Value]
 """A convolution or dense layer of an input, weights and the input's zero point. Output channels come last."""
@@ -47,6 +50,20 @@ def _without_repeats(value: Value) -> Value:
         first = data[(slice(None),) * axis + (slice(1),)]
         data = first if (data == first).all() else data
     return constant(data.copy())
+
+
+def averaged(b: Site, x: Value, total: Callable[[Value], Value], count: Array | int) -> Value:
+    """`total(x) / count`. Dequantised bytes are summed as integers, which every backend does alike."""
+    source = b.quantized.get(x)
+    if not source or not source.is_uniform or np.max(count) >= 2**23:
+        return b.add(Div(), total(x), constant(count, x.dtype))
+    sums = total(b.cast(centred(b, source.stored, source.zero_point), I32))
+    return b.dequantize(Quantized(sums, b.add(Div(), b.reshape(source.scale, ()), constant(count, x.dtype))))
+
+
+def mean(b: Site, x: Value, axes: Sequence[int]) -> Value:
+    count = math.prod(x.shape[axis] for axis in {normalized_axis(axis, x.rank) for axis in axes})
+    return averaged(b, x, lambda values: reduce(b, "add", values, axes), count)
 
 
 def quantized_operands(b: Site, x: Value, weights: Value, axis: int) -> tuple[Quantized, Quantized] | None:

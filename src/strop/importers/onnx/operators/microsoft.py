@@ -19,11 +19,9 @@ from strop.importers.onnx.operators.quantization import quantize_dynamically
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
-from strop.ir.types import I32
 from strop.ops.arithmetic import Add, Mul, Select
 from strop.ops.builder import constant
 from strop.ops.functions import Gelu, Sigmoid
-from strop.ops.recipes import statistics
 
 
 def _real(b: Site, x: Value, scale: Value, zero_point: Value | None) -> Value:
@@ -70,11 +68,8 @@ def quantized_concat(b: Site, scale: Value, zero_point: Value, *inputs: Value, a
 
 @lowers("com.microsoft.QLinearGlobalAveragePool")
 def quantized_global_average_pool(b: Site, x: Value, *parameters: Value, channels_last: int = 0) -> Value:
-    x_scale, x_zero, scale, zero_point = parameters
-    centred = b.cast(integers.centred(b, x, x_zero and b.reshape(x_zero, ())), I32)
-    total = statistics.reduce(b, "add", centred, range(1, x.rank - 1) if channels_last else range(2, x.rank))
-    count = x.type.size // total.type.size
-    return _stored(b, _real(b, total, x_scale, None), x, b.add(Mul(), scale, count), zero_point)
+    axes = range(1, x.rank - 1) if channels_last else range(2, x.rank)
+    return _stored(b, integers.mean(b, _real(b, x, *parameters[:2]), axes), x, *parameters[2:])
 
 
 @lowers("com.microsoft.QLinearAveragePool")

@@ -11,6 +11,7 @@ from strop.ir.graph import Value
 from strop.ops.arithmetic import Abs, Add, Div, Equal, Mul, Select, Sub
 from strop.ops.base import normalized_axis
 from strop.ops.functions import Pow, Rsqrt, Sqrt
+from strop.ops.movement import Reshape
 from strop.ops.recipes.statistics import mean, reduce
 from strop.ops.reduction import Pool
 from strop.ops.window import Window
@@ -63,9 +64,13 @@ def batch_normalization(
 
 @lowers("InstanceNormalization")
 def instance_normalization(b: Site, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    shape, source = x.shape, x.producer.inputs[0] if x.producer and isinstance(x.producer.op, Reshape) else x
+    if source.rank > x.rank and source.shape[0] == shape[0] and source.shape[1] % shape[1] == 0:
+        # PyTorch writes group normalisation so. With the spatial axes kept apart, it needs no transpose.
+        x = b.reshape(source, (*shape[:2], -1, *source.shape[2:]))
     _, deviations, variance = _moments(b, x, range(2, x.rank))
     factor = b.add(Mul(), _inverse_root(b, variance, epsilon), _per_channel(b, scale, x))
-    return _affine(b, deviations, factor, _per_channel(b, bias, x))
+    return b.reshape(_affine(b, deviations, factor, _per_channel(b, bias, x)), shape)
 
 
 @lowers("GroupNormalization")

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from strop.importers.onnx.operators import integers
 from strop.importers.onnx.operators.windows import channels_first, channels_last, window_over
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.types import I64, Shape
-from strop.ops.arithmetic import Abs, And, Div, Equal, Select
+from strop.ops.arithmetic import Abs, And, Equal, Select
 from strop.ops.builder import constant
 from strop.ops.functions import Pow
 from strop.ops.movement import Pad
@@ -88,11 +89,11 @@ def average_pool(
     window = window_over(spatial, kernel_shape, strides, dilations, pads, auto_pad)
     overhangs = _overhangs(window, spatial, ceil_mode)
     counted = whole = _extended(window, overhangs)
-    total = b.add(Pool("add", whole), channels_last(b, x))
     if count_include_pad:  # the padding counts as input, but an overhang does not
         counted = replace(whole, pads=tuple((0, max(more, 0)) for more in overhangs))
         spatial = tuple(n + sum(p) - c[1] for n, p, c in zip(spatial, whole.pads, counted.pads, strict=True))
-    return channels_first(b, b.add(Div(), total, constant(statistics.window_counts(counted, spatial), x.dtype)))
+    counts = statistics.window_counts(counted, spatial)
+    return channels_first(b, integers.averaged(b, x, lambda v: b.add(Pool("add", whole), channels_last(b, v)), counts))
 
 
 @lowers("LpPool")
@@ -116,7 +117,7 @@ def lp_pool(
 
 @lowers("GlobalAveragePool")
 def global_average_pool(b: Site, x: Value) -> Value:
-    return statistics.mean(b, x, range(2, x.rank))
+    return integers.mean(b, x, range(2, x.rank))
 
 
 @lowers("GlobalMaxPool", moves=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from strop.importers.onnx.operators import integers
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
@@ -35,7 +36,7 @@ _REDUCERS: dict[str, _Reducer] = {
     "ReduceProd": lambda b, x, axes: reduce(b, "mul", x, axes),
     "ReduceMin": lambda b, x, axes: reduce(b, "min", x, axes),
     "ReduceMax": lambda b, x, axes: reduce(b, "max", x, axes),
-    "ReduceMean": statistics.mean,
+    "ReduceMean": integers.mean,
     "ReduceSumSquare": lambda b, x, axes: reduce(b, "add", b.add(Mul(), x, x), axes),
     "ReduceL1": lambda b, x, axes: reduce(b, "add", b.add(Abs(), x), axes),
     "ReduceL2": _in_floats(lambda b, x, axes: b.add(Sqrt(), reduce(b, "add", b.add(Mul(), x, x), axes))),

@@ -33,7 +33,8 @@ def _half_pixel(x: Array, axis: _Axis) -> Array:
 
 
 def _symmetric(x: Array, axis: _Axis) -> Array:
-    return _half_pixel(x, axis) + np.float32(axis.size / 2) * (1 - axis.resized / (axis.scale * axis.size))
+    offset = np.float32(axis.size / 2) * (1 - axis.resized / (axis.scale * axis.size))
+    return (_half_pixel(x.astype(F64), axis) + offset).astype(F32)
 
 
 def _cropped(x: Array, axis: _Axis) -> Array:
@@ -51,9 +52,11 @@ _COORDINATES: dict[str, Callable[[Array, _Axis], Array]] = {
     "tf_half_pixel_for_nn": lambda x, axis: (x + 0.5) / axis.scale,
     "tf_crop_and_resize": _cropped,
 }
+_TIE = 1e-6
+"""How near to halfway a coordinate counts as halfway."""
 _NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }

@@ -1,0 +1,79 @@
+"""ONNX's own tests of each operator."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+import strop
+from strop.errors import Unsupported
+
+REFUSED = {
+    "test_dequantizepacked_": "GGUF's block formats",
+    "test_image_decoder_": "decoding pictures is not inference",
+    "test_tfidfvectorizer_": "text features",
+    "test_training_dropout": "training",
+}
+DIFFERENT = {
+    "test_bernoulli": "it expects NumPy's random numbers",
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts the overhang of ceil_mode as padding; the other cases and ONNX Runtime do not"
+    ),
+}
+INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+TYPES = {TensorProto.DataType.Value(name) for name in ("BOOL", "FLOAT16", "FLOAT", "DOUBLE", *INTEGERS)}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [case for case in collect_testcases() if "expanded" not in case.name and in_default_domain(case)]
+
+
+def in_default_domain(case):
+    return all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
+
+
+def is_plain(case):
+    return all(v.type.tensor_type.elem_type in TYPES for v in (*case.model.graph.input, *case.model.graph.output))
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def outcome(case, backends):
+    try:
+        with strop.Session(case.model.SerializeToString(), backends) as session:
+            for inputs, outputs in case.data_sets:
+                for got, want in zip(session.run(list(map(as_array, inputs))), map(as_array, outputs), strict=True):
+                    if want.dtype.kind == "f":
+                        np.testing.assert_allclose(got, want, case.rtol, case.atol, strict=True)
+                    else:
+                        np.testing.assert_array_equal(got, want, strict=True)
+    except Unsupported:
+        return "refused"
+    except AssertionError:
+        return "different"
+    return "passed"
+
+
+def test_every_case_passes_or_is_listed(cases):
+    outcomes = {case.name: outcome(case, ["CpuRef"]) for case in filter(is_plain, cases)}
+    listed = {"refused": tuple(REFUSED), "different": tuple(DIFFERENT)}
+    assert {n: how for n, how in outcomes.items() if how != "passed" and not n.startswith(listed[how])} == {}
+    assert list(outcomes.values()).count("passed") >= 1332
+
+
+def test_cases_with_other_types_are_refused(cases):
+    assert {outcome(case, ["CpuRef"]) for case in cases if not is_plain(case)} == {"refused"}
+
+
+def test_one_case_of_each_operator_passes_with_generated_kernels(cases):
+    usable = (case for case in cases if is_plain(case) and not case.name.startswith((*REFUSED, *DIFFERENT)))
+    chosen = {case.model.graph.node[-1].op_type: case for case in reversed(list(usable))}
+    assert [case.name for case in chosen.values() if outcome(case, ["CpuAcc", "CpuRef"]) != "passed"] == []
