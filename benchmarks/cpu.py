@@ -7,6 +7,7 @@ import argparse
 import statistics
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -92,7 +93,7 @@ def main():
         print(f"\n{threads} thread(s); times in ms, then the fastest peer's time over ours")
         ratios = {}
         for name in arguments.models:
-            case = load_case(name)
+            case = load_case(name, twins=find_spec("ai_edge_litert") is not None)
             sessions, peers = sessions_of(case, threads, arguments), peers_of(case, threads)
             ours = {key: lambda s=session, x=case.inputs: s.run(x) for key, session in sessions.items()}
             times = alternate(ours | peers, arguments.blocks, 0.08)
