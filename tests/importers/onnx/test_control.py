@@ -32,7 +32,8 @@ def test_a_computed_condition_chooses_between_generated_branches():
     text = """g (float[3] x) => (float[3] y) <float zero = {0}> {
         s = ReduceSum<keepdims=0>(x)
         c = Greater(s, zero)
-        y = If(c) <then_branch = a () => (float[3] r) { r = Mul(x, s) }, else_branch = b () => (float[3] r) { r = Exp(x) }>
+        y = If(c) <then_branch = a () => (float[3] r) { r = Mul(x, s) },
+                   else_branch = b () => (float[3] r) { r = Exp(x) }>
     }"""
     agree(text, [X], [-X], [2 * X], backends=["CpuAcc"])
 
@@ -41,13 +42,15 @@ def test_a_branch_with_a_shape_of_its_own_making():
     text = """g (float[3] x, bool c) => (float[?,?] y) {
         z = If(c) <then_branch = a () => (float[1,?] r) { p = Relu(x)  n = NonZero(p)  r = Gather(x, n) },
                    else_branch = b () => (float[?,?] r) { s = Abs(x)  i = Cast<to=7>(s)  t = Unique(i)
-                       m = Constant<value_ints=[1]>()  e = Constant<value_ints=[3]>()  k = Slice(t, m, e)  r = Expand(x, k) }>
+                       m = Constant<value_ints=[1]>()  e = Constant<value_ints=[3]>()
+                       k = Slice(t, m, e)  r = Expand(x, k) }>
         y = Neg(z)
     }"""
     agree(text, (X, True), (-X, True), (X, False))
 
 
-LOOP = """g (float[3] x, int64 n) => (float[3] y, float[?,3] all) <bool yes = {1}, float most = {%s}, int64 four = {4}> {
+LOOP = """g (float[3] x, int64 n) => (float[3] y, float[?,3] all)
+    <bool yes = {1}, float most = {20}, int64 four = {4}> {
     half = Abs(x)
     y, all = Loop(%s, yes, x) <body = b (int64 i, bool c, float[3] a) => (bool go, float[3] next, float[3] row) {
         f = Cast<to=1>(i)
@@ -60,14 +63,14 @@ LOOP = """g (float[3] x, int64 n) => (float[3] y, float[?,3] all) <bool yes = {1
 
 
 def test_a_loop_of_known_length_is_generated():
-    agree(LOOP % (0, "four", "Identity(c)"), (X, 0), backends=["CpuAcc"])
+    agree(LOOP % ("four", "Identity(c)"), (X, 0), backends=["CpuAcc"])
 
 
 @pytest.mark.parametrize(
     ("count", "condition"), [("n", "Identity(c)"), ("n", "Less(top, most)"), ('""', "Less(top, most)")]
 )
 def test_a_loop_whose_end_a_run_decides(count, condition):
-    assert nodes_of(agree(LOOP % (20, count, condition), (X, 3), (X, 0), (X / 9, 30)), "Loop")
+    assert nodes_of(agree(LOOP % (count, condition), (X, 3), (X, 0), (X / 9, 30)), "Loop")
 
 
 def test_a_carried_tensor_may_grow():

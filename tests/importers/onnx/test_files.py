@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 
 import strop
 from strop.errors import InvalidModel, Unsupported
-from tests.support.onnx_models import OnnxWriter, parsed
+from tests.support.onnx_models import OnnxWriter, nodes_of, parsed
 
 X = np.arange(3, dtype=np.float32)
 
@@ -147,3 +147,17 @@ def test_external_weights_that_are_not_all_there(tmp_path, weights, location, en
 def test_external_weights_need_a_path(tmp_path, weights):
     with pytest.raises(InvalidModel, match="load it by its path"):
         run(with_external_weights(tmp_path, "data/weights").read_bytes())
+
+
+def test_converted_weights_are_shared_between_shapes():
+    w, rng = OnnxWriter(), np.random.default_rng(0)
+    x = w.input(np.ones((1, 200), np.float32))
+    w.inputs[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    stored = [rng.integers(0, 256, (200, 200), np.uint8) for _ in range(2)]
+    model = w.model(*(w.MatMul(x, w.DequantizeLinear(array, np.float32(2), np.uint8(9))) for array in stored))
+    session, addresses = strop.Session(model, ["CpuRef"]), []
+    for batch in (1, 2):
+        for output, array in zip(session.run(np.ones((batch, 200), np.float32)), stored, strict=True):
+            np.testing.assert_array_equal(output[0], (array - 9.0).sum(0) * 2)
+        addresses.append([node.inputs[1].data.ctypes.data for node in nodes_of(session, "Conv")])
+    assert addresses[0] == addresses[1]

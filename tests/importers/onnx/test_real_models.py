@@ -16,7 +16,7 @@ from tests.support.onnx_models import check, floats, nodes_of, oracle
     [
         ("mnist_cnn_f32", (1, 1, 28, 28), 1),  # ahead of its dense layer
         ("fastestdet_f32", (1, 3, 352, 352), 2),  # of its input and its output
-        ("yunet_dynamic_f32", (2, 3, 160, 128), 1),
+        ("yunet_dynamic_f32", (2, 3, 320, 288), 1),
         ("retinaface_qdq", (1, 3, 640, 640), 1),
         ("shufflenet_v2_qop", (1, 3, 224, 224), 17),  # 16 are the model's own channel shuffles
     ],

@@ -14,7 +14,7 @@ from strop.ir.model import Model
 def read_model(data: memoryview, path: Path | None) -> Model:
     proto = onnx.ModelProto()
     try:
-        proto.ParseFromString(data)  # type: ignore[arg-type]
+        proto.ParseFromString(data)
     except DecodeError:
         raise InvalidModel(f"{path or 'the data'} is not a whole ONNX model; download or export it again") from None
     return OnnxModel(Parser(proto, path).main_body())

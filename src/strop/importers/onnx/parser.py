@@ -207,7 +207,7 @@ def _check_against(schema: defs.OpSchema, node: onnx.NodeProto, protos: Mapping[
         require(name or formal.option == formal.option.Optional, f"{where} lacks its input {formal.name}")
     for name, attribute in schema.attributes.items():
         if name in protos:
-            require(protos[name].type == attribute.type.value, f"the attribute {name} of {where} has the wrong type")
+            require(protos[name].type == int(attribute.type), f"the attribute {name} of {where} has the wrong type")
         else:
             require(not attribute.required, f"{where} lacks its attribute {name}")
 

@@ -1,11 +1,11 @@
 """Cuts a list of operations into regions of static shapes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from strop.errors import Unsupported
 from strop.importers.onnx.body import Item, Operation
-from strop.importers.onnx.site import Site, Undecided, tensors_in
+from strop.importers.onnx.site import Quantized, Site, Undecided, tensors_in
 from strop.ir.graph import Value
 from strop.ir.model import Model, Region
 from strop.ir.types import Array, TensorType
@@ -21,9 +21,12 @@ class Remainder(Model):
     scope: Mapping[str, Item]
     parameters: Sequence[Value]
     deciding: tuple[int, ...] = ()
+    quantized: Mapping[Value, Quantized] = field(default_factory=dict)
+    """The bytes behind those of the constants that are dequantised."""
 
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         b = Site()
+        b.quantized.update(self.quantized)
         given = {p: b.input(type_, p.name) for p, type_ in zip(self.parameters, types, strict=True)}
         given.update((self.parameters[position], constant(array)) for position, array in values.items())
         scope = {name: _mapped(item, given) for name, item in self.scope.items()}
@@ -49,7 +52,8 @@ class Remainder(Model):
         parameters = {value: replace(value, producer=None) for value in passed}
         deciding = tuple(position for position, value in enumerate(passed) if value in needed)
         rest = {name: _mapped(item, parameters) for name, item in live.items()}
-        return Region(b.finish(passed), Remainder(later, self.results, rest, list(parameters.values()), deciding))
+        weights = {v: b.quantized[v] for v in tensors_in(live.values()) if v.data is not None and v in b.quantized}
+        return Region(b.finish(passed), Remainder(later, self.results, rest, [*parameters.values()], deciding, weights))
 
 
 def _mapped(item: Item, replaced: Mapping[Value, Value]) -> Item:

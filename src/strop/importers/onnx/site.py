@@ -8,11 +8,14 @@ from typing import Any, TypeVar
 
 from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.onnx.body import Body, Item, Operation
+from strop.importers.onnx.sharing import share
 from strop.importers.onnx.tensors import is_computable
 from strop.ir.graph import Value
+from strop.ir.op import Op
 from strop.ir.types import DATA_DEPENDENT, F16, F32, I8, I32, U8, Array
 from strop.ir.verify import MAX_NODES
 from strop.ops.arithmetic import Mul, Sub
+from strop.ops.base import Formula
 from strop.ops.builder import Builder
 
 _Choice = TypeVar("_Choice")
@@ -61,6 +64,12 @@ class Site(Builder):
     @property
     def opset(self) -> int:
         return self.operation.opset
+
+    def add_many(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        outputs = super().add_many(op, *inputs)
+        if isinstance(op, Formula):
+            share(op, inputs, *outputs)
+        return outputs
 
     def wants(self, output: int) -> bool:
         """Whether the model asks for this optional output."""

@@ -56,6 +56,8 @@ def _unknown(info: TensorInfo) -> TensorType:
 
 @dataclass(frozen=True)
 class Call(Op):
+    pure = False  # it may draw random numbers
+
     program: Subprogram
 
     def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
@@ -68,6 +70,8 @@ class Call(Op):
 @dataclass(frozen=True)
 class Loop(Op):
     """Takes a trip count, a condition, the `carried` tensors and the captured ones."""
+
+    pure = False
 
     program: Subprogram
     carried: int

@@ -42,7 +42,7 @@ def _rolled(b: Builder, step: Step, states: Sequence[Value], sequences: Sequence
     require([v.type for v in results[: len(states)]] == [v.type for v in states], "a state changes type or shape")
     inside, nodes, outside = {*before, *rows}, [], []
     for node in b.nodes[first:]:  # what does not depend on the step stays outside it
-        if inside.isdisjoint(node.inputs):
+        if node.op.pure and inside.isdisjoint(node.inputs):
             outside.append(node)
         else:
             nodes.append(node)

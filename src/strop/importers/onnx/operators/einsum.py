@@ -52,7 +52,8 @@ def einsum(b: Site, *inputs: Value, equation: str) -> Value:
     valid = len(terms) == len(inputs) and all(re.fullmatch(_TERM, term) for term in (*terms, right))
     require(valid, f"{equation!r} is not an equation for {len(inputs)} tensor(s)")
     labelled = [_labels(term, x.rank) for term, x in zip(terms, inputs, strict=True)]
-    counts, sizes = Counter(label for labels in labelled for label in labels), {}
+    counts = Counter(label for labels in labelled for label in labels)
+    sizes: dict[str, int] = {}
     for labels, x in zip(labelled, inputs, strict=True):
         for label, size in zip(labels, x.shape, strict=True):
             require(size == 1 or sizes.setdefault(label, size) == size, f"the sizes of {label!r} differ")

@@ -19,6 +19,7 @@ from strop.importers.onnx.operators.quantization import quantize_dynamically
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
+from strop.ir.types import Array
 from strop.ops.arithmetic import Add, Mul, Select
 from strop.ops.builder import constant
 from strop.ops.functions import Gelu, Sigmoid
@@ -163,9 +164,9 @@ def packed_product(
     b.choose("bits", bits, dict.fromkeys((2, 4, 8)))
     require(groups is None, "it has group indices, which ONNX Runtime has dropped")
 
-    def unpacked(value: Value) -> np.ndarray:
+    def unpacked(value: Value) -> Array:
         fields = b.known(value).reshape(N, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-        return (fields & (2**bits - 1)).reshape(N, -1).astype(x.dtype)
+        return np.asarray(fields & (2**bits - 1), x.dtype).reshape(N, -1)
 
     steps = b.known(scales).reshape(N, -1, 1)
     zeros = np.full_like(steps, 2 ** (bits - 1))

@@ -65,7 +65,7 @@ _REACH = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2}
 
 def _kernel(distance: Array, reach: int, a: float) -> Array:
     if reach == 1:
-        return np.maximum(1 - distance, 0)
+        return (1 - distance).clip(0)
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
@@ -137,7 +137,7 @@ def resize(
     x = b.cast(x, np.promote_types(dtype, F32)) if reach else x
     outside = np.zeros((), bool)
     for index, axis in sorted(resized.items(), key=lambda item: (item[1].scale, -item[0])):
-        if (axis.scale, axis.start, axis.end) == (1, 0, 1) or axis.size == axis.resized == 0:
+        if (axis.scale == axis.end == 1 and axis.start == 0) or axis.size == axis.resized == 0:
             continue
         at = place(np.arange(axis.resized, dtype=F32), axis).astype(F64)
         if cropping:
