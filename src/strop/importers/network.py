@@ -27,7 +27,19 @@ ADD SUB MUL DIV SQUARED_DIFFERENCE PRELU CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CON
 REDUCE_PROD SOFTMAX LOG_SOFTMAX LOGISTIC TANH EXP LOG SQRT RSQRT SQUARE SIN COS L2_NORMALIZATION SVDF
 UNIDIRECTIONAL_SEQUENCE_LSTM LSTM
 """
-_DATA_INPUT = {"SPLIT": 1, "SELECT": 1, "SELECT_V2": 1, "FILL": 1, "EMBEDDING_LOOKUP": 1, "TRANSPOSE_CONV": 2}
+_NEWEST = 2
+"""The version of each custom operator that has more than one."""
+_FILES_ONLY = {"IF", "WHILE", "STABLEHLO_COMPOSITE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
+_DATA_INPUT = {
+    "CONV_3D_TRANSPOSE": 2,
+    "SCATTER_ND": 1,
+    "SPLIT": 1,
+    "SELECT": 1,
+    "SELECT_V2": 1,
+    "FILL": 1,
+    "EMBEDDING_LOOKUP": 1,
+    "TRANSPOSE_CONV": 2,
+}
 _OUTPUT_TYPES = {"ARG_MAX": I32, "ARG_MIN": I32, "SHAPE": I32, "DEQUANTIZE": F32}
 
 
@@ -104,15 +116,16 @@ class Network:
         `dtype`, `scale` and `zero_point` describe the output, and default to the input's where that makes sense.
         `shape` is needed only if an input's values decide it. Options go by their names in TFLite's schema.
         """
-        if operator not in LOWERINGS:
-            raise Unsupported(f"a network has no operator {operator!r}{close_match(operator, LOWERINGS)}")
+        if operator in _FILES_ONLY or operator not in LOWERINGS:
+            known = LOWERINGS.keys() - _FILES_ONLY
+            raise Unsupported(f"a network has no operator {operator!r}{close_match(operator, known)}")
         name = name or f"{operator}_{len(self._graph.operators)}"
         operands = self._operands(name, inputs)
         source = next(filter(None, operands[_DATA_INPUT.get(operator, 0) :]), None)
         if source is None:
             raise InvalidModel(f"layer {name!r} ({operator}) lacks inputs")
-        dtype = _OUTPUT_TYPES.get(operator, source.dtype) if dtype is None else dtype
-        output = _tensor(name, () if shape is None else shape, dtype, scale, zero_point)
+        type_ = _OUTPUT_TYPES.get(operator, source.dtype) if dtype is None else dtype
+        output = _tensor(name, () if shape is None else shape, type_, scale, zero_point)
         if scale is None and output.dtype == source.dtype and source.quantization:
             require(operator not in _RESCALING.split(), f"layer {name!r} ({operator}) needs its output's scale=")
             output.quantization = source.quantization
@@ -120,8 +133,11 @@ class Network:
         count = settings.get("num_splits") or settings.get("num") or 1
         require(0 < count < 2**16, f"layer {name!r} ({operator}) cannot have {count} outputs")
         inner = tuple(_tensor("", (0,), "int8", *pair) for pair in intermediates)
-        draft = Operator(operator, operands, (output,) * count, settings, custom, inner, name)
-        outputs = self._outputs(draft, self._lowered(draft, shape is not None))
+        draft = Operator(operator, operands, (output,) * count, settings, custom, inner, name, _NEWEST)
+        values = self._lowered(draft, shape is not None)
+        agrees = dtype is None or values[0].dtype == output.dtype
+        require(agrees, f"layer {name!r} ({operator}) gives {values[0].dtype}, not {output.dtype}; add a CAST")
+        outputs = self._outputs(draft, values)
         self._append(replace(draft, outputs=outputs))
         return outputs[0] if len(outputs) == 1 else outputs
 

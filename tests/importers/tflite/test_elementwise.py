@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
-from tests.support.tflite_cases import Fed, Stored, check, every, fed, noise, scaling
+import strop
+from tests.support.contract import assert_meets_contract
+from tests.support.tflite_cases import Fed, Stored, check, every, fed, noise, one_operator, scaling
+from tests.support.tflite_writer import run_litert
 
 QUANTIZED = ["int8", "uint8", "int16"]
 SIGNED = "ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOGISTIC NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND SIGN SIN"
@@ -182,3 +185,18 @@ def test_complex_to_real(operator):
     x[0, 0] = 0
     check(operator, Fed(x), dtype="float32")
     check(operator, Fed(x * 1e30), dtype="float32")
+
+
+@pytest.mark.parametrize("operator", ["MUL", "PRELU", "BATCH_MATMUL", "RELU", "ABS", "LEAKY_RELU"])
+def test_ratios_of_scales_are_taken_in_float64(operator):
+    """Scales whose ratio is nearly a simple fraction give near ties, which the ratio's last bits decide."""
+    column, row = every("int8")[:, None], every("int8")[None]
+    for a, b in np.random.default_rng(0).uniform(0.01, 0.02, (4, 2)):
+        if operator in ("RELU", "ABS", "LEAKY_RELU"):
+            options = {"alpha": 0.25} if operator == "LEAKY_RELU" else {}
+            data = one_operator(operator, Fed(row, (a, 0)), quantization=(a * 1.2, 0), **options)
+        else:
+            result = a * (1.2 if operator == "PRELU" else b * 4.8)
+            x = column.repeat(256, 1) if operator == "PRELU" else column
+            data = one_operator(operator, Fed(x, (a, 0)), Fed(row, (b, 0)), quantization=(result, 0))
+        assert_meets_contract(strop.Session(data[0], "CpuRef").run(data[1]), run_litert(*data))

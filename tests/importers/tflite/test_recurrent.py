@@ -41,7 +41,7 @@ class Weights:
         return self.model.constant(noise((size,), seed=self.made))
 
 
-def lstm(operator, shape, format_, features, **options):
+def lstm(operator, shape, format_, features, batch=BATCH, **options):
     model, integer = ModelWriter(), format_ == "int8"
     weights, gates = Weights(model, format_), ["coupled" not in features, True, True, True]
     outputs, hidden = PROJECTED if "projected" in features else UNITS, (0.0071, -9) if integer else None
@@ -50,8 +50,8 @@ def lstm(operator, shape, format_, features, **options):
     inputs += [weights.matrix(UNITS, wide=True) if g and "peephole" in features else None for g in gates[:3]]
     inputs += [weights.bias(UNITS) if g else None for g in gates]
     inputs += [weights.matrix(outputs, UNITS), weights.bias(outputs)] if "projected" in features else [None, None]
-    inputs.append(model.tensor((BATCH, outputs), "int8" if integer else "float32", hidden, variable=True))
-    inputs.append(model.tensor((BATCH, UNITS), *(("int16", (2**-11, 0)) if integer else ()), variable=True))
+    inputs.append(model.tensor((batch, outputs), "int8" if integer else "float32", hidden, variable=True))
+    inputs.append(model.tensor((batch, UNITS), *(("int16", (2**-11, 0)) if integer else ()), variable=True))
     norms = weights if integer else Weights(model, "float")
     inputs += [norms.matrix(UNITS, wide=True) if g and "normalized" in features else None for g in gates]
     if integer:
@@ -81,9 +81,12 @@ def test_one_step_of_an_lstm(format_):
     assert_keeps_state_like_litert(data, (BATCH, FEATURES), "int8" if format_ == "int8" else "float32")
 
 
-def test_a_sequence_too_long_to_unroll():
-    shape = (BATCH, 100, FEATURES)
-    assert_keeps_state_like_litert(lstm("UNIDIRECTIONAL_SEQUENCE_LSTM", shape, "int8", "plain"), shape, "int8")
+@pytest.mark.parametrize("features", ["peephole", "projected"])
+def test_a_sequence_too_long_to_unroll(features):
+    """It is also large enough to meet saturation and the rare ties."""
+    shape = (600, 70, FEATURES)
+    data = lstm("UNIDIRECTIONAL_SEQUENCE_LSTM", shape, "int8", features, batch=600)
+    assert_keeps_state_like_litert(data, shape, "int8", [["CpuAcc", "CpuRef"]])
 
 
 @pytest.mark.parametrize("format_", ["float", "hybrid"])

@@ -17,7 +17,6 @@ from strop.importers.tflite.quantized import (
     range_of,
     requantized,
     round_away,
-    single,
 )
 from strop.ir.graph import Value
 from strop.ir.primitives import Rounding, rescale
@@ -120,10 +119,9 @@ def weighted(
     wide = x.dtype == I16 and (bias is None or bias.dtype == I64)
     total = integer_product(call, product, x, signed_weights(b, weights, tensor), scaling.zero_point, wide)
     total = add_bias(b, total, bias)
+    ratio = scales * scaling.scale / result.scale
     if call.kind == "FULLY_CONNECTED":
-        return _rounded_once(call, total, scales * scaling.scale / result.scale)
-    in_single = not scales.ndim and (x.dtype == U8 or call.kind == "BATCH_MATMUL")
-    ratio = (single(float(scales) * scaling.scale) if in_single else scales * scaling.scale) / result.scale
+        return _rounded_once(call, total, ratio)
     return requantized(b, total, ratio, result, activation)
 
 

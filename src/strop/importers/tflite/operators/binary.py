@@ -13,7 +13,6 @@ from strop.importers.tflite.quantized import (
     fused_activation,
     requantized,
     rescaled,
-    single,
     stored,
 )
 from strop.ir.graph import Value
@@ -121,7 +120,7 @@ def divide(call: Call) -> Value:
     spare = b.add(ops.Sub(), b.add(LeadingZeros(), b.add(ops.Maximum(), b.add(ops.Abs(), above), 1)), 1)
     whole = ops.Requantize(Rounding.ONCE, 0, -(2**31), 2**31 - 1, I32)
     quotient = b.add(whole, b.add(ShiftLeft(), above, spare), b.add(FixedReciprocal(), below), 0)
-    ratio = single(call.scaling(0).scale / single(call.scaling(1).scale * result.scale))
+    ratio = call.scaling(0).scale / (call.scaling(1).scale * result.scale)
     multiplier, shift = fixed_point(ratio)
     right = b.add(ops.Add(), b.add(ops.Sub(), 31 - int(shift), b.add(LeadingZeros(), below)), spare)
     multipliers = b.add(ops.Select(), b.add(ops.Greater(), right, 31), 0, constant(multiplier))
@@ -161,8 +160,8 @@ def prelu(call: Call) -> Value:
     if not call.quantized:
         return _unquantized(call, PRelu())
     b, scale, result, (x, slope) = call.b, call.scaling(0).scale, call.result, _centred(call)
-    below = rescaled(b, b.add(ops.Mul(), x, slope), single(single(scale * call.scaling(1).scale) / result.scale))
-    above = rescaled(b, x, single(scale / result.scale))
+    below = rescaled(b, b.add(ops.Mul(), x, slope), scale * call.scaling(1).scale / result.scale)
+    above = rescaled(b, x, scale / result.scale)
     return stored(b, b.add(ops.Select(), b.add(ops.Less(), x, 0), below, above), result)
 
 

@@ -6,7 +6,7 @@ import math
 from strop.errors import Unsupported, require
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.products import Product, weighted
-from strop.importers.tflite.quantized import centred, requantized, single
+from strop.importers.tflite.quantized import centred, requantized
 from strop.ir.graph import Value
 from strop.ir.types import I16, I32, I64, Shape
 from strop.ops.builder import Builder
@@ -98,5 +98,5 @@ def batch_matmul(call: Call) -> Value:
         return b.add(MatMul(), b.cast(left, I32), b.cast(right, I32))
     dtype = I64 if left.dtype == I16 else I32
     total = b.add(MatMul(), *(centred(b, x, call.scaling(i).zero_point, dtype) for i, x in enumerate((left, right))))
-    ratio = single(call.scaling(0).scale * call.scaling(1).scale) / call.result.scale
+    ratio = call.scaling(0).scale * call.scaling(1).scale / call.result.scale
     return requantized(b, total, ratio, call.result)

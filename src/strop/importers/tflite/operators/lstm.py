@@ -22,10 +22,10 @@ from strop.importers.tflite.operators.recurrent import (
 from strop.importers.tflite.products import add_bias
 from strop.importers.tflite.quantized import (
     activate,
+    fixed_point,
     fused_activation,
     range_of,
     requantized,
-    rescaled,
     saturated,
     single,
 )
@@ -33,7 +33,7 @@ from strop.ir.graph import Value
 from strop.ir.primitives import Rounding
 from strop.ir.types import I8, I16, I32, I64
 from strop.ops.arithmetic import Add, Clamp, Div, Less, Lookup, Mul, Requantize, Select, Sub
-from strop.ops.fixed_point import FixedRsqrt, ShiftRounding
+from strop.ops.fixed_point import FixedRsqrt, Rescale, ShiftRight, ShiftRounding
 from strop.ops.functions import Rsqrt, Sigmoid
 from strop.ops.recipes.linear import dense
 from strop.ops.recipes.recurrence import scan
@@ -174,7 +174,9 @@ class _IntegerCell(_Cell):
         self.weights = {
             first: joined(self.b, [call.input(first + g) for g in self.gates], 0) for first in (_WEIGHTS, _RECURRENT)
         }
-        self.unprojected = Scaling.of(inner[4])._replace(dtype=I8)
+        scale, zero_point, _ = Scaling.of(inner[4])
+        # Ahead of a projection LiteRT negates this zero point, which shows where values saturate.
+        self.unprojected = Scaling(scale, -zero_point if call.optional(_PROJECTION) else zero_point, I8)
         self.cell_exponent = round(math.log2(call.scaling(_CELL).scale))
         require(-15 <= self.cell_exponent <= -9, "the scale of its cell state must be from 2**-15 to 2**-9")
 
@@ -200,9 +202,11 @@ class _IntegerCell(_Cell):
 
     def with_peephole(self, total: Value, gate: int, memory: Value) -> Value:
         ratio = single(2**self.cell_exponent * self.call.scaling(_PEEPHOLES[gate]).scale / self.gate_scales[gate])
-        return self._saturating_sum(
-            total, rescaled(self.b, self._product(memory, self.call.input(_PEEPHOLES[gate])), ratio)
-        )
+        b, (multiplier, shift) = self.b, map(int, fixed_point(ratio))
+        high = b.add(Rescale(0, 0, multiplier, max(shift, 0)), self._product(memory, self.call.input(_PEEPHOLES[gate])))
+        if shift < 0:  # here alone, the second rounding takes ties up
+            high = b.add(ShiftRight(), b.add(Add(), high, 1 << -shift - 1), -shift)
+        return self._saturating_sum(total, high)
 
     def normalize(self, total: Value, gate: int) -> Value:
         b, wide, scale = self.b, self.b.cast(total, I64), self.call.scaling(_NORMS + gate).scale

@@ -71,7 +71,7 @@ def elementary(call: Call) -> Value:
 def gelu(call: Call) -> Value:
     def function(x: Array) -> Array:
         if call.options["approximate"]:
-            return 0.5 * x * (1 + _tanh(single(math.sqrt(2 / math.pi)) * (x + 0.044715 * (x * x * x))))
+            return 0.5 * x * (1 + _tanh(single(math.sqrt(2 / math.pi)) * (x + 0.044715 * x * x * x)))
         return np.asarray(0.5 * x * np.vectorize(math.erfc, otypes=[F32])(x * -math.sqrt(0.5)))
 
     return _elementary(call, functions.Gelu(bool(call.options["approximate"])), function)
@@ -92,7 +92,7 @@ def relu(call: Call) -> Value:
     source, result = call.scaling(), call.result
     if source == result:
         return clamped(b, x, *activation_range(call.kind, result))
-    return requantized(b, centred(b, x, source.zero_point), single(source.scale / result.scale), result, call.kind)
+    return requantized(b, centred(b, x, source.zero_point), source.scale / result.scale, result, call.kind)
 
 
 @lowers("LEAKY_RELU")
@@ -103,8 +103,8 @@ def leaky_relu(call: Call) -> Value:
     (scale, zero_point, _), result = call.scaling(), call.result
 
     def function(x: Value) -> Value:
-        below = rescaled(b, x, single(single(scale * slope) / result.scale), zero_point)
-        above = rescaled(b, x, single(scale / result.scale), zero_point)
+        below = rescaled(b, x, scale * slope / result.scale, zero_point)
+        above = rescaled(b, x, scale / result.scale, zero_point)
         return stored(b, b.add(ops.Select(), b.add(ops.Less(), b.cast(x, I32), zero_point), below, above), result)
 
     return function(x) if x.dtype == I16 else tabulated(b, x, function)
@@ -116,7 +116,7 @@ def absolute(call: Call) -> Value:
     if not call.quantized:
         return b.add(ops.Abs(), x)
     magnitude = b.add(ops.Abs(), centred(b, x, call.scaling().zero_point))
-    return requantized(b, magnitude, single(call.scaling().scale / call.result.scale), call.result)
+    return requantized(b, magnitude, call.scaling().scale / call.result.scale, call.result)
 
 
 @lowers("SQRT")
