@@ -3,13 +3,14 @@
 import argparse
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs
+from strop.cli.models import add_model_arguments, open_model
 from strop.cli.options import add_session_arguments, count, positive, session_keywords
 from strop.cli.terminal import say
 from strop.errors import Error
-from strop.importers import load_model
 from strop.profiling.report.file import profile_json, read_profile
 from strop.profiling.report.page import html_page
 from strop.profiling.report.perfetto import perfetto_trace
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--html", type=Path, metavar="FILE", help="write a page with a timeline, a roofline plot and the table")
     add("--trace", type=Path, metavar="FILE", help="write a trace that Perfetto opens")
     add_session_arguments(parser)
+    add_model_arguments(parser)
     add_input_arguments(parser)
 
 
@@ -41,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     _check_destinations(args)
     baseline = read_profile(args.compare) if args.compare else None
     result = _saved(args) if args.model.suffix.lower() == ".json" else _measured(args)
-    files = {
+    files: dict[Path | None, Callable[[], bytes]] = {
         args.save: lambda: profile_json(result).encode(),
         args.html: lambda: html_page(result, baseline).encode(),
         args.trace: lambda: perfetto_trace(result),
@@ -78,7 +80,7 @@ def _saved(args: argparse.Namespace) -> Profile:
 
 
 def _measured(args: argparse.Namespace) -> Profile:
-    model, keywords = load_model(args.model), session_keywords(args)
+    model, keywords = open_model(str(args.model), args), session_keywords(args)
     infos = shaped_inputs(args, model.inputs)
     if "shapes" in keywords:
         keywords["shapes"] = [info.shape for info in infos]

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import sys
 
 from strop.cli.options import count
@@ -40,6 +41,9 @@ def open_runtime(args: argparse.Namespace) -> Runtime:
         raise Error("You must enable profiling if you would like to output layer details; add -e")
     if args.timeline_profiling and not args.enable_external_profiling:
         raise Error("Timeline profiling requires external profiling to be turned on; add -a")
+    for capture in filter(None, (args.outgoing_capture_file, args.incoming_capture_file)):
+        if args.model_path and os.path.realpath(capture) == os.path.realpath(args.model_path):
+            raise Error(f"the capture file {capture} is the model; choose another name")
     options = {
         "timeline": args.timeline_profiling,
         "file_only": args.file_only_external_profiling,

@@ -12,7 +12,7 @@ from strop.ir.verify import verify
 from strop.kernel.space import Chooser, choose_default
 from strop.plan.backend import Backend, Executable
 from strop.plan.partition import partition
-from strop.plan.spans import Spans
+from strop.plan.spans import JoinedSpans, Spans
 from strop.plan.step import Step
 
 
@@ -46,15 +46,15 @@ class Program:
     def _run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], Spans]:
         """As `run`, with the start and end of each of `steps` in nanoseconds since the call began."""
         began = time.perf_counter_ns()
-        spans: list[tuple[int, int]] = []
+        calls: list[tuple[int, Spans]] = []
 
         def call(executable: Executable, arrays: list[Array]) -> list[Array]:
             offset = time.perf_counter_ns() - began
             outputs, inner = executable.run_timed(arrays)
-            spans.extend((start + offset, end + offset) for start, end in inner)
+            calls.append((offset, inner))
             return outputs
 
-        return self._through(inputs, call), spans
+        return self._through(inputs, call), JoinedSpans(calls)
 
     def _through(self, inputs: Sequence[Array], call: Callable[[Executable, list[Array]], list[Array]]) -> list[Array]:
         arrays = dict(zip(self.graph.inputs, inputs, strict=True))

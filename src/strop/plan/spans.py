@@ -1,6 +1,10 @@
-"""The start and the end of each step of a timed run, in nanoseconds."""
+"""The start and the end of each step of a timed run, in nanoseconds.
+
+They are worked out only when read: a run leaves the caches cold, and Python is then several times slower.
+"""
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -8,20 +12,13 @@ from typing import Any, TypeAlias
 Spans: TypeAlias = Sequence[tuple[int, int]]
 
 
-class TickSpans(Sequence[tuple[int, int]]):
-    """Steps that follow each other, from a clock's raw int64 readings. `marks` picks the readings between steps.
-
-    They are converted only when read: a run leaves the caches cold, and Python is then some ten times slower.
-    """
-
-    def __init__(self, ticks: bytes, marks: Sequence[int], nanoseconds_per_tick: float) -> None:
-        self._raw = ticks, marks, nanoseconds_per_tick
+class _LazySpans(Sequence[tuple[int, int]]):
+    @abstractmethod
+    def _work_out(self) -> Spans: ...
 
     @cached_property
-    def _spans(self) -> list[tuple[int, int]]:
-        data, marks, scale = self._raw
-        ticks = memoryview(data).cast("q").tolist()
-        return list(itertools.pairwise([int((ticks[mark] - ticks[0]) * scale) for mark in marks]))
+    def _spans(self) -> Spans:
+        return self._work_out()
 
     def __len__(self) -> int:
         return len(self._spans)
@@ -31,3 +28,25 @@ class TickSpans(Sequence[tuple[int, int]]):
 
     def __getitem__(self, index: Any) -> Any:
         return self._spans[index]
+
+
+class TickSpans(_LazySpans):
+    """Steps that follow each other, from a clock's raw int64 readings. `marks` picks the readings between steps."""
+
+    def __init__(self, ticks: bytes, marks: Sequence[int], nanoseconds_per_tick: float) -> None:
+        self._raw = ticks, marks, nanoseconds_per_tick
+
+    def _work_out(self) -> Spans:
+        data, marks, scale = self._raw
+        ticks = memoryview(data).cast("q").tolist()
+        return list(itertools.pairwise([int((ticks[mark] - ticks[0]) * scale) for mark in marks]))
+
+
+class JoinedSpans(_LazySpans):
+    """The spans of several calls, each with the time at which its call began."""
+
+    def __init__(self, calls: Sequence[tuple[int, Spans]]) -> None:
+        self._calls = calls
+
+    def _work_out(self) -> Spans:
+        return [(offset + start, offset + end) for offset, spans in self._calls for start, end in spans]

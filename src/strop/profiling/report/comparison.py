@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from strop.profiling.report.profile import Profile, StepCost
-from strop.profiling.report.words import duration, some
+from strop.profiling.report.words import duration
 
 
 class Change(NamedTuple):
@@ -29,8 +29,7 @@ class Change(NamedTuple):
     @property
     def kernels(self) -> str:
         """What ran, and what it became if that changed."""
-        sides = (some(list(dict.fromkeys(map(_kernel, steps))), 2) or "nothing" for steps in self)
-        return " -> ".join(dict.fromkeys(sides))
+        return " -> ".join(dict.fromkeys(map(_kernels, self)))
 
 
 def changes(before: Profile, after: Profile) -> list[Change]:
@@ -69,5 +68,9 @@ def _keys(step: StepCost) -> tuple[str, ...]:
     return step.layers or (step.name,)
 
 
-def _kernel(step: StepCost) -> str:
-    return f"{step.backend} {step.kernel}{' (tuned)' * bool(step.tuned)}"
+def _kernels(steps: Sequence[StepCost]) -> str:
+    if not steps:
+        return "nothing"
+    backends = "+".join(dict.fromkeys(step.backend for step in steps))
+    what = steps[0].kernel if len(steps) == 1 else f"{len(steps)} steps"
+    return f"{backends} {what}{' (tuned)' * any(step.tuned for step in steps)}"

@@ -42,8 +42,7 @@ def _sections(profile: Profile, baseline: Profile | None) -> Iterator[Markup]:
     if not profile.peaks:
         yield tag("p", "No peak was measured.")
     for peak in dict.fromkeys(profile.peaks.values()):
-        backends = " and ".join(name for name, other in profile.peaks.items() if other == peak)
-        yield tag("p", f"{peak_line(backends, peak)}. Measured with {peak.method}.")
+        yield tag("p", f"{peak_line(profile, peak)}. Measured with {peak.method}.")
         if plots.plotted(profile, peak):
             yield plots.roofline(profile, peak)
         else:

@@ -16,7 +16,7 @@ _NARROWEST_NAME = 30
 def report_lines(profile: Profile, baseline: Profile | None, top: int | None, width: int | None) -> Iterator[str]:
     """`top` limits the rows of a table. With a `width`, names are shortened and advice is wrapped to fit it."""
     yield printable(f"{profile.model or 'The model'}: {summary(profile)}")
-    yield from (printable(peak_line(backend, peak)) for backend, peak in profile.peaks.items())
+    yield from (printable(peak_line(profile, peak)) for peak in dict.fromkeys(profile.peaks.values()))
     yield ""
     yield from _table_lines(step_table(profile), top, width)
     if baseline:

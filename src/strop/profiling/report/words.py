@@ -23,8 +23,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def shortened(name: str, width: int) -> str:
-    """Converters join the names of all that they fused into one. Its start and its end tell most."""
-    return name if len(name) <= width else f"{name[: width // 2 - 2]}...{name[width // 2 + 1 - width :]}"
+    """Converters join the names of all that they fused into one. Its end tells most."""
+    return name if len(name) <= width else f"{name[: width // 4]}...{name[width // 4 + 3 - width :]}"
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
@@ -40,7 +40,8 @@ def summary(profile: Profile) -> str:
     )
 
 
-def peak_line(backend: str, peak: Peak) -> str:
+def peak_line(profile: Profile, peak: Peak) -> str:
+    backend = " and ".join(name for name, other in profile.peaks.items() if other == peak)
     return (
         f"Peak for {backend}: {peak.float_ops / 1e9:.0f} GFLOP/s float, {peak.integer_ops / 1e9:.0f} GOP/s int8, "
         f"{peak.memory_bandwidth / 1e9:.0f} GB/s from memory ({peak.device})"

@@ -126,7 +126,7 @@ class Timeline:
                 timestamp, values = read_capture(body)
                 names = (self._counters[uid].name if uid in self._counters else str(uid) for uid in values)
                 self.samples.append(Sample(timestamp, dict(zip(names, values.values(), strict=True))))
-            case _ if header not in iter(Header):
+            case _ if header not in list(Header):
                 raise ProtocolError("unknown header")
 
     def _apply(self, message: Message) -> None:
