@@ -21,13 +21,14 @@ from onnx import TensorProto, helper, numpy_helper
 import strop
 from strop.cli.bench.footprint import peak_memory
 from strop.cli.bench.latency import sample_inputs
-from tests.support.tflite_writer import ModelWriter
 
 FLAT_MB = 5
 """Growth up to this is the allocator settling."""
 
 
 def tflite_chain(path, layers, width, rows):
+    from tests.support.tflite_writer import ModelWriter  # brings LiteRT, which measured processes must not hold
+
     model, random = ModelWriter(), np.random.default_rng(0)
     x = model.input((rows, width))
     for _ in range(layers):

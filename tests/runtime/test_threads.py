@@ -96,6 +96,13 @@ def test_closing_during_runs_gives_right_results_or_a_clear_error(backends):
     assert [future.result() for future in futures] == [None] * 3
 
 
+def test_closing_frees_large_weights_at_once():
+    session = strop.Session(convolution_network(2, 512, 512)._as_model(), ["CpuRef"])
+    weights = weakref.ref(session.steps[0].nodes[0].inputs[1])
+    session.close()
+    assert weights() is None
+
+
 def test_a_closed_session_holds_neither_program_nor_model():
     session = strop.Session(convolution_network())
     session.run_async(images(1)[0]).result()

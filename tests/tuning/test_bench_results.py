@@ -10,7 +10,7 @@ RESULT = Result("a|b.tflite", ["CpuAcc"], "a processor", "rapid", 3, UNTUNED, UN
 
 def test_the_table_and_markdown_hold_the_same_figures():
     table, markdown = (FORMATS[name]([RESULT], ["A note."]).splitlines() for name in ("table", "markdown"))
-    assert " ".join(table[3].split()) == "tuned 150 50.000 90.000 99.000 90 1.20x (1.10 to 1.30)"
+    assert " ".join(table[2].split()) == "tuned 150 50.000 90.000 99.000 90 1.20x (1.10 to 1.30)"
     assert markdown[2] == r"| a\|b.tflite | untuned | 150 | 50.000 | 90.000 | 99.000 | 90 |  |"
     assert table[-1] == markdown[-1] == "A note."
 

@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs
+from strop.cli.models import add_model_arguments, open_model
 from strop.cli.options import add_session_arguments, seconds, session_keywords
 from strop.cli.progress import tune_with_bar
 from strop.cli.terminal import say
 from strop.errors import Error
-from strop.importers import load_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_effort_arguments(parser, default_level="normal")
     add_input_arguments(parser)
+    add_model_arguments(parser)
     add_session_arguments(parser)
 
 
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.tuning_path and len(arguments.models) > 1:
         raise Error("several models need one file to tune into; name it with --tuning-path")
     path = arguments.tuning_path or f"{Path(arguments.models[0]).stem}.tuning.json"
-    models = [load_model(name) for name in arguments.models]
+    models = [open_model(name, arguments) for name in arguments.models]
     for name, model in zip(arguments.models, models, strict=True):
         keywords = session_keywords(arguments)
         infos = shaped_inputs(arguments, model.inputs)

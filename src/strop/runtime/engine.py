@@ -19,6 +19,7 @@ from strop.passes import simplify
 from strop.plan.backend import Backend
 from strop.plan.program import Program
 from strop.profiling.records import Inference, ProgramRun
+from strop.runtime.garbage import abandoned, weight_bytes
 from strop.runtime.inputs import is_fixed
 from strop.runtime.locks import ProcessLock
 from strop.runtime.watch import Watch
@@ -142,8 +143,10 @@ class Engine:
         """Returns at once. Runs in progress end as usual, and the last one releases what it used."""
         self.closed = True
         self.watch.close()
+        weights = weight_bytes(program.graph for program in self.programs)
         self.model = _NO_MODEL
         self._release()
+        abandoned(weights)
 
     def _release(self) -> None:
         self._only, self._latest, self._cache = None, (), defaultdict(dict)

@@ -67,6 +67,7 @@ def tune(
     options = replace(checked_options(threads, device, fp16, fast_math), cache=candidates)
     read_tuning(path, missing_ok=effort.number > 0)
     loaded = load_model(model)
+    loaded.check()
     if inputs is not None:
         arrays = checked_inputs(loaded.inputs, inputs)
         types = [TensorType.of(array) for array in arrays]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from strop.cli.bench.footprint import Footprint
+from strop.cli.table import table
 from strop.cli.terminal import printable
 from strop.tuning.race import Ratio
 
@@ -66,13 +67,7 @@ def _footnotes(results: Sequence[Result], notes: Sequence[str]) -> list[str]:
 
 
 def _table(results: Sequence[Result], notes: Sequence[str]) -> str:
-    rows = _rows(results)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>>>><", widths, strict=True)).rstrip()
-        for row in [rows[0], ["-" * width for width in widths], *rows[1:]]
-    ]
-    return "\n".join([*lines, "", *_footnotes(results, notes)])
+    return "\n".join([*table(_rows(results), "<<>>>>><"), "", *_footnotes(results, notes)])
 
 
 def _markdown(results: Sequence[Result], notes: Sequence[str]) -> str:
