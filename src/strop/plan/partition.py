@@ -9,6 +9,12 @@ from strop.ir.graph import Graph, Node, subgraph
 from strop.plan.backend import Backend
 
 
+class NoBackend(Unsupported):
+    """No listed backend takes these of the model's operators."""
+
+    operators: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Partition:
     """Nodes that one backend runs in one call. `reasons` holds the refusals of the backends that came before it."""
@@ -45,7 +51,7 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> list[Partition]:
 def _assign(graph: Graph, backends: Sequence[Backend]) -> tuple[dict[Node, int], dict[Node, tuple[str, ...]]]:
     owners: dict[Node, int] = {}
     reasons: dict[Node, tuple[str, ...]] = {}
-    homeless: dict[str, None] = {}
+    homeless: dict[str, str] = {}
     for node in graph.nodes:
         reasons[node] = ()
         for i, backend in enumerate(backends):
@@ -55,7 +61,10 @@ def _assign(graph: Graph, backends: Sequence[Backend]) -> tuple[dict[Node, int],
             reasons[node] += (f"{backend.name}: {reason}",)
         else:
             operator = node.layers[0].operator if node.layers else node.op.name
-            homeless[f"{operator} ({'; '.join(reasons[node])})"] = None
+            homeless[f"{operator} ({'; '.join(reasons[node])})"] = operator
     if homeless:
-        raise Unsupported(f"no listed backend runs {', '.join(homeless)}; add CpuRef to the backends")
+        cure = "a plug-in backend" if any(backend.name == "CpuRef" for backend in backends) else "CpuRef"
+        error = NoBackend(f"no listed backend runs {', '.join(homeless)}; add {cure} to the backends")
+        error.operators = tuple(dict.fromkeys(homeless.values()))
+        raise error
     return owners, reasons

@@ -10,6 +10,7 @@ from strop.ir.graph import Graph, Node
 from strop.ir.types import Array
 from strop.kernel.space import Chooser
 from strop.ops.interpreter import evaluate
+from strop.ops.stand_in import StandIn
 from strop.plan.backend import Options
 from strop.plan.step import Step
 
@@ -22,7 +23,7 @@ class CpuRef:
         pass
 
     def declines(self, node: Node) -> str | None:
-        return None
+        return "it is a stand-in" if isinstance(node.op, StandIn) else None
 
     def compile(self, graph: Graph, choose: Chooser) -> "Interpreted":
         return Interpreted(graph)
