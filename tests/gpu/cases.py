@@ -60,6 +60,22 @@ def looked_up_stem(b, rng):
     return convolution(b, "stem", "int8", rng, b.add(a.Lookup(table), b.input(TensorType(U8, (1, 13, 11, 3)))))
 
 
+def two_layers(b, rng):
+    hidden = b.add(
+        Conv(Window.valid((1, 1))),
+        b.input(TensorType(F32, (2, 7, 5, 8))),
+        constant(random_array(rng, F32, (24, 1, 1, 8))),
+    )
+    return convolution(b, "depthwise", "float", rng, hidden)
+
+
+def viewed(b, rng):
+    """A layer that reads a reshaped view of another's output."""
+    return convolution(
+        b, "pointwise", "float", rng, b.reshape(b.add(a.Abs(), b.input(TensorType(F32, (49, 96)))), (1, 7, 7, 96))
+    )
+
+
 def product(dtype, left, right):
     return lambda b, rng: b.add(MatMul(), b.input(TensorType(dtype, left)), b.input(TensorType(dtype, right)))
 
@@ -83,6 +99,8 @@ CASES = {
     **{f"{n}-{k}": lambda b, rng, n=n, k=k: convolution(b, n, k, rng) for n in CONVOLUTIONS for k in KINDS},
     "transposed_stem": transposed_stem,
     "looked_up_stem": looked_up_stem,
+    "two_layers": two_layers,
+    "viewed": viewed,
     "given_weights": given_weights,
     "product": product(F32, (2, 1, 9, 20), (3, 20, 12)),
     "product-int32": product(I32, (5, 7), (2, 7, 3)),

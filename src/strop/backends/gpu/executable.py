@@ -9,12 +9,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from strop.backends.gpu import precision
 from strop.backends.gpu.drivers.protocol import BlockTooLarge, Device
 from strop.backends.gpu.loaded import Loaded
 from strop.backends.gpu.lowering import lower
+from strop.backends.gpu.precision import harmed
 from strop.errors import Error, ScheduleRefused
 from strop.ir.graph import Graph, Value
 from strop.ir.types import Array
@@ -63,7 +61,7 @@ class GpuExecutable:
     @property
     def kept_in_float32(self) -> tuple[str, ...]:
         """The layers whose weights, or whose values in some run so far, did not fit float16."""
-        return precision.layer_names(self._loaded.lowered.unrounded)
+        return self._loaded.lowered.precision.kept_layers
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -101,17 +99,9 @@ class GpuExecutable:
 
     def _widened(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
         """After a run in which a value left float16's range: keep more in float32, unless that would change nothing."""
-        if isinstance(self._graph, precision.StepGraph):
+        rounded = self._loaded.lowered.precision.rounded
+        if not rounded or not (found := harmed(self._graph, rounded, inputs, outputs)):
             return False
-        rounded = self._loaded.lowered.rounded
-        found, exact = precision.out_of_range(self._graph, inputs, rounded)
-        if not found:
-            harmed = any(
-                (np.isfinite(want) & ~np.isfinite(got)).any() for want, got in zip(exact, outputs, strict=True)
-            )
-            if not harmed and not all(np.isfinite(want).all() for want in exact):
-                return False
-            found = set(rounded)
         before = self.kept_in_float32
         wider = self._load(self._kept | found)
         self._loaded.close()

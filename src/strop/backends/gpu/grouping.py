@@ -15,7 +15,7 @@ _CHEAP_NODES = 8
 
 
 def grouped(graph: Graph, target: Target) -> Fusion:
-    nodes = [part for node in graph.nodes for part in _narrowed(node, target.max_arguments - 1)]
+    nodes = [part for node in graph.nodes for part in _narrowed(node, target.max_arguments - 3)]
     stored = list(graph.outputs)
     while True:
         fusion = fuse(Graph(graph.inputs, stored, nodes))
@@ -26,11 +26,8 @@ def grouped(graph: Graph, target: Target) -> Fusion:
 
 
 def argument_bound(group: Group) -> int:
-    """No kernel for the group takes more tensors than this: tables and derived constants are counted generously."""
-    constants = {
-        value for node in group.nodes for value in node.inputs if value.data is not None and value.type.size > 1
-    }
-    return len(group.inputs) + len(constants) + len(group.nodes)
+    """The most arguments that a kernel for the group takes: its inputs, its output, its constants and the faults."""
+    return len(group.inputs) + 3
 
 
 def _narrowed(node: Node, most: int) -> list[Node]:

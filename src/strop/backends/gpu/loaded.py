@@ -1,6 +1,7 @@
 """A lowered graph on a device: its memory, its launches and its transfers."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +22,7 @@ class Loaded:
 
     def __init__(self, graph: Graph, lowered: Lowered, device: Device, cache: CodeCache) -> None:
         self.graph, self.lowered = graph, lowered
-        storage, sources = lowered.storage, lowered.sources
+        storage, sources = lowered.precision.storage, lowered.sources
         self.results = [lowered.fusion.stored(value) for value in graph.outputs]
         tensors = dict.fromkeys(tensor for source in sources for tensor in source.arguments)
         self._can_fail = FAULTS in tensors
@@ -41,8 +42,7 @@ class Loaded:
                 if sizes:
                     spans = [(arena.offsets[tensor], size) for tensor, size in sizes.items()]
                     buffers.update(zip(sizes, self.queue.arena(arena.size, spans), strict=True))
-                for tensor in constants:
-                    buffers[tensor] = self.queue.constant(np.ascontiguousarray(tensor.data))
+                buffers.update(self._uploaded(constants))
                 self.launches = [
                     Launch(source, function, [buffers[tensor] for tensor in source.arguments])
                     for source, function in zip(sources, functions, strict=True)
@@ -52,12 +52,23 @@ class Loaded:
             self.queue.close()
             raise
 
+    def _uploaded(self, constants: Sequence[Value]) -> Iterator[tuple[Value, Buffer]]:
+        """Kernels with equal constants, such as the steps of an unrolled loop, share one copy."""
+        copies: defaultdict[bytes, list[tuple[Array, Buffer]]] = defaultdict(list)
+        for tensor in constants:
+            assert tensor.data is not None
+            alike = copies[tensor.data[:: tensor.data.size // 64 | 1].tobytes()]
+            found = next((buffer for data, buffer in alike if np.array_equal(data, tensor.data)), None)
+            if found is None:
+                alike.append((tensor.data, found := self.queue.constant(tensor.data)))
+            yield tensor, found
+
     @cached_property
     def replay(self) -> Callable[[], None]:
         return self.queue.record(self.launches)
 
     def send(self, inputs: Sequence[Array]) -> None:
-        dtype = self.lowered.storage.dtype
+        dtype = self.lowered.precision.storage.dtype
         for tensor, array in zip(self.graph.inputs, inputs, strict=True):
             self.ports[tensor].send(np.asarray(array, dtype(tensor), "C"))
 
@@ -83,7 +94,7 @@ class Loaded:
             self.queue.finish()
 
     def received(self) -> list[Array]:
-        dtype = self.lowered.storage.dtype
+        dtype = self.lowered.precision.storage.dtype
         return [
             self.ports[tensor].received().view(dtype(tensor)).reshape(value.shape).astype(value.dtype, copy=False)
             for tensor, value in zip(self.results, self.graph.outputs, strict=True)

@@ -2,20 +2,18 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from strop.backends.gpu import precision
 from strop.backends.gpu.families import FAMILIES, chain
 from strop.backends.gpu.families.family import Family
 from strop.backends.gpu.families.formula import Formula
 from strop.backends.gpu.grouping import argument_bound, grouped
-from strop.backends.gpu.precision import StepGraph
-from strop.backends.gpu.render.kernel import Source, Storage
+from strop.backends.gpu.precision import Precision, half_precision
+from strop.backends.gpu.render.kernel import Source
 from strop.backends.gpu.target import Target
 from strop.ir.graph import Graph, Node, Value, subgraph
-from strop.ir.types import F32
-from strop.kernel.fusion import Fusion
+from strop.kernel.fusion import Fusion, Group
 from strop.kernel.space import Chooser
 from strop.plan.step import Step, Tunable
 
@@ -23,63 +21,63 @@ BACKEND = "GpuAcc"
 _LONGEST_CHAIN = 16
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
+class StepGraph(Graph):
+    """A step on its own. It remembers what was decided within the whole model, so that it gives the same kernel."""
+
+    anchors: Sequence[Node | None]
+    precision: Precision
+
+
+@dataclass(frozen=True, kw_only=True)
 class GpuStep(Step):
-    halves: frozenset[Value] = frozenset()
-    fp16: bool = False
+    anchors: Sequence[Node | None] = field(repr=False)
+    precision: Precision = field(repr=False)
 
     @property
     def graph(self) -> Graph:
         alone = subgraph(self.nodes, self.nodes[-1].outputs)
-        return StepGraph(alone.inputs, alone.outputs, alone.nodes, self.halves, self.fp16)
+        return StepGraph(alone.inputs, alone.outputs, alone.nodes, self.anchors, self.precision)
 
 
 @dataclass(frozen=True)
 class Lowered:
-    """A step for each source. `rounded` are the tensors that must fit float16; `unrounded` the nodes excused from it."""
+    """There is a source for each step."""
 
     fusion: Fusion
-    storage: Storage
+    precision: Precision
     steps: Sequence[Step]
     sources: Sequence[Source]
-    rounded: frozenset[Value]
-    unrounded: Sequence[Node]
 
 
 def lower(graph: Graph, target: Target, choose: Chooser, fp16: bool = False, kept: Collection[Value] = ()) -> Lowered:
     """`kept` are tensors that stay in float32 although `fp16` is set."""
-    fusion = grouped(graph, target)
     if isinstance(graph, StepGraph):
-        halves, fp16 = graph.halves, graph.fp16
+        lone = len(graph.anchors) == 1
+        fusion = Fusion([Group(graph.nodes, graph.anchors[0], {})], {}) if lone else grouped(graph, target)
+        precision = graph.precision
     else:
-        halves = precision.halved_tensors(fusion, graph, kept) if fp16 else frozenset()
-    candidates = [group for group in fusion.groups if fp16 and precision.rounds_operands(group)]
-    rounding = [group for group in candidates if precision.operands_fit(group, kept)]
-    rounded = halves | {fusion.stored(group.anchor.inputs[0]) for group in rounding if group.anchor}
-    results = {fusion.stored(value) for value in graph.outputs if value.dtype == F32}
-    storage = Storage(halves, results - halves if rounded else ())
-    families = [
-        next(family for family in FAMILIES if family.declines(group) is None)(group, target, storage, group in rounding)
-        for group in fusion.groups
-    ]
+        fusion = grouped(graph, target)
+        precision = half_precision(fusion, graph, kept) if fp16 else Precision()
     steps, sources = [], []
-    for run in _launches(families):
-        nodes = list(dict.fromkeys(node for family in run for node in family.group.nodes))
+    for run in _launches([_family(group, target, precision) for group in fusion.groups]):
         if len(run) > 1:
-            tunable, source = None, chain.emit([family for family in run if isinstance(family, Formula)])
+            name, tunable, source = chain.NAME, None, chain.emit([f for f in run if isinstance(f, Formula)])
         else:
             problem, space = run[0].problem(), run[0].space()
-            tunable = Tunable(problem, space, choose(problem, space))
+            name, tunable = problem.family, Tunable(problem, space, choose(problem, space))
             source = run[0].emit(tunable.schedule)
-        touched = (value for node in nodes for value in (*node.inputs, node.output))
-        stored_as_half = frozenset(value for value in touched if fusion.stored(value) in halves)
-        kernel = run[0].name if tunable else chain.NAME
-        steps.append(GpuStep(BACKEND, kernel, nodes, tunable, halves=stored_as_half, fp16=run[0].fp16))
+        nodes = list(dict.fromkeys(node for family in run for node in family.group.nodes))
+        anchors, alone = [family.group.anchor for family in run], precision.without_views(nodes, fusion)
+        launch = (source.blocks, source.threads)
+        steps.append(GpuStep(BACKEND, name, nodes, tunable, launch=launch, anchors=anchors, precision=alone))
         sources.append(source)
-    unrounded = [
-        node for g in fusion.groups if g.output in kept or (g in candidates and g not in rounding) for node in g.nodes
-    ]
-    return Lowered(fusion, storage, steps, sources, rounded, unrounded)
+    return Lowered(fusion, precision, steps, sources)
+
+
+def _family(group: Group, target: Target, precision: Precision) -> Family[Any]:
+    family = next(family for family in FAMILIES if family.declines(group) is None)
+    return family(group, target, precision.storage, group.anchor in precision.rounding)
 
 
 def _launches(families: Sequence[Family[Any]]) -> Iterator[list[Family[Any]]]:
@@ -87,7 +85,7 @@ def _launches(families: Sequence[Family[Any]]) -> Iterator[list[Family[Any]]]:
     for small, members in itertools.groupby(families, lambda f: isinstance(f, Formula) and chain.is_small(f)):
         run: list[Family[Any]] = []
         for family in members:
-            arguments = sum(argument_bound(member.group) + 1 for member in (*run, family))
+            arguments = sum(argument_bound(member.group) for member in (*run, family))
             if run and (not small or len(run) == _LONGEST_CHAIN or arguments > family.target.max_arguments):
                 yield run
                 run = []

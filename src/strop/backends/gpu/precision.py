@@ -1,69 +1,84 @@
 """Which tensors and weights `fp16` rounds to float16. Sums, and a partition's inputs and outputs, stay float32."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from strop.backends.gpu.render.kernel import Storage
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.types import F16, F32, Array
-from strop.kernel.fusion import Fusion, Group
+from strop.kernel.fusion import Fusion
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.interpreter import evaluate
 from strop.ops.reduction import Pool
 
-_LARGEST = float(np.finfo(F16).max)
-_SMALLEST = float(np.finfo(F16).smallest_normal) * 16
-"""Weights that are all smaller than this would lose more than rounding takes from others."""
+_LARGEST, _SMALLEST = float(np.finfo(F16).max), float(np.finfo(F16).smallest_normal)
 _HEADROOM = 4
 """A layer that comes this near to overflowing on one input is likely to overflow on another."""
 
 
-@dataclass(eq=False)
-class StepGraph(Graph):
-    """A step on its own. It remembers how the step's tensors are stored within the whole model."""
+@dataclass(frozen=True)
+class Precision:
+    """By default, float32 throughout."""
 
-    halves: frozenset[Value] = frozenset()
-    fp16: bool = False
+    storage: Storage = field(default_factory=Storage)
+    rounding: frozenset[Node] = frozenset()
+    """The convolutions that may round their weights and inputs."""
+    rounded: frozenset[Value] = frozenset()
+    """Every tensor whose values must fit float16."""
+    kept_layers: tuple[str, ...] = ()
+
+    def without_views(self, nodes: Sequence[Node], fusion: Fusion) -> "Precision":
+        """The same decisions for `nodes` on their own, where a view is a tensor like any other."""
+        touched = {value for node in nodes for value in (*node.inputs, node.output)}
+        halves = {value for value in touched if fusion.stored(value) in self.storage.halves}
+        return Precision(Storage(halves, self.storage.watched), self.rounding)
 
 
-def halved_tensors(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> frozenset[Value]:
-    """What convolutions make, and what they, products and pools read. Statistics and coordinates keep their range."""
-    found = set()
+def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Precision:
+    """Halve what convolutions make, and what they, products and pools read, except for `kept`.
+
+    Statistics and coordinates, which need their range, are thus left alone.
+    """
+    wanted, rounding, operands, excused = set(), set(), set(), []
     for group in fusion.groups:
-        if group.anchor and isinstance(group.anchor.op, Conv | MatMul | Pool):
-            found.update(fusion.stored(value) for value in group.anchor.inputs if not group.computes(value))
-            found.update([group.output] * isinstance(group.anchor.op, Conv))
+        anchor, fits = group.anchor, group.output not in kept
+        if anchor and isinstance(anchor.op, Conv | MatMul | Pool):
+            wanted.update(map(fusion.stored, anchor.inputs))
+        if anchor and isinstance(anchor.op, Conv) and anchor.output.dtype == F32:
+            x, weights = fusion.stored(anchor.inputs[0]), anchor.inputs[1].data
+            wanted.add(group.output)
+            if x not in kept and (weights is None or _fits(weights, 1)):
+                rounding.add(anchor)
+                operands.add(x)
+            else:
+                fits = False
+        excused += [] if fits else group.nodes
+    results = {fusion.stored(value) for value in graph.outputs if value.dtype == F32}
     made = {group.output for group in fusion.groups if group.output.dtype == F32}
-    return frozenset((found & made) - {fusion.stored(value) for value in graph.outputs} - set(kept))
+    halves = (wanted & made) - results - set(kept)
+    names = (name for node in excused for name in [layer.name for layer in node.layers] or [node.op.name])
+    storage = Storage(halves, results if halves or operands else ())
+    return Precision(storage, frozenset(rounding), frozenset(halves | operands), tuple(dict.fromkeys(names)))
 
 
-def rounds_operands(group: Group) -> bool:
-    """Whether the group is one whose weights and inputs `fp16` would round."""
-    anchor = group.anchor
-    return anchor is not None and isinstance(anchor.op, Conv) and anchor.output.dtype == F32
+def _fits(array: Array, headroom: int) -> bool:
+    peak = float(np.maximum(array.max(), -array.min()))
+    if not np.isfinite(peak):
+        peak = float(np.abs(array[np.isfinite(array)]).max(initial=0))
+    return peak == 0 or _SMALLEST <= peak <= _LARGEST / headroom
 
 
-def operands_fit(group: Group, kept: Collection[Value]) -> bool:
-    assert group.anchor is not None
-    x, weights = group.anchor.inputs
-    peak = 1.0 if weights.data is None else _peak(weights.data)
-    return _SMALLEST <= peak <= _LARGEST and group.storage.get(x, x) not in kept
+def harmed(graph: Graph, rounded: Iterable[Value], inputs: Sequence[Array], outputs: Sequence[Array]) -> set[Value]:
+    """After a run that reported a value out of range: those of `rounded` that must go back to float32.
 
-
-def _peak(array: Array) -> float:
-    return float(np.maximum(array.max(), -array.min()))
-
-
-def out_of_range(graph: Graph, inputs: Sequence[Array], tensors: Iterable[Value]) -> tuple[set[Value], list[Array]]:
-    """Those of `tensors` that float16 cannot safely hold for these inputs, and the graph's outputs in float32."""
-    known = {*graph.inputs, *(value for node in graph.nodes for value in node.outputs)}
-    tapped = [tensor for tensor in tensors if tensor in known]
+    There are none if the run met only infinities and NaNs that float32 has too.
+    """
+    tapped = list(rounded)
     arrays = evaluate(Graph(graph.inputs, [*tapped, *graph.outputs], graph.nodes), inputs)
-    peaks = zip(tapped, map(_peak, arrays), strict=False)
-    found = {tensor for tensor, peak in peaks if peak > _LARGEST / _HEADROOM or 0 < peak < _SMALLEST}
-    return found, arrays[len(tapped) :]
-
-
-def layer_names(nodes: Iterable[Node]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for node in nodes for name in [x.name for x in node.layers] or [node.op.name]))
+    if found := {tensor for tensor, array in zip(tapped, arrays, strict=False) if not _fits(array, _HEADROOM)}:
+        return found
+    spoilt = any((np.isfinite(a) & ~np.isfinite(b)).any() for a, b in zip(arrays[len(tapped) :], outputs, strict=True))
+    explained = not all(np.isfinite(array).all() for array in arrays)
+    return set() if explained and not spoilt else set(tapped)

@@ -5,7 +5,7 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -22,13 +22,17 @@ from strop.plan.backend import CodeCache
 
 _BURST_SECONDS = 0.0005
 _BURST_LAUNCHES = 32
-_REFUSALS = ("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",)
+_BAD_IMAGES = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_INVALID_PTX", "CUDA_ERROR_NO_BINARY_FOR_GPU")
 
 _fork = ForkGuard("CUDA")
 
 
 class _Failure(Exception):
     """A driver call's error, by name."""
+
+
+class _BadImage(Error):
+    """The driver does not accept some machine code."""
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -83,7 +87,9 @@ class CudaDevice:
 
     def _attribute(self, name: str) -> int:
         return int(
-            _checked(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], self._handle))
+            _checked(
+                cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self._handle)
+            )
         )
 
     def enter(self) -> None:
@@ -105,7 +111,8 @@ class CudaDevice:
     def _explained(self, failure: _Failure) -> Error:
         if str(failure) == "CUDA_ERROR_OUT_OF_MEMORY":
             return out_of_memory(self)
-        return (ScheduleRefused if str(failure) in _REFUSALS else Error)(f"{self.address} failed: {failure}")
+        kind = {"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": ScheduleRefused, **dict.fromkeys(_BAD_IMAGES, _BadImage)}
+        return kind.get(str(failure), Error)(f"{self.address} failed: {failure}")
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -125,7 +132,12 @@ class CudaDevice:
 
     def compile(self, sources: Sequence[Source], cache: CodeCache) -> list[Any]:
         _fork.claim()
-        images = nvrtc.compile_all(sources, self.target, cache)
+        try:
+            return self._loaded(sources, nvrtc.compile_all(sources, self.target, cache))
+        except _BadImage:
+            return self._loaded(sources, nvrtc.compile_all(sources, self.target, cache, afresh=True))
+
+    def _loaded(self, sources: Sequence[Source], images: Mapping[str, bytes]) -> list[Any]:
         with self.current():
             loaded = {s.name: _Function(self, s, images[s.name]) for s in {s.name: s for s in sources}.values()}
         return [loaded[source.name] for source in sources]

@@ -26,12 +26,12 @@ def supports(capability: int) -> bool:
     return capability in nvrtc.nvrtcGetSupportedArchs()[1]
 
 
-def compile_all(sources: Sequence[Source], target: Target, cache: CodeCache) -> dict[str, bytes]:
+def compile_all(sources: Sequence[Source], target: Target, cache: CodeCache, afresh: bool = False) -> dict[str, bytes]:
     """The machine code of each distinct source, by name."""
     options = [f"--gpu-architecture=sm_{target.capability}", "--fmad=false", "--std=c++17", "--disable-warnings"]
     texts = {source.name: program(target, [source.text]) for source in sources}
     keys = {name: cache_key("NVRTC", version(), *options, text) for name, text in texts.items()}
-    images = {name: image for name, key in keys.items() if (image := cache.get(key))}
+    images = {name: image for name, key in keys.items() if not afresh and (image := cache.get(key))}
     missing = [name for name in texts if name not in images]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for name, image in zip(

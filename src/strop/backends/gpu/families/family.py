@@ -31,9 +31,11 @@ class Family(ABC, Generic[S]):
     def emit(self, schedule: S) -> Source: ...
 
     def problem(self) -> Problem:
-        tensors = (*self.group.inputs, self.group.output)
-        halves = "".join("h" if tensor in self.storage.halves else "-" for tensor in tensors)
-        return Problem(self.name, self.version, self.group.description + (f" fp16:{halves}" if self.fp16 else ""))
+        # Described without the model's views, so that the step on its own is the same problem.
+        alone, views = Group(self.group.nodes, self.group.anchor, {}), self.group.storage
+        halves = "".join("h" if views.get(v, v) in self.storage.halves else "-" for v in (*alone.inputs, alone.output))
+        precision = f" fp16:{halves}{'w' * self.fp16}" if self.fp16 or "h" in halves else ""
+        return Problem(self.name, self.version, alone.description + precision)
 
 
 def ceil_div(a: int, b: int) -> int:

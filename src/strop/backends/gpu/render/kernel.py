@@ -15,13 +15,14 @@ from strop.ir import expr
 from strop.ir.expr import Access, Expr, Fold, Table
 from strop.ir.graph import Value
 from strop.ir.index import Computed, Guards, Index, unflatten, within
-from strop.ir.types import BOOL, F16, F32, U32, DType, TensorType
+from strop.ir.types import BOOL, F16, F32, U8, U32, DType, TensorType
 from strop.ops.builder import constant
 
 CHUNK = 16
 """The bytes of the widest access. Every tensor starts on a multiple of it."""
 
 _CARRIERS = {2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
+_CACHE_LINE = 128
 _PREFETCHED_BYTES = 1 << 16
 
 
@@ -328,19 +329,33 @@ class Kernel(Writer):
     def source(self, label: str) -> Source:
         if self._narrows:
             self._fail(Fault.HALF_RANGE, f"peak > {np.finfo(F16).max:.1f}f")
-        parameters = ", ".join(self._parameter(tensor, name) for tensor, name in self._arguments.items())
+        tensors = [tensor for tensor in self._arguments if tensor.data is None]
+        parameters = [self._parameter(tensor) for tensor in tensors]
         head = ["  const i32 thread = THREAD, block = BLOCK;"]
         head += [f"  LOCAL_MEMORY(shared, {self._local_bytes // CHUNK});"] * bool(self._local_bytes)
         head += ["  float peak = 0;"] * self._narrows
-        body = "\n".join([f"({parameters}) {{", *head, *self.lines, "}"])
+        # Each argument adds to the time of an OpenCL launch, so the constants travel as one, the largest last.
+        constants = sorted((t for t in self._arguments if t.data is not None), key=lambda t: t.type.nbytes)
+        offset, parts = 0, []
+        for tensor in constants:
+            assert tensor.data is not None
+            pointer = f"GLOBAL const {scalars.stored_type(tensor.dtype)}*"
+            head.append(f"  {pointer} {self._arguments[tensor]} = ({pointer})(constants + {offset});")
+            gap = 0 if tensor is constants[-1] else -tensor.type.nbytes % _CACHE_LINE
+            parts += [np.ascontiguousarray(tensor.data).reshape(-1).view(U8), np.zeros(gap, U8)]
+            offset += tensor.type.nbytes + gap
+        if constants:
+            tensors.append(constant(np.concatenate(parts)))
+            parameters.append("GLOBAL const u8* RESTRICT constants")
+        body = "\n".join([f"({', '.join(parameters)}) {{", *head, *self.lines, "}"])
         name = f"{label}_{hashlib.sha256(f'{self.threads}{body}'.encode()).hexdigest()[:16]}"
         text = f"KERNEL({self.threads}) {name}{body}\n"
-        return Source(name, text, self.threads, self.blocks, self._local_bytes, tuple(self._arguments))
+        return Source(name, text, self.threads, self.blocks, self._local_bytes, tuple(tensors))
 
-    def _parameter(self, tensor: Value, name: str) -> str:
-        written = tensor in self._written
+    def _parameter(self, tensor: Value) -> str:
+        name, written = self._arguments[tensor], tensor in self._written
         # A read-only, restricted pointer is taken as constant for the whole launch, which an overlapped input is not.
-        overlapped = self.target.overlaps_launches and tensor.data is None and not written
+        overlapped = self.target.overlaps_launches and not written
         shared = written and len(self._written - {FAULTS, *self._locals}) > 1
         c_type = scalars.stored_type(self.storage.dtype(tensor))
         return f"GLOBAL {'' if written else 'const '}{c_type}* {'' if overlapped or shared else 'RESTRICT '}{name}"

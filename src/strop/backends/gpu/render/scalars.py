@@ -9,8 +9,19 @@ from strop.ir.expr import Expr
 from strop.ir.types import BOOL, F16, F32, F64, DType
 
 _OPERATORS = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"},
-    **{"lt": "<", "le": "<=", "eq": "==", "ne": "!="},
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shl": "<<",
+    "shr": ">>",
+    "lt": "<",
+    "le": "<=",
+    "eq": "==",
+    "ne": "!=",
 }
 _COMPARISONS = ("lt", "le", "eq", "ne")
 _FLOAT_FUNCTIONS = {"abs": "fabs", "rem": "fmod", "fma": "MULTIPLY_ADD"}

@@ -1,0 +1,1 @@
+"""GpuAcc's benchmarks: python -m benchmarks.gpu"""

@@ -1,0 +1,54 @@
+"""Times engines in alternating blocks, on the device and from NumPy to NumPy."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from strop.tuning.race import take_turns, timed
+
+ROUNDS = 15
+BLOCK = 5
+
+
+@dataclass(frozen=True)
+class Engine:
+    """`run` gives NumPy outputs from NumPy inputs. `stopwatch` gives the seconds of a run that stays on the device."""
+
+    run: Callable[[], list]
+    stopwatch: Callable[[], float]
+
+
+@dataclass(frozen=True)
+class Times:
+    """Medians, in microseconds."""
+
+    resident: float
+    numpy: float
+
+
+def strop_engine(session, inputs):
+    """The device's part of a model must come first and in one piece; what follows on the CPU is left out of it."""
+    session.run(inputs)
+    (program,) = session.engine.programs
+    assert [part.backend.name for part in program.partitions].count("GpuAcc") == 1
+    return Engine(lambda: session.run(inputs), program.executables[0].stopwatch(inputs))
+
+
+def measure(engines):
+    def block(engine):
+        engine.run()
+        resident = statistics.median(engine.stopwatch() for _ in range(BLOCK))
+        return resident, statistics.median(timed(engine.run) for _ in range(BLOCK))
+
+    samples = take_turns({name: lambda engine=engine: block(engine) for name, engine in engines.items()}, ROUNDS)
+    return {name: Times(*(1e6 * np.median(pairs, 0))) for name, pairs in samples.items()}
+
+
+def error(outputs, expected):
+    """The greatest difference, as a part of that output's greatest magnitude."""
+    pairs = [
+        (np.asarray(got, np.float64), np.asarray(want, np.float64)) for got, want in zip(outputs, expected, strict=True)
+    ]
+    return float(np.max([np.abs(got - want).max() / max(np.abs(want).max(), 1e-30) for got, want in pairs]))
