@@ -127,6 +127,12 @@ def test_a_session_pickles_with_its_model_and_tuning(tmp_path):
         pickle.dumps(session)
 
 
+def test_a_free_batch_dimension_is_tuned_and_reported_at_one(tmp_path):
+    model = write_dense_model(tmp_path / "model.tflite", 32, rows=-1)
+    strop.tune(model, tmp_path / "tuning.json", "rapid")
+    assert strop.Session(model, tuning=tmp_path / "tuning.json").tuning.hits == 1
+
+
 def test_a_copy_goes_on_from_the_same_state():
     session, ones = strop.Session(recurrent_network()), np.ones((1, 4), np.float32)
     session.run(ones)

@@ -79,9 +79,9 @@ class Session:
         sizes = None if recipe.shapes is None else checked_shapes(model.inputs, recipe.shapes)
         self._recipe: _Recipe | None = replace(recipe, shapes=sizes)
         self._cache = SessionCache(lasting_cache(recipe.cache), kernels)
-        self.tuning = Lookup(*recipe.tuning) if recipe.tuning else None
+        self._lookup = Lookup(*recipe.tuning) if recipe.tuning else None
         backends, self.threads = self._place(recipe, model, sizes)
-        self.engine = Engine(model, backends, watch, *([self.tuning.chooser] if self.tuning else []))
+        self.engine = Engine(model, backends, watch, *([self._lookup.chooser] if self._lookup else []))
         self.profiler = Profiler(self.engine)
         self.inputs, self.outputs = model.inputs, model.outputs
         self._declared = model.inputs
@@ -89,16 +89,16 @@ class Session:
         self._queue = Queue(1 if model.state else max(usable_cpus() // self.threads, 1 + self._may_be_on_device))
         if sizes is not None or all(map(is_fixed, model.inputs)):
             self._bind(implied_shapes(model.inputs) if sizes is None else sizes)
-            if self.tuning:
-                logger.info("%s", self.tuning)
+            if self._lookup:
+                logger.info("%s", self._lookup)
 
     def _place(self, recipe: _Recipe, model: Model, sizes: list[Shape] | None) -> tuple[Sequence[Backend], int]:
         names, options = recipe.backends, replace(recipe.options, cache=self._cache)
         if names == AUTO:
             with suppress(Error):  # free dimensions, which leave nothing to look up
                 sizes = implied_shapes(model.inputs) if sizes is None else sizes
-            if self.tuning and sizes is not None:
-                choice = measured_choice(fingerprint(model, sizes), options, self.tuning.content)
+            if self._lookup and sizes is not None:
+                choice = measured_choice(fingerprint(model, sizes), options, self._lookup.content)
                 if choice:
                     return choice.backends, choice.place.threads
             names = DEFAULT_BACKENDS
@@ -115,6 +115,20 @@ class Session:
         if compiled and compiled.rest is None:
             self.outputs = tuple(map(_with_shape_of, self.outputs, compiled.program.graph.outputs))
 
+    def _compile_ahead(self) -> None:
+        """Before any run, bind a free batch dimension to one."""
+        self._check_open()
+        if not self.engine.programs:
+            self.engine.bind(implied_shapes(self.inputs))
+
+    @property
+    def tuning(self) -> Lookup | None:
+        """The `hits`, `misses` and `stale` entries in the tuning file, among the kernels compiled so far."""
+        if self._lookup:
+            with suppress(Error):  # closed, or its shapes are not known yet
+                self._compile_ahead()
+        return self._lookup
+
     @property
     def backends(self) -> list[str]:
         """The names of the backends in use, in order of preference."""
@@ -123,10 +137,8 @@ class Session:
     @property
     def steps(self) -> list[Step]:
         """The kernels of the latest run, in order. Before any run, those that the inputs' shapes decide."""
-        self._check_open()
-        if not self.engine.programs:
-            self.engine.bind(implied_shapes(self.inputs))
-        tuning = self.tuning
+        self._compile_ahead()
+        tuning = self._lookup
         return [
             replace(step, tuned=bool(tuning and step.tunable and tuning.has(step.backend, step.tunable.problem)))
             for program in self.engine.programs
@@ -163,9 +175,7 @@ class Session:
 
     def save_cached_network(self, path: FilePath) -> None:
         """Write the kernels compiled so far to one file, for the `cached_network` keyword. It holds machine code."""
-        self._check_open()
-        if not self.engine.programs:
-            self.engine.bind(implied_shapes(self.inputs))
+        self._compile_ahead()
         write_bundle(path, self._cache.used)
 
     def close(self) -> None:
