@@ -58,6 +58,9 @@ class Case:
             y = b.add(a.Add(), y, constant(random_array(rng, F32, outputs))) if rng.random() < 0.8 else y
             return b.add(self.pick(a.Clamp(-1, 6), a.Clamp(-1, 6), f.HardSwish(), f.Gelu()), y)
         low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+        if x.dtype == I16:
+            y = b.add(Conv(window, groups, wide=self.pick(False, True)), x, constant(random_array(rng, I8, shape)))
+            return b.cast(b.add(a.Div(), b.add(a.Add(), y, 77), 3000), I16)
         weights = self.pick(
             random_array(rng, I8, shape),
             random_array(rng, I8, shape),
@@ -149,11 +152,11 @@ class Case:
 CASES = {
     f"{name} {dtype}": (name, dtype)
     for name, dtypes in {
-        "dense": (F32, I8, U8),
+        "dense": (F32, I8, U8, I16),
         "pointwise": (F32, I8, U8),
         "grouped": (F32, I8),
         "winograd": (F32,),
-        "block": (F32, I8, U8),
+        "block": (F32, I8, U8, I16),
         "matmul": (F32, I32),
         "pool": (F32, I8),
         "reduce": (F32, I32),
@@ -168,4 +171,5 @@ def build(case, seed):
     name, dtype = CASES[case]
     maker = Case([seed, list(CASES).index(case)])
     graph = maker.b.finish([getattr(maker, name)(dtype)])
-    return graph, [random_array(maker.rng, value.dtype, value.shape) for value in graph.inputs]
+    inputs = [random_array(maker.rng, value.dtype, value.shape) for value in graph.inputs]
+    return graph, [array * 256 if dtype == I16 else array for array in inputs]

@@ -11,7 +11,7 @@ from strop.errors import Error, InvalidModel
 from strop.ir import expr
 from strop.ir.expr import Table
 from strop.ir.primitives import COMPARISONS, Rounding
-from strop.ir.types import BOOL, F32, I8, I16, I32, I64, U8, U32, TensorType
+from strop.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U32, TensorType
 from strop.kernel.approximations import APPROXIMATIONS
 from strop.kernel.space import choose_default
 from strop.ops.arithmetic import Cast, Clamp, Lookup, Requantize
@@ -48,13 +48,13 @@ def assert_equal(got, want):
 
 
 def edge_values(dtype):
-    if dtype == F32:
+    if dtype.kind == "f":
         return np.array([0, 1, -1, 0.5, -2.5, 3.5, 7, 1e-40, -3e38, np.inf, -np.inf, np.nan], dtype)
     low, high = expr.limits(dtype)
     return np.array([0, 1, -1, 2, 7, -7, low, high, low + 1]).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", [F32, I8, U32, I64, BOOL], ids=str)
+@pytest.mark.parametrize("dtype", [F32, F64, I8, U32, I64, BOOL], ids=str)
 def test_exact_primitives_on_edge_values(target, dtype):
     unary = ("neg", "abs", "not", "floor", "ceil", "trunc", "rint", "sqrt")
     binary = ("add", "sub", "mul", "div", "rem", "min", "max", "and", "xor", *COMPARISONS)
@@ -72,7 +72,7 @@ def test_exact_primitives_on_edge_values(target, dtype):
 
 
 def test_casts(target):
-    dtypes = (BOOL, U8, I16, I64, F32)
+    dtypes = (BOOL, U8, I16, I64, F32, F64)
     inputs = [np.abs(random_array(np.random.default_rng(0), I8, 37) * 0.99).astype(dtype) for dtype in dtypes]
     assert_equal(*run(target, lambda b, *xs: [b.add(Cast(t), x) for x in xs for t in dtypes if t != x.dtype], *inputs))
 

@@ -1,12 +1,13 @@
 """Places tensors in one arena, so that those never alive together share memory."""
 
+import random
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
-_ATTEMPTS = 8
+_ATTEMPTS = 24
 
 
 @dataclass(frozen=True)
@@ -21,18 +22,21 @@ class Arena(Generic[Key]):
 def plan_arena(sizes: Mapping[Key, int], touched: Sequence[Sequence[Key]], alignment: int) -> Arena[Key]:
     """Give each tensor of `sizes` an offset. It lives from the first step that touches it to the last.
 
-    Tensors are placed largest first. While that wastes memory, the one that ends highest is moved to the front.
+    Tensors are placed largest first. While that wastes memory, those that end too high move up the order.
     """
     lives: dict[Key, range] = {}
     for step, keys in enumerate(touched):
         lives.update({key: range(lives[key].start if key in lives else step, step + 1) for key in keys if key in sizes})
     padded = {key: -(-sizes[key] // alignment) * alignment for key in lives}
-    order = sorted(lives, key=lambda key: -padded[key])
-    plans = [_place(order, padded, lives)]
-    while plans[-1].size > 1.05 * plans[-1].peak_live and len(plans) < _ATTEMPTS:
-        highest = max(order, key=lambda key: plans[-1].offsets[key] + padded[key])
-        order.insert(0, order.pop(order.index(highest)))
-        plans.append(_place(order, padded, lives))
+    priority, plans = {key: float(size) for key, size in padded.items()}, []
+    jitter = random.Random(0)  # keeps the attempts from going in circles
+    for _ in range(_ATTEMPTS):
+        plans.append(plan := _place(sorted(lives, key=lambda key: -priority[key]), padded, lives))
+        too_high = [key for key in lives if plan.offsets[key] + padded[key] > 1.1 * plan.peak_live]
+        if not too_high:
+            break
+        priority.update({key: 1.4 * priority[key] for key in too_high})
+        priority = {key: value * jitter.uniform(0.8, 1.25) for key, value in priority.items()}
     return min(plans, key=lambda plan: plan.size)
 
 

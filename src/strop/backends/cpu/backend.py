@@ -7,7 +7,7 @@ from strop.backends.cpu.kernels.base import Kernel
 from strop.backends.cpu.phase import Machine
 from strop.backends.cpu.target import processor_name, select_target
 from strop.ir.graph import Graph, Node, Value
-from strop.ir.types import BOOL, F32, I8, I16, I32, I64, U8, U16, U32, U64
+from strop.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 from strop.kernel.fusion import Fusion, fuse
 from strop.kernel.space import Chooser
 from strop.kernel.support import why_not_generated
@@ -15,7 +15,7 @@ from strop.plan.backend import Options
 from strop.plan.cpus import allowed_cpus, usable_cpus
 from strop.plan.step import Step, Tunable
 
-_DTYPES = frozenset({BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F32})
+_DTYPES = frozenset({BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F32, F64})
 
 
 class CpuAcc:
@@ -33,7 +33,8 @@ class CpuAcc:
         return f"{processor_name()}, {machine.target.name}, {precision}, threads {machine.threads}"
 
     def declines(self, node: Node) -> str | None:
-        return why_not_generated(node, _DTYPES)
+        has_doubles = any(value.dtype == F64 for value in node.inputs)
+        return why_not_generated(node, _DTYPES, missing=["erf"] if has_doubles else [])
 
     def kernels(self, graph: Graph) -> tuple[Fusion, list[Kernel]]:
         fusion = fuse(graph, _reads_in_place)

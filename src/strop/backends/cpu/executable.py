@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from strop.backends.cpu.alignment import ALIGNMENT, aligned_empty
 from strop.backends.cpu.artifact import CompiledPhase
 from strop.backends.cpu.constants import constant_for
 from strop.backends.cpu.driver import Job, driver
 from strop.backends.cpu.jit import Library
-from strop.backends.cpu.phase import ALIGNMENT, FAULT_SLOT, Machine, Packed, aligned_empty
+from strop.backends.cpu.phase import FAULT_SLOT, Machine, Packed
 from strop.backends.cpu.pool import POOLS
 from strop.errors import Error
 from strop.ir.graph import Graph, Value

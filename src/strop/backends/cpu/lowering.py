@@ -12,7 +12,7 @@ from strop.backends.cpu.vector import INSTRUCTIONS, Vec
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, Var
-from strop.ir.types import BOOL, I32, U8
+from strop.ir.types import BOOL, F32, I32, U8
 from strop.kernel.approximations import APPROXIMATIONS
 
 _UNROLLED_TERMS = 9
@@ -63,7 +63,7 @@ class Lowering:
                 if condition.name in ("true", "false"):
                     return self.value(node.args[1 if condition.name == "true" else 2])
                 return condition.select(self.value(node.args[1]), self.value(node.args[2]))
-            case kind if kind in APPROXIMATIONS:
+            case kind if kind in APPROXIMATIONS and node.dtype == F32:
                 return self.value(APPROXIMATIONS[kind](node.args[0]))
         first, *others = map(self.value, node.args)
         match node.kind:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from strop.backends.cpu.alignment import aligned_empty
 from strop.backends.cpu.transforms import TRANSFORMS
 from strop.ir.types import F32, U16, U32, Array, DType
 
@@ -37,7 +38,7 @@ def pack(weights: Array, packing: Packing) -> Array:
     if packing.winograd:
         weights = TRANSFORMS[packing.winograd].of_weights(weights)
     if packing.centre:
-        weights = weights.astype(np.int16) - packing.centre
+        weights = (weights.astype(np.int16) - packing.centre).astype(packing.dtype)
     if packing.dtype == BF16:
         bits = weights.astype(F32).view(U32)
         weights = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
@@ -46,13 +47,21 @@ def pack(weights: Array, packing: Packing) -> Array:
     whole = outputs - outputs % packing.columns
     blocks = [runs[:, :whole].reshape(groups, -1, packing.columns, packing.runs, length)] if whole else []
     blocks += [runs[:, None, whole:]] if whole < outputs else []
-    packed = []
+    blocks = [_padded(block, packing) for block in blocks]
+    packed = aligned_empty(sum(block.size for block in blocks) * packing.dtype.itemsize).view(packing.dtype)
+    by_group, start = packed.reshape(1 if packing.winograd else groups, -1), 0
     for block in blocks:
-        padding = (-block.shape[2] % packing.lanes, -length % packing.depth)
-        if any(padding):
-            block = np.pad(block, ((0, 0), (0, 0), (0, padding[0]), (0, 0), (0, padding[1])))
-        # A step's weights move as one element, which NumPy transposes several times faster.
-        steps = np.ascontiguousarray(block, packing.dtype).view(f"V{packing.depth * packing.dtype.itemsize}")
-        steps = steps.reshape(*block.shape[:3], -1).transpose(*((1, 0) if packing.winograd else (0, 1)), 3, 2)
-        packed.append(np.ascontiguousarray(steps).reshape(1 if packing.winograd else groups, -1).view(packing.dtype))
-    return (np.concatenate(packed, axis=1) if len(packed) > 1 else packed[0]).ravel()
+        steps = block.reshape(*block.shape[:3], -1, packing.depth)
+        steps = steps.transpose(*((1, 0) if packing.winograd else (0, 1)), 3, 2, 4)
+        into = by_group[:, start : start + block.size // len(by_group)].reshape(steps.shape)
+        if packing.depth > 1 and steps.dtype == into.dtype and steps.strides[-1] == steps.itemsize:
+            step = f"V{packing.depth * steps.itemsize}"  # NumPy moves these whole several times faster
+            steps, into = steps.view(step), into.view(step)
+        np.copyto(into, steps, "unsafe")
+        start += block.size // len(by_group)
+    return packed
+
+
+def _padded(block: Array, packing: Packing) -> Array:
+    padding = (-block.shape[2] % packing.lanes, -block.shape[4] % packing.depth)
+    return np.pad(block, ((0, 0), (0, 0), (0, padding[0]), (0, 0), (0, padding[1]))) if any(padding) else block

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from strop.backends.cpu.alignment import aligned_empty
 from strop.backends.cpu.dot import DOTS, Instruction
 from strop.backends.cpu.function import Pointer
 from strop.backends.cpu.jit import Library, compile_function
-from strop.backends.cpu.phase import Machine, Phase, aligned_empty
+from strop.backends.cpu.phase import Machine, Phase
 from strop.backends.cpu.vector import Vec
 from strop.ir.types import I32, I64
 

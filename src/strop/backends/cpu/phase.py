@@ -4,17 +4,15 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
-
+from strop.backends.cpu.alignment import ALIGNMENT
 from strop.backends.cpu.function import Function, Pointer
 from strop.backends.cpu.packing import Packing
 from strop.backends.cpu.target import Target
 from strop.backends.cpu.vector import Vec
 from strop.ir.graph import Value
 from strop.ir.index import Index
-from strop.ir.types import I64, U8, Array, DType, TensorType
+from strop.ir.types import I64, Array, DType, TensorType
 
-ALIGNMENT = 64
 SYMBOL = "STROP_PHASE"
 FAULT_SLOT = 0
 """The entry of the address table that a kernel sets when an index is out of range."""
@@ -35,13 +33,6 @@ class Packed:
 
     weights: Value
     packing: Packing
-
-
-def aligned_empty(size: int) -> Array:
-    """Uninitialised bytes that start on a cache line."""
-    memory = np.empty(size + ALIGNMENT, U8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + size]
 
 
 class Phase(Function):

@@ -8,8 +8,8 @@ from collections import defaultdict
 from contextlib import suppress
 from queue import SimpleQueue
 
+from strop.backends.cpu.alignment import aligned_empty
 from strop.backends.cpu.driver import LINE, State, driver
-from strop.backends.cpu.phase import aligned_empty
 from strop.plan.cpus import allowed_cpus
 
 

@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from strop.ir.types import BOOL, I32, Array, DType
+from strop.ir.types import BOOL, F32, F64, I32, Array, DType
 
 
 class Writer(Protocol):
@@ -22,7 +22,7 @@ class Writer(Protocol):
 
 
 def element_type(dtype: DType) -> str:
-    return "i1" if dtype == BOOL else "float" if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
+    return {BOOL: "i1", F32: "float", F64: "double"}.get(dtype) or f"i{8 * dtype.itemsize}"
 
 
 def vector_type(dtype: DType, width: int) -> str:
@@ -74,7 +74,7 @@ class Vec:
     @property
     def suffix(self) -> str:
         """How the names of intrinsics spell this type."""
-        element = "f32" if self.dtype.kind == "f" else element_type(self.dtype)
+        element = f"f{8 * self.dtype.itemsize}" if self.dtype.kind == "f" else element_type(self.dtype)
         return element if self.width == 1 else f"v{self.width}{element}"
 
     def __str__(self) -> str:
@@ -167,6 +167,8 @@ class Vec:
             return self.binary("ne", 0)
         if element_type(dtype) == element_type(source):
             return Vec(self.writer, self.name, dtype, self.width, self.is_literal)
+        if source.kind == dtype.kind == "f":
+            return self._convert("fpext" if dtype == F64 else "fptrunc", dtype)
         if source.kind == "f":
             wide = dtype if dtype.itemsize >= 4 else I32
             whole = self._convert("fptosi" if wide.kind == "i" else "fptoui", wide)

@@ -13,7 +13,7 @@ from strop.ir import expr
 from strop.ir.expr import Expr, Ranged
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index, Var, unflatten, variable
-from strop.ir.types import F32, I8, I64, U8, U32, Array, DType, Shape
+from strop.ir.types import F32, F64, I8, I16, I32, I64, U8, U32, Array, DType, Shape
 from strop.kernel.fusion import Group
 from strop.ops.arithmetic import Add
 from strop.ops.contraction import Conv
@@ -76,9 +76,14 @@ class Convolution:
     def of(group: Group) -> "Convolution | None":
         """None for other groups, and for the convolutions that only the general loop nest computes."""
         anchor = group.anchor
-        if anchor is None or not isinstance(anchor.op, Conv) or anchor.op.wide or anchor.inputs[1].data is None:
+        if anchor is None or not isinstance(anchor.op, Conv) or anchor.inputs[1].data is None:
             return None
-        return Convolution(group) if anchor.inputs[0].dtype in (F32, I8, U8) else None
+        conv = Convolution(group)
+        if conv.input.dtype == F64 or (conv.input.dtype == I16 and conv.op.zero_point):
+            return None
+        if conv.op.wide and conv.largest_sum >= 2**31:
+            return None
+        return conv if conv.is_depthwise or conv.groups == 1 or conv.weights.shape[3] > 1 else None
 
     @property
     def weight_data(self) -> Array:
@@ -95,6 +100,8 @@ class Convolution:
     @cached_property
     def largest_sum(self) -> int:
         """A bound on the magnitude of any partial sum of integer products."""
+        if self.input.dtype == I16:
+            return 2**15 * int(np.abs(self.weight_data.astype(I32)).sum((1, 2, 3), I64).max())
         return 255 * max(map(abs, self.weight_range)) * math.prod(self.weights.shape[1:])
 
     @property
@@ -112,7 +119,7 @@ class Convolution:
     def _biased(self) -> tuple[Value, Array]:
         """The sums with a constant for each channel added, where the model does that first, and those constants."""
         value = self.sums
-        while len(users := [node for node in self.group.nodes if value in node.inputs]) == 1:
+        while not self.op.wide and len(users := [node for node in self.group.nodes if value in node.inputs]) == 1:
             (node,) = users
             if not isinstance(node.op, Reshape):
                 others = [v.data for v in node.inputs if v.data is not None]
@@ -122,7 +129,7 @@ class Convolution:
                         return node.output, np.broadcast_to(others[0].ravel(), self.outputs)
                 break
             value = node.output
-        return self.sums, np.zeros(self.outputs, self.sums.dtype)
+        return self.sums, np.zeros(self.outputs, F32 if self.is_float else I32)
 
     @property
     def bias(self) -> Array:
@@ -133,14 +140,14 @@ class Convolution:
         if not self.is_float:
             reach = self.largest_sum + int(np.abs(self.bias.astype(I64)).max())
             if reach < 2**31:
-                return expr.argument(Ranged("total", -reach, reach), self.sums.dtype)
-        return expr.argument("total", self.sums.dtype)
+                return expr.argument(Ranged("total", -reach, reach), I32)
+        return expr.argument("total", F32 if self.is_float else I32)
 
     @cached_property
     def result(self) -> Expr:
         output = self.group.output
         at = unflatten(Index.of(self.pixel) * self.outputs + Index.of(self.channel), output.shape)
-        return self.group.read(output, at, given={self._biased[0]: self.total})
+        return self.group.read(output, at, given={self._biased[0]: self.total.cast(self.sums.dtype)})
 
     def element(self, index: Sequence[Index], guards: Guards, encoding: Encoding) -> Expr:
         """The input at `index`, encoded; padding unless `guards` hold."""

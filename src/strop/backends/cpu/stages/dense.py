@@ -31,7 +31,8 @@ def dense_product(conv: Convolution, machine: Machine, flat: bool) -> Product:
         name = "bf16" if machine.fast_math and "avx512bf16" in target.features and length % 2 == 0 else "fma"
     else:
         low, high = conv.weight_range
-        name = target.dot if high - low <= 255 and low >= -255 and high <= 255 else sixteen_bit_dot(target)
+        bytes_ = conv.input.dtype.itemsize == 1 and high - low <= 255 and low >= -255 and high <= 255
+        name = target.dot if bytes_ else sixteen_bit_dot(target)
     pixels, stride = conv.pixel.extent if flat else conv.width, conv.input.shape[3] * conv.window.strides[1]
     return Product(Dot(target, name), pixels, conv.outputs // conv.groups, length, stride, runs)
 
