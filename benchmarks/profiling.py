@@ -1,6 +1,6 @@
 """What profiling costs on MobileNetV2, and how much of a run the steps' times explain.
 
-    python -m benchmarks.profiling [--threads 1 2] [--seconds 4]
+    python -m benchmarks.profiling [--threads 1 2] [--seconds 7]
 
 Exits with 1 if a target is missed. One session runs in each mode in turn, so that drift and the placement of its
 memory touch all modes alike. A cost is the median of the rounds' ratios, plus the work that is done in batches.
@@ -50,7 +50,9 @@ def costs(session, image, runtime, seconds):
     off, events, timeline = (np.median(times / bare) - 1 for times in others)
     events += digest_seconds(session, session.profiler, whole) / usual
     timeline += digest_seconds(session, reporter, whole) / usual
-    return usual, off, events, timeline
+    quartiles = np.percentile(others[0] / bare, [25, 75])
+    noise = 2 * (quartiles[1] - quartiles[0]) / len(bare) ** 0.5  # about two standard errors of a median
+    return usual, noise, off, events, timeline
 
 
 def digest_seconds(session, observer, run):
@@ -71,9 +73,9 @@ def digest_seconds(session, observer, run):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--seconds", type=float, default=4, help="for each row")
+    parser.add_argument("--seconds", type=float, default=7, help="for each row")
     args = parser.parse_args()
-    print("model    threads   run ms      off   events  timeline   steps/run")
+    print("model    threads   run ms   noise      off   events  timeline   steps/run")
     missed = False
     for name, threads in ((name, threads) for name in ("float32", "int8") for threads in args.threads):
         session = strop.Session(mobilenet_v2(name == "int8"), threads=threads)
@@ -84,10 +86,14 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             options = {"timeline": True, "file_only": True, "outgoing_capture": Path(folder, "capture.bin")}
             with strop.Runtime(external_profiling=True, **options) as runtime:
-                bare, off, events, timeline = costs(session, image, runtime, args.seconds)
-        met = off < MOST_WHEN_OFF and max(events, timeline) < MOST_WHEN_ON and abs(1 - explained) < MOST_UNEXPLAINED
+                bare, noise, off, events, timeline = costs(session, image, runtime, args.seconds)
+        met = (
+            off < max(noise, MOST_WHEN_OFF)
+            and max(events, timeline) < MOST_WHEN_ON
+            and abs(1 - explained) < MOST_UNEXPLAINED
+        )
         missed |= not met
-        figures = f"{bare * 1e3:8.2f} {off:+8.1%} {events:+8.1%} {timeline:+9.1%} {explained:11.1%}"
+        figures = f"{bare * 1e3:8.2f} {noise:7.1%} {off:+8.1%} {events:+8.1%} {timeline:+9.1%} {explained:11.1%}"
         print(f"{name:8} {threads:7} {figures}{'' if met else '  MISSED'}", flush=True)
     return int(missed)
 

@@ -12,6 +12,7 @@ from strop.backends.cpu.jit import assembly
 from strop.backends.cpu.peak import dot_loop
 from strop.backends.cpu.phase import Machine
 from strop.backends.cpu.target import TARGETS
+from strop.profiling.report.peaks import attained_peak
 from tests.profiling.networks import NINES, chain, multi, with_fallback
 
 
@@ -38,6 +39,12 @@ def test_a_profile_holds_each_step_with_its_work_and_its_devices_peak(backends):
     peak = profile.peaks[backends[0]]
     assert min(peak.float_ops, peak.integer_ops, peak.memory_bandwidth) > 0
     assert all(profile.rate(step).share is not None for step in profile.steps)
+
+
+def test_a_gpus_peak_comes_from_its_own_kernels():
+    with strop.Session(chain("root"), ["GpuAcc"]) as session:
+        peak = attained_peak(session.engine.backends[0], side=32, sizes=[12 << 10])
+    assert min(peak.float_ops, peak.integer_ops, peak.memory_bandwidth) > 0
 
 
 def test_a_fallback_carries_its_reason():

@@ -28,14 +28,16 @@ _attained: dict[str, Peak] = {}
 
 
 def backend_peak(backend: Backend, threads: int) -> Peak | None:
-    """CpuRef is held against the processor that it runs on. A plug-in's device is unknown."""
+    """CpuRef, and a processor that poses as a GPU, are held against that processor. A plug-in's device is unknown."""
     if isinstance(backend, CpuAcc):
         return _processor_peak(backend.machine)
     if backend.name == "CpuRef":
         return cpu_peak(threads)
     if backend.name == "GpuAcc":
+        if not getattr(backend, "is_gpu", True):
+            return cpu_peak()
         if backend.identity not in _attained:
-            _attained[backend.identity] = _attained_peak(backend)
+            _attained[backend.identity] = attained_peak(backend, side=4096, sizes=(16 * _MIB, 384 * _MIB))
         return _attained[backend.identity]
     return None
 
@@ -63,12 +65,10 @@ def _processor_peak(machine: Machine) -> Peak:
     )
 
 
-def _attained_peak(backend: Backend) -> Peak:
-    """A processor that poses as a GPU is given smaller problems."""
-    real = getattr(backend, "is_gpu", True)
-    side, sizes = (4096, (16 * _MIB, 384 * _MIB)) if real else (256, (48 * _MIB,))
+def attained_peak(backend: Backend, side: int, sizes: Sequence[int]) -> Peak:
+    """What the backend's own kernels reach on square matrices of this `side`, and on sums that move `sizes` bytes."""
     return Peak(
-        backend.identity,
+        backend.identity.partition(";")[0],
         f"Strop's own product of {side}x{side} matrices, and its sum of two tensors",
         2 * side**3 / _best_seconds(backend, _product(side, F32)),
         2 * side**3 / _best_seconds(backend, _product(side, I8)),

@@ -1,5 +1,6 @@
 """The runtime's side of the protocol: its states, its answers to a tool, and what it reports."""
 
+import itertools
 import logging
 import math
 import os
@@ -121,11 +122,11 @@ class Service:
                 self._selection, self._reporting = Selection(), False
             self._changed.notify_all()
 
-    def _send(self, data: bytes, expendable: bool = False) -> None:
-        if data and not self._closed:
+    def _send(self, *parts: bytes, expendable: bool = False) -> None:
+        if any(parts) and not self._closed:
             if self._outgoing:
-                self._outgoing.write(data)
-            for outbox in self._outboxes:
+                self._outgoing.write(b"".join(parts))
+            for outbox, data in itertools.product(self._outboxes, filter(None, parts)):
                 outbox.put(data, expendable)
 
     # What a tool asks for
@@ -238,11 +239,13 @@ class Service:
 
     def _digest(self) -> None:
         """Send the inferences noted so far. Whatever else is sent or changed comes after them."""
-        for _ in range(len(self._noted)):
-            network, inference, thread = self._noted.popleft()
-            self._counts[Uid.INFERENCES_RUN] += 1
+        noted = [self._noted.popleft() for _ in range(len(self._noted))]
+        self._counts[Uid.INFERENCES_RUN] += len(noted)
+        for network, inference, _ in noted:
             self._send(network.new_workloads(inference, self._reporting))
-            self._send(network.inference(inference, thread, self._reporting), expendable=True)
+        self._send(
+            *(network.inference(run, thread, self._reporting) for network, run, thread in noted), expendable=True
+        )
 
     def unload(self, network: Network) -> None:
         """Takes no lock, since the garbage collector may call it on any thread at any moment."""
