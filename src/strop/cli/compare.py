@@ -3,7 +3,7 @@
 import argparse
 import bisect
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from strop.cli.difference import Difference
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
@@ -47,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
     model = open_model(args.model, args)
     infos = shaped_inputs(args, model.inputs)
     sets = read_input_sets(args, infos)
-    keywords = session_keywords(args) | {"shapes": [a.shape for a in sets[0]] if sets else None}
-    other = keywords | {
+    keywords: dict[str, Any] = session_keywords(args) | {"shapes": [a.shape for a in sets[0]] if sets else None}
+    other: dict[str, Any] = keywords | {
         "backends": backend_list(args.against),
         "device": args.against_device or args.device,
         "fp16": args.against_fp16,

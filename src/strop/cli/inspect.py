@@ -3,6 +3,7 @@
 import argparse
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from strop.cli.files.tensors import spelt
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise
     say(*_operators(model, macs))
     if with_steps:
-        keywords = session_keywords(arguments) | {"shapes": [array.shape for array in arrays]}
+        keywords: dict[str, Any] = session_keywords(arguments) | {"shapes": [array.shape for array in arrays]}
         with Session(model, tuning=arguments.tuning_path, **keywords) as session:
             if model.deciding or bound_region(model, arrays + list(model.state)).rest:
                 session.run(arrays)

@@ -73,7 +73,7 @@ def spelt_values(array: Array, float_format: str) -> str:
 
 def _read_npy(path: str) -> Array:
     try:  # mapped, so that a header's claim of a huge shape costs nothing
-        values: Array = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call]
+        values: Array = np.lib.format.open_memmap(path, "r")
     except OSError as error:
         raise unreadable(path, error) from None
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:

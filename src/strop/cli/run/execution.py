@@ -44,7 +44,7 @@ def execute(args: argparse.Namespace, runtime: Runtime, began: float) -> float:
     outputs, comparisons = Outputs(args, model.outputs), Comparisons(args, model)
     if args.reuse_buffers and max(len(sets), outputs.sets) > 1:
         raise Error("-R takes one set of input files and one of output files; drop -R, or the other sets")
-    keywords = session_keywords(args) | {"shapes": [array.shape for array in sets[0]]}
+    keywords: dict[str, Any] = session_keywords(args) | {"shapes": [array.shape for array in sets[0]]}
     tuning_lines = _tune(args, model, keywords, sets[0]) if level.number else []
 
     loading_began = time.perf_counter()
