@@ -1,5 +1,6 @@
 """Tensor types and quantisation."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -48,7 +49,13 @@ class TensorType:
         return self.size * self.dtype.itemsize
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+        return f"{_spelt(self.dtype)}[{','.join(map(str, self.shape))}]"
+
+
+@functools.cache
+def _spelt(dtype: DType) -> str:
+    """NumPy is slow to name a type, and every check builds its message whether or not it fails."""
+    return str(dtype)
 
 
 @dataclass(frozen=True)

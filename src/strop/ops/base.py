@@ -1,5 +1,6 @@
 """The kinds of operator that have generated kernels: those that give a formula for one output element."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Guards, Index
 from strop.ir.op import Op
-from strop.ir.types import Array, Shape, TensorType
+from strop.ir.types import Array, DType, Shape, TensorType
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,7 @@ class Elementwise(Formula):
         """The result, given one Expr for each input. Subclasses name their own parameters."""
 
     def infer(self, *inputs: TensorType) -> TensorType:
-        result = self.expression(*(expr.argument(i, t.dtype) for i, t in enumerate(inputs)))
-        return TensorType(result.dtype, broadcast(*(t.shape for t in inputs)))
+        return TensorType(_result_type(self, *(t.dtype for t in inputs)), broadcast(*(t.shape for t in inputs)))
 
     def evaluate(self, *inputs: Array) -> Array:
         arguments = {expr.argument(i, array.dtype): array for i, array in enumerate(inputs)}
@@ -75,6 +75,11 @@ class Elementwise(Formula):
 
     def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
         return self.expression(*(reader.broadcast_at(index) for reader in inputs))
+
+
+@functools.lru_cache(maxsize=512)
+def _result_type(op: Elementwise, *dtypes: DType) -> DType:
+    return op.expression(*(expr.argument(i, dtype) for i, dtype in enumerate(dtypes))).dtype
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -11,7 +11,6 @@ import numpy as np
 
 from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.armnn.document import ArmLayer, Info
-from strop.importers.tflite import operators  # noqa: F401 (fills its LOWERINGS)
 from strop.importers.tflite.call import LOWERINGS as TFLITE
 from strop.importers.tflite.call import Call, Scaling
 from strop.importers.tflite.document import Operator, Tensor

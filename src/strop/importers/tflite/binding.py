@@ -1,6 +1,5 @@
 """Lowers a run of operators to a graph, as far as shapes are static."""
 
-import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -72,7 +71,7 @@ class Scope:
 
     def read(self, tensor: Tensor) -> Value:
         if (value := self.values.get(tensor) or self._stored.get(tensor)) is None:
-            if tensor.data is None and math.prod(tensor.shape):
+            if tensor.data is None and 0 not in tensor.shape:
                 raise InvalidModel(f"nothing computes the tensor {tensor.name!r} before it is read")
             value = constant(np.zeros(tensor.shape, tensor.dtype) if tensor.data is None else tensor.data)
             self._stored[tensor] = _named(value, tensor)
@@ -81,7 +80,7 @@ class Scope:
     def results(self, operator: Operator, updates: dict[Tensor, Value] | None = None) -> Sequence[Value]:
         """The values of an operator's outputs. Those of its variables go into `updates`."""
         with self.b.layer(operator.layer):
-            values = [tensor and self.read(tensor) for tensor in operator.inputs]
+            values = [self.read(tensor) if tensor else None for tensor in operator.inputs]
             result = LOWERINGS.get(operator.kind, _stand_in)(
                 Call(self.b, operator, values, {} if updates is None else updates, self.inline)
             )

@@ -1,7 +1,8 @@
 """What a lowering sees of one operator, and the table of lowerings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import NamedTuple, TypeAlias
 
 from strop.errors import InvalidModel, Unsupported, require
@@ -113,14 +114,41 @@ class Call:
 
 
 Lowering: TypeAlias = Callable[[Call], Value | Sequence[Value]]
-LOWERINGS: dict[str, Lowering] = {}
+
+_FAMILIES = """
+linear binary movement conversion pooling reduction normalization unary resize indexing detection creation selection
+recurrent lstm control bits mediapipe
+"""
+_registered: dict[str, Lowering] = {}
+
+
+class _Lowerings(Mapping[str, Lowering]):
+    """Imports the families of `operators` only as far as it must, the commonest first, for a quick start."""
+
+    def __getitem__(self, kind: str) -> Lowering:
+        for family in () if kind in _registered else _FAMILIES.split():
+            import_module(f"{__package__}.operators.{family}")
+            if kind in _registered:
+                break
+        return _registered[kind]
+
+    def __iter__(self) -> Iterator[str]:
+        for family in _FAMILIES.split():
+            import_module(f"{__package__}.operators.{family}")
+        return iter(_registered)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+LOWERINGS = _Lowerings()
 
 
 def lowers(*kinds: str) -> Callable[[Lowering], Lowering]:
     """Register a function that gives these operators' outputs in terms of Strop's own."""
 
     def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(kinds, lowering))
+        _registered.update(dict.fromkeys(kinds, lowering))
         return lowering
 
     return register

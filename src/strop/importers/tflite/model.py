@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from strop.errors import Error, Unsupported
-from strop.importers.tflite import operators  # noqa: F401 (fills LOWERINGS)
 from strop.importers.tflite.binding import Remainder, Scope
 from strop.importers.tflite.call import LOWERINGS
 from strop.importers.tflite.document import Document
@@ -48,7 +47,7 @@ class TFLiteModel(Model):
     @cached_property
     def unsupported(self) -> Collection[str]:
         """Every operator that has no lowering, and every kind of tensor that cannot be held."""
-        found = {}
+        found: dict[str, None] = {}
         for subgraph in self._program.reachable():
             found |= {operator.kind: None for operator in subgraph.operators if operator.kind not in LOWERINGS}
         return found | self._unsupported_tensors

@@ -44,7 +44,7 @@ def range_of(dtype: DType) -> tuple[int, int]:
 def fixed_point(ratio: float | Array) -> tuple[Array, Array]:
     """A ratio as the multiplier and the shift of `primitives.rescale`."""
     fraction, shift = np.frexp(np.asarray(ratio, F64))
-    require(np.all((fraction >= 0) & (fraction < 1) & (shift <= 30)), "its scales are too far apart")
+    require(((fraction >= 0) & (fraction < 1) & (shift <= 30)).all(), "its scales are too far apart")
     multiplier = np.floor(fraction * 2**31 + 0.5)
     carry = multiplier == 2**31
     shift = shift + carry
@@ -57,9 +57,10 @@ def activation_range(activation: str, result: Scaling) -> tuple[int, int]:
     if activation not in BOUNDS:
         raise Unsupported(f"a quantised operator cannot have {activation} fused into it")
     least, greatest = range_of(result.dtype)
-    ratios = (single(bound / result.scale) for bound in BOUNDS[activation])
-    low, high = (min(max(float(round_away(ratio)) + result.zero_point, least), greatest) for ratio in ratios)
-    return int(low), int(high)
+    ratios = (single(min(max(bound / result.scale, -(2**32)), 2**32)) for bound in BOUNDS[activation])
+    levels = (int(ratio + math.copysign(0.5, ratio)) + result.zero_point for ratio in ratios)
+    low, high = (min(max(level, least), greatest) for level in levels)
+    return low, high
 
 
 def fused_activation(call: Call) -> str:
@@ -103,7 +104,7 @@ def requantized(b: Builder, total: Value, ratio: float | Array, result: Scaling,
         short = np.minimum((multiplier.astype(I64) + 2**15) >> 16, 2**15 - 1)
         wide = RequantizeWide(result.zero_point, low, high, result.dtype)
         return b.add(wide, total, constant(short, I64), constant(15 - shift, I64))
-    if not multiplier.ndim and (multiplier, shift) == (2**30, 1):
+    if not multiplier.ndim and multiplier == 2**30 and shift == 1:
         return stored(b, total, result, activation)
     op = Requantize(Rounding.TWICE, result.zero_point, low, high, result.dtype)
     return b.add(op, total, constant(multiplier), constant(shift))

@@ -20,9 +20,9 @@ def _unknown_shapes(call: Call) -> tuple[TensorType, ...]:
 
 
 def _check_operands(call: Call, subgraph: Subgraph, arguments: Sequence[Value]) -> None:
-    ours, theirs = (*arguments, *call.operator.outputs), (*subgraph.inputs, *subgraph.outputs)
-    fits = len(arguments) == len(subgraph.inputs) and [x.dtype for x in ours] == [x.dtype for x in theirs]
-    require(fits, "its inputs and outputs are not those of its subgraph")
+    ours = [x.dtype for x in arguments], [t.dtype for t in call.operator.outputs]
+    theirs = [t.dtype for t in subgraph.inputs], [t.dtype for t in subgraph.outputs]
+    require(ours == theirs, "its inputs and outputs are not those of its subgraph")
 
 
 def _invoked(call: Call, subgraph: Subgraph, arguments: Sequence[Value]) -> Sequence[Value]:

@@ -31,7 +31,7 @@ def _spans(call: Call, old: int, new: int) -> tuple[int, int]:
 
 def _centres(call: Call, old: int, new: int) -> Array:
     above, below = _spans(call, old, new)
-    return (np.arange(new, dtype=F32) + 0.5 * call.options["half_pixel_centers"]) * single(above / below)
+    return np.asarray((np.arange(new, dtype=F32) + 0.5 * call.options["half_pixel_centers"]) * single(above / below))
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR")

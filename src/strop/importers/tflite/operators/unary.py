@@ -30,7 +30,6 @@ from strop.ir.types import F32, I16, I32, Array
 from strop.ops import arithmetic as ops
 from strop.ops import functions
 from strop.ops.builder import constant
-from strop.ops.elementary import Sign
 from strop.ops.fixed_point import FixedRsqrt
 
 _exp, _tanh = tables.exactly(np.exp), tables.exactly(np.tanh)
@@ -45,7 +44,6 @@ _FUNCTIONS: dict[str, tuple[Op, tables.Function | None]] = {
     "LOGISTIC": (functions.Sigmoid(), lambda x: 1 / (1 + _exp(-x))),
     "NEG": (ops.Neg(), np.negative),
     "ROUND": (functions.Round(), None),
-    "SIGN": (Sign(), None),
     "SIN": (functions.Sin(), tables.exactly(np.sin)),
     "TANH": (functions.Tanh(), _tanh),
 }
@@ -71,7 +69,7 @@ def elementary(call: Call) -> Value:
 def gelu(call: Call) -> Value:
     def function(x: Array) -> Array:
         if call.options["approximate"]:
-            return 0.5 * x * (1 + _tanh(single(math.sqrt(2 / math.pi)) * (x + 0.044715 * x * x * x)))
+            return np.asarray(0.5 * x * (1 + _tanh(single(math.sqrt(2 / math.pi)) * (x + 0.044715 * x * x * x))))
         return np.asarray(0.5 * x * np.vectorize(math.erfc, otypes=[F32])(x * -math.sqrt(0.5)))
 
     return _elementary(call, functions.Gelu(bool(call.options["approximate"])), function)
@@ -156,3 +154,10 @@ def square(call: Call) -> Value:
     if call.quantized:
         return _elementary(call, ops.Mul(), np.square)
     return call.b.add(ops.Mul(), call.input(), call.input())
+
+
+@lowers("SIGN")
+def sign(call: Call) -> Value:
+    """NaN gives zero."""
+    b, x = call.b, call.input()
+    return b.add(ops.Sub(), *(b.cast(b.add(op, x, 0), x.dtype) for op in (ops.Greater(), ops.Less())))
