@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from strop.errors import require
 from strop.ir.expr import Expr, apply, maximum, where
-from strop.ir.types import DType
+from strop.ir.types import BOOL, DType
 from strop.ops.base import Elementwise
 
 
@@ -125,4 +125,6 @@ class BitCast(Elementwise):
 
     def expression(self, x: Expr) -> Expr:
         require(x.dtype.itemsize == self.to.itemsize, f"{x.dtype} and {self.to} differ in width")
+        if BOOL in (x.dtype, self.to):
+            return x.differs(0) if self.to == BOOL else x.cast(self.to)
         return x.bitcast(self.to)

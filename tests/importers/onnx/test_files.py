@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 
 import strop
 from strop.errors import InvalidModel, Unsupported
-from tests.support.onnx_models import OnnxWriter, nodes_of, parsed
+from tests.support.onnx_models import OnnxWriter, check, floats, nodes_of, parsed
 
 X = np.arange(3, dtype=np.float32)
 
@@ -161,3 +161,24 @@ def test_converted_weights_are_shared_between_shapes():
             np.testing.assert_array_equal(output[0], (array - 9.0).sum(0) * 2)
         addresses.append([node.inputs[1].data.ctypes.data for node in nodes_of(session, "Conv")])
     assert addresses[0] == addresses[1]
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("shift", range(4))
+def test_large_weights_among_small_ones_at_any_alignment(tmp_path, monkeypatch, mapped, shift):
+    if mapped:
+        monkeypatch.setattr("strop.importers.onnx.MAPPED_FROM_BYTES", 0)
+    w, rng = OnnxWriter(), np.random.default_rng(0)
+    hidden = w.MatMul(w.Add(w.input(floats(rng, 2, 200)), floats(rng, 200)), floats(rng, 200, 100))
+    model = onnx.load_from_string(w.model(w.Mul(w.Neg(hidden), floats(rng, 100, 2, 100))))
+    model.producer_name = "x" * (shift + 1)
+    onnx.save(model, tmp_path / "model.onnx")
+    check(tmp_path / "model.onnx", w.arrays, ["CpuAcc"])
+
+
+def test_a_small_model_outlives_its_file(tmp_path):
+    w, path = OnnxWriter(), tmp_path / "model.onnx"
+    path.write_bytes(w.model(w.MatMul(w.input(np.ones((1, 200), np.float32)), np.ones((200, 100), np.float32))))
+    session = strop.Session(path, ["CpuRef"])
+    path.write_bytes(bytes(path.stat().st_size))
+    assert (session.run(w.arrays)[0] == 200).all()

@@ -31,13 +31,14 @@ class Parser:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._depth = self._count = 0
 
-    def main_body(self) -> Body:
+    def main_body(self, weights: Mapping[int, memoryview]) -> Body:
+        """`weights` holds the bytes that were taken out of initializers, by position."""
         graph, opsets = self._model.graph, _opsets(self._model.opset_import)
         require(graph.output, "the ONNX model has no outputs; download or export it again")
         newest = min(NEWEST_OPSET, defs.onnx_opset_version())
         if opsets.get("", newest) > newest:
             raise Unsupported(f"the model is of opset {opsets['']}; export it for opset {newest} or an earlier one")
-        body = _supported(self._graph(graph, opsets, {}, layered=True))
+        body = _supported(self._graph(graph, opsets, {}, True, weights))
         if body.captured:
             raise InvalidModel(f"nothing in the model computes {body.captured[0]!r}; export it again")
         for value in (*graph.input, *graph.output):
@@ -64,9 +65,14 @@ class Parser:
         return body
 
     def _graph(
-        self, graph: onnx.GraphProto, opsets: Mapping[str, int], given: Mapping[str, AttributeProto], layered: bool
+        self,
+        graph: onnx.GraphProto,
+        opsets: Mapping[str, int],
+        given: Mapping[str, AttributeProto],
+        layered: bool,
+        weights: Mapping[int, memoryview],
     ) -> Body:
-        arrays = {tensor.name: tensors.read_tensor(tensor, self._path) for tensor in graph.initializer}
+        arrays = {t.name: tensors.read_tensor(t, self._path, weights.get(i)) for i, t in enumerate(graph.initializer)}
         arrays.update((t.values.name, tensors.read_sparse(t, self._path)) for t in graph.sparse_initializer)
         inputs = [value.name for value in graph.input if value.name not in arrays]
         constants = {name: constant(array) for name, array in arrays.items()}
@@ -158,7 +164,7 @@ class Parser:
             case AttributeProto.SPARSE_TENSOR:
                 return tensors.read_sparse(proto.sparse_tensor, self._path)
             case AttributeProto.GRAPH:
-                return self._graph(proto.g, opsets, given, layered)
+                return self._graph(proto.g, opsets, given, layered, {})
             case AttributeProto.STRING:
                 return proto.s.decode(errors="replace")
             case AttributeProto.STRINGS:
@@ -198,7 +204,7 @@ def _attribute_names(lowering: Lowering) -> frozenset[str]:
     return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
 
 
-def _check_against(schema: defs.OpSchema, node: onnx.NodeProto, protos: Mapping[str, AttributeProto]) -> None:
+def _check_against(schema: Any, node: onnx.NodeProto, protos: Mapping[str, AttributeProto]) -> None:
     where = f"the {node.op_type} node {node.name!r}"
     counted = schema.min_input <= len(node.input) <= schema.max_input
     counted &= schema.min_output <= len(node.output) <= schema.max_output and any(node.output)

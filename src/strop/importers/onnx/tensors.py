@@ -55,16 +55,18 @@ def declared(value: onnx.ValueInfoProto) -> TensorInfo:
     )
 
 
-def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None, raw: memoryview | None = None) -> Array:
+    """`raw` stands for the tensor's `raw_data`."""
     type_ = TensorType(stored_type(tensor.data_type), tuple(tensor.dims))
     require(min(type_.shape, default=0) >= 0, f"the tensor {tensor.name!r} has a negative dimension")
     check_type(type_)
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            stored = _external_bytes(tensor, model_path)
+            raw = _external_bytes(tensor, model_path)[: type_.nbytes].data
+        if raw is not None:
             if is_computable(type_.dtype):
-                return np.require(stored[: type_.nbytes].view(type_.dtype).reshape(type_.shape), requirements="A")
-            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=stored.tobytes())
+                return np.frombuffer(raw, type_.dtype).reshape(type_.shape)
+            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(raw))
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError):
         raise InvalidModel(f"the data of {tensor.name!r} does not fill {type_}; export the model again") from None

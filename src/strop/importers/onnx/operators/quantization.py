@@ -81,9 +81,10 @@ def _unpacked(b: Site, x: Value) -> Value:
 @lowers("DynamicQuantizeLinear")
 def quantize_dynamically(b: Site, x: Value) -> list[Value]:
     """Unlike the standard's function, this does not divide by zero when `x` is all zeros."""
-    flat = b.reshape(x, (x.type.size,))
-    low = b.add(Minimum(), b.reshape(statistics.reduce(b, "min", flat, [0]), ()), 0)
-    span = b.add(Sub(), b.add(Maximum(), b.reshape(statistics.reduce(b, "max", flat, [0]), ()), 0), low)
+    least = b.reshape(statistics.reduce(b, "min", x, range(x.rank)), ())
+    greatest = b.reshape(statistics.reduce(b, "max", x, range(x.rank)), ())
+    low = b.add(Minimum(), least, 0)
+    span = b.add(Sub(), b.add(Maximum(), greatest, 0), low)
     scale = b.add(Select(), b.add(Equal(), span, 0), 1, b.add(Div(), span, 255))
     zero_point = integers.quantize(b, b.add(Neg(), low), scale, None)
     return [integers.quantize(b, x, scale, zero_point), scale, zero_point]
