@@ -155,7 +155,7 @@ CASES = {
         "dense": (F32, I8, U8, I16),
         "pointwise": (F32, I8, U8),
         "grouped": (F32, I8),
-        "winograd": (F32,),
+        "winograd": (F32, I8, U8),
         "block": (F32, I8, U8, I16),
         "matmul": (F32, I32),
         "pool": (F32, I8),

@@ -16,7 +16,10 @@ from strop.ir.types import F32, I8, I16, I32, I64, U8, DType
 
 @dataclass(frozen=True)
 class Instruction:
-    """Each lane of the sums takes `depth` products. A vector of sums holds `pixels` pixels."""
+    """Each lane of the sums takes `depth` products. A vector of sums holds `pixels` pixels.
+
+    `cost` is its time as a multiple of a float multiply-add's.
+    """
 
     activations: DType
     weights: DType
@@ -25,6 +28,7 @@ class Instruction:
     apply: Callable[[Vec, Vec, Vec], Vec]
     spare_registers: int = 0
     pixels: int = 1
+    cost: float = 1
 
 
 def _bits(x: Vec) -> int:
@@ -47,7 +51,7 @@ DOTS = {
     "bf16": Instruction(BF16, BF16, F32, 2, _bf16),
     "vpdpbusd": Instruction(U8, I8, I32, 4, lambda s, x, w: s.call(f"x86.avx512.vpdpbusd.{_bits(x)}", s, x, w)),
     "vpdpwssd": Instruction(I16, I16, I32, 2, lambda s, x, w: s.call(f"x86.avx512.vpdpwssd.{_bits(x)}", s, x, w)),
-    "pmaddwd": Instruction(I16, I16, I32, 2, _pmaddwd, spare_registers=1),
+    "pmaddwd": Instruction(I16, I16, I32, 2, _pmaddwd, spare_registers=1, cost=1.7),
     "sdot": Instruction(I8, I8, I32, 4, lambda s, x, w: s.call("aarch64.neon.sdot.v4i32.v16i8", s, w, x)),
     "smmla": Instruction(I8, I8, I32, 8, lambda s, x, w: s.call("aarch64.neon.smmla.v4i32.v16i8", s, x, w), pixels=2),
     "widening": Instruction(I16, I16, I32, 1, lambda s, x, w: s + w.cast(I32) * x.cast(I32), spare_registers=2),
@@ -86,6 +90,11 @@ class Dot:
         """AArch64 multiplies by one element of a register, so one load of activations serves several steps."""
         by_element = "neon" in self.target.features and self.instruction.pixels == 1
         return max(16 // (self.depth * self.instruction.activations.itemsize), 1) if by_element else 1
+
+    @property
+    def unrolls(self) -> bool:
+        """Where a step ends in a plain addition, LLVM regroups those of several steps, and runs out of registers."""
+        return not self.instruction.spare_registers
 
     @property
     def starts_from_bias(self) -> bool:
@@ -130,7 +139,8 @@ class Dot:
                     if row not in loaded:
                         loaded[row] = self._load(pixels, row, step, count)
                     x = self._spread(loaded[row], element)
-                    for v, column in enumerate(columns, row * vectors):
+                    # A half vector goes first: as the last use of x it would take over x's register, and spill.
+                    for v, column in reversed(list(enumerate(columns, row * vectors))):
                         sums[v] = self.instruction.apply(sums[v], x.lanes(0, column.width), column)
             step += count
 

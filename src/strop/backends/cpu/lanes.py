@@ -130,12 +130,12 @@ class Lanes:
                 return self._phase.pointer(self._phase.table((tensor, at.tobytes()), lambda: data.flat[at])).load(
                     at.size
                 )
-        return self.load(self._phase.pointer(tensor), access.index, access.guards)
+        return self.load(self._phase.pointer(tensor), access.index, access.guards, tensor.type.size)
 
-    def load(self, base: Pointer, index: Index, guards: Guards = ()) -> Vec:
-        """Reads no element whose guards fail, and nothing outside the span of those whose guards hold."""
+    def load(self, base: Pointer, index: Index, guards: Guards, size: int) -> Vec:
+        """Reads nothing outside the `size` elements at `base`. A lane whose guards fail is zero."""
         if base.dtype == BOOL:
-            return self.load(base.pinned(U8), index, guards).cast(BOOL)
+            return self.load(base.pinned(U8), index, guards, size).cast(BOOL)
         possible, condition = self.conditions(guards)
         zero = self._phase.constant(0, base.dtype)
         if not possible.any():
@@ -149,6 +149,8 @@ class Lanes:
             return gather(start, self.vector(Spread(Index(), spread.offsets, spread.varying)), mask)
         offsets, wanted = np.broadcast_arrays(spread.offsets, possible)
         spans = _spans(offsets[wanted], self._phase.target.lanes)
+        if condition is None and not spread.is_contiguous:
+            spans = _widened(spans, size - spread.shared.high)
         parts = []
         for first, count in spans:
             pointer = start + first
@@ -170,6 +172,14 @@ def _spans(offsets: Array, lanes: int) -> list[tuple[int, int]]:
         else:
             spans.append((offset, 1))
     return spans
+
+
+def _widened(spans: list[tuple[int, int]], limit: int) -> list[tuple[int, int]]:
+    """Spans of one power-of-two size, which load and shuffle best, if those neither overlap nor reach `limit`."""
+    size = 1 << (max(count for _, count in spans) - 1).bit_length()
+    starts = [first for first, _ in spans]
+    apart = all(first + size <= following for first, following in zip(starts, [*starts[1:], limit], strict=True))
+    return [(first, size) for first in starts] if apart else spans
 
 
 def gather(base: Pointer, offsets: Vec, mask: Vec) -> Vec:

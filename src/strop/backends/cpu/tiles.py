@@ -57,7 +57,11 @@ class Product:
 
         def panel(columns: int) -> float:
             vectors = sum((1 + width / dot.target.lanes) / 2 for width in dot.widths(columns))
-            step = max(rows * vectors / _PER_CYCLE, (rows / dot.steps_per_load + vectors) / _PER_CYCLE, _LATENCY)
+            step = max(
+                rows * vectors * dot.instruction.cost / _PER_CYCLE,
+                (rows / dot.steps_per_load + vectors) / _PER_CYCLE,
+                _LATENCY,
+            )
             return steps * (step + 0.08 * rows + 0.2 * vectors) + rows * vectors * finish + 10
 
         whole, rest = divmod(self.outputs, tile.columns)
@@ -141,9 +145,9 @@ def accumulate_run(
     """Take `steps` steps."""
     vectors = len(sums) // dot.rows(len(pixels))
     step_size, unroll = vectors * dot.lanes * dot.depth, dot.steps_per_load
-    if steps * len(sums) <= 128:
+    if dot.unrolls and steps * len(sums) <= 128:
         unroll = steps
-    elif dot.fits(len(pixels), vectors, spare=1) and not dot.instruction.spare_registers:  # otherwise it would spill
+    elif dot.unrolls and dot.fits(len(pixels), vectors, spare=1):
         unroll *= -(-24 // (len(sums) * unroll))
     passes, rest = divmod(steps, unroll)
     if passes:

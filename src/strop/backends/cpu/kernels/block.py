@@ -13,7 +13,7 @@ from strop.backends.cpu.stages.convolution import Convolution
 from strop.backends.cpu.stages.dense import Dense, dense_product
 from strop.backends.cpu.stages.depthwise import Depthwise
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
-from strop.backends.cpu.stages.winograd import suits_winograd
+from strop.backends.cpu.stages.winograd import winograd_sizes
 from strop.backends.cpu.target import L1_BYTES, L2_BYTES
 from strop.backends.cpu.tiles import AUTO, tile_names
 from strop.ir.graph import Value
@@ -63,7 +63,7 @@ class BlockKernel(Kernel):
             return None
         before, after = context.makers.get(middle.input), context.readers[group.output]
         head, tail = Convolution.of(before) if before else None, Convolution.of(after[0]) if after else None
-        if head and (head.groups > 1 or head.outputs != middle.outputs or suits_winograd(head)):
+        if head and (head.groups > 1 or head.outputs != middle.outputs or winograd_sizes(head, context.machine)):
             head = None
         if head and (not _feeds_only(head, middle, context) or Depthwise(middle, context.machine, 1).intake.margin[1]):
             head = None

@@ -10,7 +10,7 @@ from strop.backends.cpu.phase import Machine, Phase
 from strop.backends.cpu.stages.convolution import Convolution
 from strop.backends.cpu.stages.dense import Dense, dense_product
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
-from strop.backends.cpu.stages.winograd import Winograd, suits_winograd, winograd_product
+from strop.backends.cpu.stages.winograd import Winograd, winograd_product, winograd_sizes
 from strop.backends.cpu.target import L2_BYTES
 from strop.backends.cpu.tiles import AUTO, tile_names
 from strop.ir.graph import Value
@@ -120,8 +120,8 @@ class ConvKernel(Kernel):
         conv, machine = self._conv, self.machine
         cycles, products = {0: dense_cycles(conv, machine)}, [dense_product(conv, machine, conv.is_pointwise)]
         default = default_direct(conv, self.threads_for(cycles[0] + conv.weights.type.nbytes / 16))
-        if suits_winograd(conv):
-            cycles |= {size: self._winograd_cycles(size) for size in (2, 4)}
+        if sizes := winograd_sizes(conv, machine):
+            cycles |= {size: self._winograd_cycles(size) for size in sizes}
             if size := min(cycles, key=cycles.__getitem__):
                 band = 256 if conv.weights.type.nbytes * 4 <= L2_BYTES * 2 else 1024
                 default = ConvSchedule(size, AUTO, band, AUTO, default.threads, True)

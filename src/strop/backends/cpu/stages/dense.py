@@ -163,8 +163,8 @@ class Dense(Stage):
             ]
             sums *= dot.rows(tile.pixels)
             ahead = None
-            if turn is not None:
-                turns = self._most_rows * (number.high + 1)
+            turns = self._most_rows * (number.high + 1)
+            if turn is not None and turns > 1 and product.outputs > tile.columns:  # a lone tile streams by itself
                 ahead = Lookahead.of(
                     phase, dot, weights, vectors, product.runs * steps, turn + phase.index(number), turns
                 )

@@ -1,10 +1,10 @@
-"""A float 3x3 convolution by Winograd's method: transform tiles, multiply at each position, transform back."""
+"""A 3x3 convolution by Winograd's method: transform tiles, multiply at each position, transform back."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from strop.backends.cpu.dot import Dot
+from strop.backends.cpu.dot import Dot, sixteen_bit_dot
 from strop.backends.cpu.function import Pointer
 from strop.backends.cpu.packing import Packing
 from strop.backends.cpu.phase import Machine, Packed, Phase
@@ -14,19 +14,26 @@ from strop.backends.cpu.tiles import Lookahead, Product, accumulate_run
 from strop.backends.cpu.transforms import TRANSFORMS, Matrix
 from strop.backends.cpu.vector import Vec
 from strop.ir.index import Index, within
-from strop.ir.types import F32
 
 
-def suits_winograd(conv: Convolution) -> bool:
+def winograd_sizes(conv: Convolution, machine: Machine) -> tuple[int, ...]:
+    """Integers take 16 bits once transformed, so they gain only where bytes have no faster dot product."""
     window = conv.window
     plain = window.size == (3, 3) and window.strides == window.dilations == (1, 1) and conv.groups == 1
-    return plain and conv.is_float and min(conv.outputs, conv.input.shape[3]) >= 8 and min(conv.height, conv.width) >= 4
+    if not plain or min(conv.outputs, conv.input.shape[3]) < 8 or min(conv.height, conv.width) < 4:
+        return ()
+    if conv.is_float:
+        return (2, 4)
+    # Sums may wrap on the way, as long as the final one fits.
+    exact = conv.input.dtype.itemsize == 1 and max(map(abs, conv.weight_range)) < 256 and conv.largest_sum < 2**29
+    return (2,) if exact and machine.target.dot == sixteen_bit_dot(machine.target) else ()
 
 
 def winograd_product(conv: Convolution, machine: Machine, size: int, rows: int) -> Product:
     """The product at one position, for `rows` rows of tiles."""
     tiles = min(rows, -(-conv.height // size)) * -(-conv.width // size)
-    return Product(Dot(machine.target, "fma"), tiles, conv.outputs, conv.input.shape[3], conv.input.shape[3])
+    dot = Dot(machine.target, "fma" if conv.is_float else sixteen_bit_dot(machine.target))
+    return Product(dot, tiles, conv.outputs, conv.input.shape[3], conv.input.shape[3])
 
 
 class Winograd(Stage):
@@ -41,7 +48,8 @@ class Winograd(Stage):
         self._capacity = -(-self.product.pixels // self.tile.pixels) * self.tile.pixels
         self._inputs, pads = conv.input.shape[3], conv.window.pads
         extent = (self.height * size + 2, self.width * size + 2)
-        self.intake = Intake(Encoding(F32), *extent, self._inputs, self._span, size, margin=(pads[0][0], pads[1][0]))
+        encoding = Encoding(self.tile.dot.instruction.activations, conv.op.zero_point)
+        self.intake = Intake(encoding, *extent, self._inputs, self._span, size, margin=(pads[0][0], pads[1][0]))
         self._transformed: Pointer
 
     def _plane(self, channels: int) -> int:
@@ -53,12 +61,13 @@ class Winograd(Stage):
 
     def prepare(self, phase: Phase, source: Image, rows: Rows, most_rows: int) -> None:
         span, plane = self._span, self._plane(self._inputs)
-        self._transformed = phase.scratch(F32, span * span * plane)
+        dtype = self.intake.encoding.dtype
+        self._transformed = phase.scratch(dtype, span * span * plane)
         with phase.loop_between(*rows, self.height) as y:
             inputs = [source.row(y * self._size + i).pinned() for i in range(span)]
             first = phase.bounded(phase.index(y) - rows[0], most_rows) * self.width
             with phase.loop(self.width) as x:
-                for part in panels_of(phase, self._inputs, phase.target.lanes, 1, Index(), 1):
+                for part in panels_of(phase, self._inputs, phase.target.lanes * 4 // dtype.itemsize, 1, Index(), 1):
                     corner = x * self._size * source.pixel_stride + part.start
                     at = [[row + corner + j * source.pixel_stride for j in range(span)] for row in inputs]
                     into = self._transformed + (first + x) * self._inputs + part.start
@@ -78,6 +87,7 @@ class Winograd(Stage):
                     for i, j, value in _transformed(phase, TRANSFORMS[size].outputs, at, part.count):
                         row, column = y * size + i, x * size + j
                         guards = within(row, conv.height) + within(column, conv.width)
+                        value = value if conv.is_float else value >> TRANSFORMS[size].gain.bit_length() - 1
                         total = value + (bias + part.start).load(part.count)
                         with phase.when(phase.all_of(guards)) if guards else phase.loop(1):
                             sink.row(row)(column, 1, channels.start + part.start, part.count, _whole(total))
@@ -86,20 +96,21 @@ class Winograd(Stage):
         """Returns the products, as [position][tile][channel of the panel]."""
         tile, dot, inputs, positions = self.tile, self.tile.dot, self._inputs, self._span**2
         vectors, plane = -(-channels.count // dot.lanes), self._plane(tile.columns)
-        packing = Packing(F32, positions, 1, dot.depth, dot.lanes, tile.columns, winograd=self._size)
-        weights = phase.pointer(Packed(self.conv.weights, packing)) + channels.offset * (positions * inputs)
-        products, size = phase.scratch(F32, positions * plane), vectors * dot.lanes * inputs
+        steps, summed = -(-inputs // dot.depth), dot.instruction.sums
+        packing = Packing(
+            dot.instruction.weights, positions, 1, dot.depth, dot.lanes, tile.columns, winograd=self._size
+        )
+        weights = phase.pointer(Packed(self.conv.weights, packing)) + channels.offset * (positions * steps * dot.depth)
+        products, size = phase.scratch(summed, positions * plane), vectors * dot.lanes * steps * dot.depth
         tiles = ((rows[1] - rows[0]) * self.width + tile.pixels - 1) // tile.pixels
         with phase.loop(positions) as position:
             panel = (weights + position * size).pinned()
             with phase.loop_between(0, tiles, self._capacity // tile.pixels) as number:
                 start = (self._transformed + position * self._plane(inputs) + number * tile.pixels * inputs).pinned()
-                ahead = Lookahead.of(
-                    phase, dot, panel, vectors, inputs // dot.depth, phase.index(number), number.high + 1
-                )
-                sums = [phase.constant(0, F32, phase.target.lanes)] * (tile.pixels * vectors)
+                ahead = Lookahead.of(phase, dot, panel, vectors, steps, phase.index(number), number.high + 1)
+                sums = [phase.constant(0, summed, phase.target.lanes)] * (tile.pixels * vectors)
                 pixels = [start + pixel * inputs for pixel in range(tile.pixels)]
-                accumulate_run(phase, dot, sums, pixels, panel, inputs // dot.depth, ahead)
+                accumulate_run(phase, dot, sums, pixels, panel, steps, ahead)
                 into = products + position * plane + number * tile.pixels * tile.columns
                 for pixel in range(tile.pixels):
                     (into + pixel * tile.columns).store(dot.total(sums, tile.pixels, pixel, 0, vectors * dot.lanes))
