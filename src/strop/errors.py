@@ -1,5 +1,12 @@
 """Strop's refusals. A message is one line that names the cause and, where there is one, the cure."""
 
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
 
 class Error(Exception):
     """Every refusal: a bad model, input, option or file."""
@@ -25,3 +32,19 @@ def require(condition: object, message: str) -> None:
     """Raise InvalidModel unless `condition` holds."""
     if not condition:
         raise InvalidModel(message)
+
+
+def refusing_exhaustion(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Turn running out of memory or stack, which a model or a file of a few bytes can ask for, into an Error."""
+
+    @functools.wraps(function)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        try:
+            return function(*args, **kwargs)
+        except MemoryError:
+            message = "out of memory; use smaller shapes or a machine with more"
+        except RecursionError:
+            message = "the model is nested too deeply for Python's stack; raise sys.setrecursionlimit"
+        raise Error(message)  # outside the handler, whose traceback would keep the memory
+
+    return guarded

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from strop.errors import Error, InvalidModel
+from strop.errors import Error, InvalidModel, refusing_exhaustion
 from strop.ir.model import Model
 
 
@@ -38,6 +38,7 @@ def model_data(source: ModelSource) -> tuple[memoryview, Path | None]:
     raise Error(f"a model is a path, bytes or a strop.Network, not {type(source).__name__}")
 
 
+@refusing_exhaustion
 def parse_model(data: memoryview, path: Path | None) -> Model:
     """The format is told from the content. Each format's package has a `read_model` with these parameters."""
     model: Model = import_module(f"strop.importers.{_format(data, path)}").read_model(data, path)

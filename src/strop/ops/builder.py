@@ -11,7 +11,7 @@ from strop.errors import InvalidModel, Unsupported
 from strop.ir.graph import Graph, Layer, Node, Value
 from strop.ir.op import Op
 from strop.ir.types import DType, TensorType
-from strop.ir.verify import check_type, output_types
+from strop.ir.verify import MAX_NODES, check_count, check_type, output_types
 from strop.ops import interpreter
 from strop.ops.arithmetic import Cast
 from strop.ops.base import normalized_axis
@@ -31,6 +31,7 @@ class Builder:
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self._layers: tuple[Layer, ...] = ()
+        self._added = 0
 
     def input(self, type_: TensorType, name: str = "") -> Value:
         check_type(type_)
@@ -52,6 +53,8 @@ class Builder:
 
     def add_many(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
         """Apply an operator and return all its outputs."""
+        self._added += 1
+        check_count(self._added, MAX_NODES, "operations once it is expanded")
         types = output_types(op, [value.type for value in inputs])
         known = [value.data for value in inputs if value.data is not None]
         if len(known) == len(inputs) and op.pure:

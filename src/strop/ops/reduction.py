@@ -71,12 +71,14 @@ class Pool(Reduction):
 
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
-        taps = self.window.taps(x, expr.identity(self.combine, x.dtype).attribute)
-        return functools.reduce(UFUNCS[self.combine], (seen for _, seen in taps))
+        window, neutral = self.window.trimmed(TensorType.of(x)), expr.identity(self.combine, x.dtype).attribute
+        for axis in range(len(window.size)):
+            x = functools.reduce(UFUNCS[self.combine], (seen for _, seen in window.along(axis).taps(x, neutral)))
+        return x
 
     def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
         (x,) = inputs
-        taps, source, guards = self.window.reach(index[1:-1], x.shape[1:-1])
+        taps, source, guards = self.window.trimmed(x.type).reach(index[1:-1], x.shape[1:-1])
         seen = x.at((index[0], *source, index[-1]), guards)
         neutral = expr.identity(self.combine, x.type.dtype)
         return expr.reduce(self.combine, taps, expr.where(expr.holds(guards), seen, neutral))

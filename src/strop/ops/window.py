@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from strop.errors import require
 from strop.ir.index import Guards, Index, variable, within
 from strop.ir.types import Array, Shape, TensorType
 from strop.ir.verify import check_type
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,25 @@ class Window:
         room = [size - span for size, span in zip(padded, self.spans, strict=True)]
         require(min(room) >= 0, f"a window that spans {list(self.spans)} does not fit {x}")
         return tuple(free // stride + 1 for free, stride in zip(room, self.strides, strict=True))
+
+    def trimmed(self, x: TensorType) -> "Window":
+        """Without the outer taps that see only padding, where that leaves the outputs as they are."""
+        sizes, pads = [], []
+        axes = zip(self.size, self.strides, self.dilations, self.pads, x.shape[1:-1], self.output_shape(x), strict=True)
+        for size, stride, dilation, (before, after), length, outputs in axes:
+            first = min(max(before - (outputs - 1) * stride, 0) // dilation, size - 1)
+            last = min(max(size - 1 - (before + length - 1) // dilation, 0), after // dilation, size - 1 - first)
+            sizes.append(size - first - last)
+            pads.append((before - first * dilation, after - last * dilation))
+        return Window(tuple(sizes), self.strides, self.dilations, tuple(pads))
+
+    def along(self, axis: int) -> "Window":
+        """The part of this window that moves along one axis. It leaves the others as they are."""
+
+        def only(values: tuple[T, ...], neutral: T) -> tuple[T, ...]:
+            return tuple(value if i == axis else neutral for i, value in enumerate(values))
+
+        return Window(only(self.size, 1), only(self.strides, 1), only(self.dilations, 1), only(self.pads, (0, 0)))
 
     def taps(self, x: Array, fill: float) -> Iterator[tuple[Shape, Array]]:
         """Each position in the window, with the input element that it sees for every output."""

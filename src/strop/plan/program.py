@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from strop.errors import Error
 from strop.ir.graph import Graph
-from strop.ir.types import Array
+from strop.ir.types import DATA_DEPENDENT, Array, TensorType
 from strop.ir.verify import verify
 from strop.kernel.space import Chooser, choose_default
 from strop.plan.backend import Backend, Executable
@@ -59,9 +60,12 @@ class Program:
     def _through(self, inputs: Sequence[Array], call: Callable[[Executable, list[Array]], list[Array]]) -> list[Array]:
         arrays = dict(zip(self.graph.inputs, inputs, strict=True))
         for part, executable in zip(self.partitions, self.executables, strict=True):
-            arrays.update(
-                zip(part.graph.outputs, call(executable, [arrays[v] for v in part.graph.inputs]), strict=True)
-            )
+            results = call(executable, [arrays[value] for value in part.graph.inputs])
+            for value, array in zip(part.graph.outputs, results, strict=True):
+                if (array.shape != value.shape or array.dtype != value.dtype) and DATA_DEPENDENT not in value.shape:
+                    # The next partition's kernels would read past its end.
+                    raise Error(f"{part.backend.name} gave {TensorType.of(array)} in place of {value.type}")
+                arrays[value] = array
         outputs, shared = [], set(self.graph.inputs)
         for value in self.graph.outputs:
             array = arrays[value] if value.data is None else value.data

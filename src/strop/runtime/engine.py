@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from strop.errors import Error
+from strop.errors import Error, refusing_exhaustion
 from strop.ir.graph import Graph, Layer
 from strop.ir.model import Model, Region, StaticModel
 from strop.ir.types import Array, Shape, TensorInfo, TensorType
+from strop.ir.verify import check_type
 from strop.kernel.space import Chooser, choose_default
 from strop.passes import simplify
 from strop.plan.backend import Backend
@@ -76,6 +77,7 @@ class Engine:
         """The program of each region in the latest run. Before any run, that of the first region, if it is bound."""
         return [compiled.program for compiled in self._latest]
 
+    @refusing_exhaustion
     def bind(self, shapes: Sequence[Shape]) -> Compiled | None:
         """Compile the first region ahead of any run, unless it depends on the values of inputs."""
         model = self.model
@@ -83,6 +85,8 @@ class Engine:
         if model.deciding:
             return None
         types = [TensorType(info.dtype, shape) for info, shape in zip(model.inputs, shapes, strict=True)]
+        for type_ in types:
+            check_type(type_)
         compiled = self._compiled(
             0, model, [np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in types] + self.state
         )
@@ -91,6 +95,7 @@ class Engine:
             self._only = compiled
         return compiled
 
+    @refusing_exhaustion
     def run(self, arrays: list[Array]) -> list[Array]:
         only = self._only
         if only is not None:
@@ -115,6 +120,7 @@ class Engine:
         with self._stateful.current:
             self.state = list(self.model.state)
 
+    @refusing_exhaustion
     def intermediates(self, arrays: list[Array], only: str | None = None) -> list[Intermediate]:
         """Every named tensor that a run from the present state computes, in order. The state stays as it is.
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from strop.errors import Error
+from strop.errors import Error, refusing_exhaustion
 from strop.importers import Built, ModelSource, load_model, model_data
 from strop.ir.graph import Value
 from strop.ir.model import Model
@@ -72,6 +72,7 @@ class Session:
         kernels = {} if cached_network is None else read_bundle(cached_network)
         self._open(_Recipe(source, names, options, shapes, tuned, cache, plugins), kernels)
 
+    @refusing_exhaustion
     def _open(self, recipe: _Recipe, kernels: Mapping[bytes, bytes]) -> None:
         watch = Watch()
         with watch.timing("import"):
@@ -90,7 +91,7 @@ class Session:
         if sizes is not None or all(map(is_fixed, model.inputs)):
             self._bind(implied_shapes(model.inputs) if sizes is None else sizes)
             if self._lookup:
-                logger.info("%s", self._lookup)
+                self._lookup.log()
 
     def _place(self, recipe: _Recipe, model: Model, sizes: list[Shape] | None) -> tuple[Sequence[Backend], int]:
         names, options = recipe.backends, replace(recipe.options, cache=self._cache)

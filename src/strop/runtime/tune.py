@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
-from strop.errors import Error
+from strop.errors import Error, refusing_exhaustion
 from strop.importers import ModelSource, load_model
 from strop.ir.model import Model
 from strop.ir.types import Array, TensorType
@@ -38,6 +38,7 @@ PLACEMENT_ROUNDS = 9
 PLACEMENT_SECONDS = 2.0
 
 
+@refusing_exhaustion
 def tune(
     model: ModelSource,
     path: FilePath,

@@ -9,7 +9,7 @@ import numpy as np
 
 from strop.cli.files import unreadable
 from strop.cli.files.tensors import spelt
-from strop.errors import Error
+from strop.errors import Error, refusing_exhaustion
 from strop.ir.types import I8, U8, Array, TensorInfo
 from strop.runtime.quantization import quantize
 
@@ -47,6 +47,7 @@ def is_picture(path: str) -> bool:
     return Path(path).suffix.lower() in _SUFFIXES
 
 
+@refusing_exhaustion
 def read_picture(path: str, info: TensorInfo, normalisation: Normalisation) -> Array:
     """The picture, stretched to the input's size, in its layout and type. A free size is the picture's own."""
     height, width, channels, channels_first = _layout(info)

@@ -11,6 +11,7 @@ from strop.importers.armnn import schema
 from strop.importers.armnn.document import ArmLayer, Connection, Constant, Info
 from strop.importers.tflite.flatbuffer import Table
 from strop.ir.types import Quantization
+from strop.ir.verify import MAX_LAYERS, check_count, check_rank
 
 _UNKNOWN_RANK, _SCALAR = 0, 2
 _ITEM_SIZES = {1: 1, 2: 2, 3: 4, 4: 8}
@@ -18,6 +19,7 @@ _ITEM_SIZES = {1: 1, 2: 2, 3: 4, 4: 8}
 
 def read_layers(data: memoryview) -> list[ArmLayer]:
     root = Table(data, 0)
+    check_count(root.count(0), MAX_LAYERS, "operators")
     versions = root.table(3)
     depthwise_layout = "1HWO" if versions and versions.scalar(1, "I") else "MIHW"
     return [_layer(entry, depthwise_layout) for entry in root.tables(0)]
@@ -63,6 +65,7 @@ def _connection(slot: Table) -> Connection:
 
 def _info(table: Table) -> Info:
     number, shape, dimensionality = table.scalar(1, "B"), table.numbers(0, "I"), table.scalar(6, "I", 1)
+    check_rank(len(shape))
     if number >= len(schema.DATA_TYPES):
         raise Unsupported(f"the model has tensors of Arm NN's type {number}, which Strop does not know")
     dtype, quantization = np.dtype(schema.DATA_TYPES[number]), None

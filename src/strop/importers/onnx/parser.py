@@ -16,13 +16,11 @@ from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.onnx import functions, operators, tensors
 from strop.importers.onnx.body import Body, Lowering, Operation
 from strop.ir.graph import Layer, Value
+from strop.ir.verify import MAX_LAYERS, MAX_NESTING, MAX_TENSORS, check_calls, check_count
 from strop.ops.builder import constant
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
-MAX_DEPTH = 32
-"""Of graphs and function calls within one another."""
-MAX_OPERATIONS = 200_000
-"""With every call of a function expanded."""
+_FunctionKey = tuple[str, str, str]
 
 
 class Parser:
@@ -38,6 +36,10 @@ class Parser:
         newest = min(NEWEST_OPSET, defs.onnx_opset_version())
         if opsets.get("", newest) > newest:
             raise Unsupported(f"the model is of opset {opsets['']}; export it for opset {newest} or an earlier one")
+        check_count(len(graph.node), MAX_LAYERS, "operators")
+        check_count(len(graph.initializer), MAX_TENSORS, "tensors")
+        if self._functions:
+            check_calls([None], lambda key: self._calls(self._functions[key].node if key else graph.node))
         body = _supported(self._graph(graph, opsets, {}, True, weights))
         if body.captured:
             raise InvalidModel(f"nothing in the model computes {body.captured[0]!r}; export it again")
@@ -45,6 +47,18 @@ class Parser:
             if value.name not in body.constants or value.name in body.outputs:
                 tensors.declared(value)
         return body
+
+    def _calls(self, nodes: Sequence[onnx.NodeProto]) -> tuple[int, list[_FunctionKey | None]]:
+        """The number of these nodes, with those of their graphs, and the model's functions that they call."""
+        count = len(nodes)
+        called: list[_FunctionKey | None] = []
+        for node in nodes:
+            if (key := (node.domain, node.op_type, node.overload)) in self._functions:
+                called.append(key)
+            for inner, keys in (self._calls(a.g.node) for a in node.attribute if a.type == AttributeProto.GRAPH):
+                count += inner
+                called += keys
+        return count, called
 
     @classmethod
     def standard_function(cls, function: onnx.FunctionProto, given: Mapping[str, AttributeProto], opset: int) -> Body:
@@ -93,8 +107,8 @@ class Parser:
         layered: bool,
     ) -> Body:
         self._depth, self._count = self._depth + 1, self._count + len(nodes)
-        if self._depth > MAX_DEPTH or self._count > MAX_OPERATIONS:
-            raise Unsupported(f"the model has over {MAX_OPERATIONS} nodes, or graphs nested over {MAX_DEPTH} deep")
+        check_count(self._count, MAX_LAYERS, "operators")
+        check_count(self._depth - 1, MAX_NESTING, "levels of nested graphs")
         operations = []
         for position, node in enumerate(nodes):
             layer = Layer(node.name or f"{node.op_type}_{position}", node.op_type, (*node.input,), (*node.output,))

@@ -37,6 +37,10 @@ class Table:
     def has(self, slot: int) -> bool:
         return bool(self._position(slot))
 
+    def count(self, slot: int) -> int:
+        """The length of a vector of tables or of 32-bit numbers."""
+        return self._vector(slot, 4)[1]
+
     def scalar(self, slot: int, code: str, default: Any = 0) -> Any:
         position = self._position(slot)
         return _unpack("<" + code, self._data, position)[0] if position else default

@@ -9,15 +9,16 @@ from strop.importers.tflite import schema, weights
 from strop.importers.tflite.document import Document, Operator, Signature, Subgraph, Tensor
 from strop.importers.tflite.flatbuffer import Table
 from strop.ir.types import Quantization, Shape
+from strop.ir.verify import MAX_LAYERS, MAX_TENSORS, check_calls, check_count, check_rank
 
 T = TypeVar("T")
-_DEEPEST_NESTING = 24
 _SCALARS = {"byte": "b", "int": "i", "float": "f", "bool": "?"}
 
 
 def read_document(data: memoryview) -> Document:
     root = Table(data, 0)
     require(root.scalar(0, "I") == 3, "its schema version is not 3")
+    _check_counts(root)
     kinds = [(_kind(code), code.scalar(2, "i", 1)) for code in root.tables(1)]
     buffers = [_inline_or_appended(data, buffer, 0, 1) for buffer in root.tables(4)]
     subgraphs = [_subgraph(data, table, kinds, buffers) for table in root.tables(2)]
@@ -26,15 +27,20 @@ def read_document(data: memoryview) -> Document:
     return Document(subgraphs, {table.text(2): _signature(table, subgraphs) for table in root.tables(7)})
 
 
+def _check_counts(root: Table) -> None:
+    """Entries may share one table, so a small file can list any number of them."""
+    check_count(max(root.count(slot) for slot in (1, 2, 7)), MAX_LAYERS, "operator codes, subgraphs or signatures")
+    subgraphs = root.tables(2)
+    check_count(sum(subgraph.count(3) for subgraph in subgraphs), MAX_LAYERS, "operators")
+    check_count(max(root.count(4), sum(subgraph.count(0) for subgraph in subgraphs)), MAX_TENSORS, "tensors")
+
+
 def _link(subgraphs: list[Subgraph]) -> None:
     """Give each operator the subgraphs that it runs, in the order of its options."""
     for operator in (operator for subgraph in subgraphs for operator in subgraph.operators):
         indices = [index for name, index in operator.options.items() if name.endswith("subgraph_index")]
         operator.subgraphs = tuple(_pick(subgraphs, index, "subgraph") for index in indices)
-    callers = set(subgraphs)
-    for _ in range(_DEEPEST_NESTING):
-        callers = {inner for subgraph in callers for operator in subgraph.operators for inner in operator.subgraphs}
-    require(not callers, f"its subgraphs run each other in a circle, or more than {_DEEPEST_NESTING} deep")
+    check_calls(subgraphs, lambda s: (len(s.operators), (inner for o in s.operators for inner in o.subgraphs)))
 
 
 def _pick(items: Sequence[T], index: int, noun: str) -> T:
@@ -83,6 +89,7 @@ def _subgraph(data: memoryview, table: Table, kinds: list[tuple[str, int]], buff
 
 def _tensor(table: Table, buffers: list[memoryview]) -> Tensor:
     name, shape, number = table.text(3), table.numbers(0, "i"), table.scalar(1, "B")
+    check_rank(len(shape))
     stored = schema.TYPES[number] if number < len(schema.TYPES) else f"type {number}"
     dtype = weights.dtype_of(stored)
     quantization = table.table(4)

@@ -42,7 +42,7 @@ _FUNCTIONS: dict[str, tuple[Op, tables.Function | None]] = {
     "LOG": (functions.Log(), tables.exactly(np.log)),
     "LOGICAL_NOT": (ops.Not(), None),
     "LOGISTIC": (functions.Sigmoid(), lambda x: 1 / (1 + _exp(-x))),
-    "NEG": (ops.Neg(), np.negative),
+    "NEG": (ops.Neg(), None),
     "ROUND": (functions.Round(), None),
     "SIN": (functions.Sin(), tables.exactly(np.sin)),
     "TANH": (functions.Tanh(), _tanh),
@@ -59,6 +59,8 @@ def _elementary(call: Call, op: Op, function: tables.Function | None) -> Value:
 
 @lowers(*_FUNCTIONS)
 def elementary(call: Call) -> Value:
+    if call.kind == "NEG":  # LiteRT negates the stored integers, whatever their scales
+        return call.b.add(ops.Neg(), call.input())
     if call.kind in ("LOGISTIC", "TANH") and call.input().dtype == I16:
         entries = tables.sigmoid_or_tanh_of_int16(call.scaling().scale, call.kind == "TANH")
         return looked_up(call.b, call.input(), entries, I16)
