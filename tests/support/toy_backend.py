@@ -64,6 +64,7 @@ class World:
     thread_factors: dict = field(default_factory=lambda: {1: 1.0, 2: 0.6})
     gpu_factor: float | None = None
     transfer_seconds: float = 0
+    whole_programs: bool = False  # as with OpenCL, a partition is compiled in one piece
     compiled: list = field(default_factory=list)
     random: object = field(default_factory=lambda: random.Random(0))
 
@@ -109,17 +110,16 @@ class CpuAcc:
         return None
 
     def compile(self, graph, choose):
-        steps = []
-        for node in graph.nodes:
-            problem = Problem("toy", WORLD.version, str(node.output.type))
-            tile = choose(problem, SPACE)
-            if self.options.cache.get(key := f"{self.identity} {problem} {tile}") is None:
-                WORLD.pass_time(WORLD.compile_seconds)
-                WORLD.compiled.append((node.output.type.size, tile))
-                if WORLD.is_refused(tile):
+        problems = {node: Problem("toy", WORLD.version, str(node.output.type)) for node in graph.nodes}
+        steps = [Step(self.name, "toy", [node], Tunable(p, SPACE, choose(p, SPACE))) for node, p in problems.items()]
+        for unit in [steps] if WORLD.whole_programs else [[step] for step in steps]:
+            kernels = [(step.nodes[0].output.type.size, step.tunable.schedule) for step in unit]
+            if self.options.cache.get(key := f"{self.identity} {WORLD.version} {kernels}") is None:
+                WORLD.pass_time(WORLD.compile_seconds * len(kernels))
+                WORLD.compiled += kernels
+                if any(WORLD.is_refused(tile) for _, tile in kernels):
                     raise ScheduleRefused("too many registers")
                 self.options.cache.put(key, b"code")
-            steps.append(Step(self.name, "toy", [node], Tunable(problem, SPACE, tile)))
         return (DeviceExecutable if self.name == "GpuAcc" else Executable)(graph, steps, self.factor)
 
 

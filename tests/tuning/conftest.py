@@ -7,6 +7,8 @@ from tests.support import toy_backend
 def world(monkeypatch, tmp_path):
     """Toy backends on a made-up clock."""
     monkeypatch.setenv("STROP_CACHE_DIR", str(tmp_path / "cache"))
+    for module in ("confirm", "pace"):
+        monkeypatch.setattr(f"strop.tuning.{module}.MOST_ROUNDS", 40)
     return toy_backend.install(monkeypatch)
 
 

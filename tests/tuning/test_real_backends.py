@@ -1,6 +1,7 @@
 """The tuner and its commands on generated kernels."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,13 +11,15 @@ from strop.cli.main import main
 from strop.tuning.document import encode
 from strop.tuning.entries import Entry, Key, Tuning, choices_of
 from strop.tuning.file import read_tuning
+from strop.tuning.levels import LEVELS
 from strop.tuning.strategy import Strategy
 from tests.support.contract import assert_meets_contract, random_array
 from tests.support.small_models import convolution_network, write_dense_model
 
 
 @pytest.mark.parametrize("backend, quantized", [("CpuAcc", False), ("CpuAcc", True), ("GpuAcc", True)])
-def test_a_tuned_model_meets_the_contract(path, backend, quantized):
+def test_a_tuned_model_meets_the_contract(path, monkeypatch, backend, quantized):
+    monkeypatch.setattr("strop.tuning.levels.LEVELS", [replace(level, most=4) for level in LEVELS])
     network = convolution_network(quantized=quantized)
     report = strop.tune(network, path, "rapid", [backend])
     assert report.finished and report.candidates and not report.discarded

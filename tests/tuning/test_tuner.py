@@ -99,6 +99,16 @@ def test_the_budget_is_kept_and_spent_where_the_model_spends_its_own(world, path
     assert slowdown(path) < coupled_cost(Tile())
 
 
+@pytest.mark.parametrize("warm", [False, True])
+def test_the_budget_allows_for_a_driver_that_compiles_the_whole_model_again(world, path, warm):
+    world.gpu_factor, world.whole_programs, network = 0.01, True, toy_network(range(40, 80))
+    if warm:
+        strop.Session(network, ["GpuAcc"])
+    began = world.now
+    assert strop.tune(network, path, backends=["GpuAcc"], budget=20).improved
+    assert world.now - began <= 22
+
+
 def test_a_budget_too_small_to_compile_the_model_is_kept(world, path):
     report = strop.tune(toy_network(range(1, 100)), path, budget=2)
     assert world.now <= 2.2
@@ -141,7 +151,7 @@ def test_progress_shows_the_gain_so_far(world, path):
     assert 1 < seen[len(seen) // 2].speedup < report.speedup
 
 
-def test_one_file_serves_other_models_and_misses_other_settings(world, path):
+def test_one_file_serves_other_models_and_misses_other_settings(world, path, caplog):
     def counts(network=NETWORK, **keywords):
         tuning = strop.Session(network, tuning=path, **keywords).tuning
         return tuning.hits, tuning.misses, tuning.stale
@@ -150,7 +160,9 @@ def test_one_file_serves_other_models_and_misses_other_settings(world, path):
     assert counts() == (3, 0, 0)
     assert counts(toy_network([24, 5, 24])) == (1, 1, 0)
     assert [step.tuned for step in strop.Session(toy_network([24, 5]), tuning=path).steps] == [True, False]
+    assert not caplog.records
     assert counts(threads=1) == counts(fp16=True) == (0, 3, 0)
+    assert "0 hits, 3 misses, 0 stale; tune again" in caplog.text
     world.version = 2
     assert counts() == (0, 0, 3)
     assert schedules(path) == [Tile()] * 3

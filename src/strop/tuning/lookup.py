@@ -1,11 +1,14 @@
 """Picks schedules from a tuning file, and counts what it found there."""
 
+import logging
 from functools import partial
 from typing import Literal
 
 from strop.kernel.space import Chooser, Problem, S, Space
 from strop.plan.backend import Backend
 from strop.tuning.entries import Key, Tuning, schedules_in
+
+logger = logging.getLogger(__name__)
 
 
 class Lookup:
@@ -47,6 +50,13 @@ class Lookup:
     @property
     def stale(self) -> int:
         return list(self._found.values()).count("stale")
+
+    def log(self) -> None:
+        """A file that is out of date, or of no use at all, is worth a warning."""
+        if self.stale or (self.misses and not self.hits):
+            logger.warning("%s; tune again with these backends, threads, precision and shapes", self)
+        else:
+            logger.info("%s", self)
 
     def __str__(self) -> str:
         return f"Tuning file {self.name}: {self.hits} hits, {self.misses} misses, {self.stale} stale"

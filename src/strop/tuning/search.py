@@ -39,6 +39,7 @@ class Outcome:
     discarded: int = 0
     finalists: list[Finalist] = field(default_factory=list)
     exhausted: bool = False
+    batch_seconds: float = 0
 
 
 class _Runner(NamedTuple):
@@ -81,8 +82,10 @@ class Search:
         width = min(usable_cpus(), LARGEST_BATCH if is_on_device(default) else 2)
         with ThreadPoolExecutor(width) as pool:
             while (count := min(wants(len(outcome.visited)), max(width, 2))) > 0:
+                began = time.monotonic()
                 batch = [schedule for _ in range(count) if (schedule := strategy.propose()) is not None]
                 self._try(dict(zip(batch, list(pool.map(self._compile, batch)), strict=True)), reference, strategy)
+                outcome.batch_seconds = max(outcome.batch_seconds, time.monotonic() - began)
                 if len(batch) < count:
                     outcome.exhausted = True
                     break

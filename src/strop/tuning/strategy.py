@@ -21,9 +21,10 @@ POOL = 1 << 14
 _SPREAD = 0.2  # of log times, between unrelated schedules
 _NOISE = 0.025
 _WORST = 0.6  # a hopeless candidate must not condemn its neighbours
-_CHANGE_COST = 0.015  # a space's defaults are good guesses, and its options come in order of promise
-_RANK_COST = 0.008
-_DARING = 1.3  # standard deviations of optimism
+_CHANGE_COST = 0.035  # a space's defaults are good guesses, and its options come in order of promise
+_RANK_COST = 0.02
+# Standard deviations of optimism: a short search stays near the default, and a longer one ranges further.
+_FIRST_DARING, _DARING_STEP, _MOST_DARING = 0.4, 0.06, 1.6
 
 
 def digest(schedule: Schedule) -> str:
@@ -57,7 +58,8 @@ class Strategy(Generic[S]):
 
     def propose(self) -> S | None:
         """The next candidate, or None when the space is exhausted. Several may be asked for before any is timed."""
-        promise = self._mean - _DARING * np.sqrt(self._variance)
+        daring = min(_FIRST_DARING + _DARING_STEP * (len(self._basis) + len(self._visited)), _MOST_DARING)
+        promise = self._mean - daring * np.sqrt(self._variance)
         while self._seeds:
             if (schedule := self._take(self._seeds.popleft(), ())) is not None:
                 return schedule

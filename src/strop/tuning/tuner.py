@@ -8,18 +8,21 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from strop.plan.backend import Backend
-from strop.tuning.confirm import FEWEST_ROUNDS, MOST_ROUNDS, confirm
+from strop.tuning.confirm import confirm
 from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
 from strop.tuning.file import FilePath, replace_entries
 from strop.tuning.levels import Level
+from strop.tuning.pace import Allowance, Reserve
 from strop.tuning.race import SHORTEST, take_turns, timed
 from strop.tuning.report import Progress, Report
 from strop.tuning.search import Finalist, Search
 from strop.tuning.trial import CORE_CACHE_BYTES, CandidateCache, OutOfTime, Scrubber
 from strop.tuning.workload import Build, Kernel, Stage
 
-PROFILE_ROUNDS = 7
-PROFILE_SECONDS = 0.5
+PROFILE_ROUNDS = 31
+PROFILE_SECONDS = 0.2
+SEARCHING = 0.9
+"""The part of the progress bar that comes before confirming."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,8 @@ class Tuner:
         self._kernels: list[Kernel] = []
         self._finalists: dict[Kernel, list[Finalist]] = {}
         self._scrubbers: dict[str, Scrubber] = {}
-        self._other_seconds = 0.0
-        self._rebuild_seconds: float | None = None
+        self._other_seconds = self._done = 0.0
+        self._reserve = Reserve(job.level, job.deadline)
         self._began = time.monotonic()
         self._stack = ExitStack()
 
@@ -67,38 +70,24 @@ class Tuner:
         self._tell(0, "compiling the model")
         self._build = self._rebuild({})
         self._stack.callback(lambda: self._build.close())
+        self._build.run()  # some drivers compile only now
+        loaded = time.monotonic()
         self._profile()
+        if any(kernel.on_device for kernel in self._kernels):
+            self._reserve.load = loaded - self._began
+        elif job.deadline < math.inf:
+            self._reserve.rebuild = timed(lambda: self._rebuild({}).close())
         waiting = {kernel: self._stored_finalists(kernel) for kernel in self._kernels if job.level.number}
         self._finalists = {kernel: found for kernel, found in waiting.items() if found}
         self._confirm()
         # More than one pass happens only under a budget, with the time that a confirmation left unused.
         while kernels := list(filter(self._needs_search, self._kernels)):
-            reserve = self._time_to_confirm()
-            # A budget too small for both still gets some searching done, for a later call to confirm.
-            until = job.deadline - (reserve if self._report.candidates else min(reserve, self._time_left() / 2))
             tried = self._report.candidates
-            self._search_all(kernels, until)
+            self._search_all(kernels)
             self._confirm()
             if self._report.candidates == tried:
                 break
         self._tell(1, "done")
-
-    def _time_to_confirm(self) -> float:
-        """How much of a budget to set aside for building the model with its finalists, and for racing the builds."""
-        if self._job.deadline == math.inf:
-            return 0
-        on_device = any(kernel.on_device for kernel in self._kernels)
-        if self._rebuild_seconds is None and not on_device:
-            self._rebuild_seconds = timed(lambda: self._rebuild({}).close())
-        # An OpenCL driver compiles a whole model as one program, whose cost is a guess until it has been timed.
-        rebuild = self._rebuild_seconds or max(time.monotonic() - self._began, self._time_left() / 8)
-        builds = 1 if on_device else self._job.level.finalists + 1
-        one_round = 2 * (builds + 2) * (self._other_seconds + sum(kernel.seconds for kernel in self._kernels))
-        racing = min(MOST_ROUNDS * one_round, self._job.level.confirming, self._time_left() / 6)
-        return 1.3 * (builds * rebuild + max(racing, FEWEST_ROUNDS * one_round))
-
-    def _time_left(self) -> float:
-        return self._job.deadline - time.monotonic()
 
     def _profile(self) -> None:
         kernels = self._build.kernels()
@@ -110,46 +99,40 @@ class Tuner:
         self._other_seconds = statistics.median(sample[None] for sample in samples)
         self._kernels = sorted(kernels, key=lambda kernel: -kernel.seconds)
 
-    def _search_all(self, kernels: Sequence[Kernel], until: float) -> None:
+    def _search_all(self, kernels: Sequence[Kernel]) -> None:
         """Each kernel gets the part of the remaining time that it takes of the remaining kernels' own."""
-        began = time.monotonic()
+        job, began = self._job, time.monotonic()
         everything = sum(kernel.seconds for kernel in self._kernels)
         total = left = sum(kernel.seconds for kernel in kernels)
-        level_end = began + self._job.level.seconds * total / everything
+        level_end = began + job.level.seconds * total / everything
+        # A budget too small for both still gets some searching done, for a later call to confirm.
+        most_reserved = math.inf if self._report.candidates else (job.deadline - began) / 2
         for kernel in kernels:
-            if (now := time.monotonic()) >= until:
+            until = self._reserve.search_until(self._kernels, everything + self._other_seconds, most_reserved)
+            if time.monotonic() >= until:
                 break
             share = kernel.seconds / max(left, kernel.seconds)
-            span = 1 - left / total, 1 - (left - kernel.seconds) / total
-            self._search(kernel, now + (level_end - now) * share, now + (until - now) * share, until, span)
+            allowance = Allowance(job.level, len(self._entry(kernel).visited), share, level_end, until)
+            self._search(kernel, allowance, (until + job.deadline) / 2, 1 - left / total, kernel.seconds / total)
             left -= kernel.seconds
 
-    def _search(
-        self, kernel: Kernel, level_end: float, budget_end: float, until: float, span: tuple[float, float]
-    ) -> None:
-        level, entry, began = self._job.level, self._entry(kernel), time.monotonic()
-        earlier, complete = len(entry.visited), False
+    def _search(self, kernel: Kernel, allowance: Allowance, deadline: float, done: float, part: float) -> None:
+        """The progress bar stands at `done`, and this kernel moves it by `part`."""
+        level, entry = self._job.level, self._entry(kernel)
 
         def wants(tried: int) -> int:
-            nonlocal complete
-            now = time.monotonic()
-            part = max(tried / level.most, (now - began) / max(level_end - began, SHORTEST))
-            self._tell(0.95 * (span[0] + min(part, 1) * (span[1] - span[0])), kernel.steps[0].kernel)
-            # Once begun, a batch is more often half over the mark than not.
-            late = now + (now - began) / max(tried, 1)
-            wanted = (level.most if late < level_end else level.fewest) - earlier - tried
-            complete = wanted <= 0
-            return wanted if now < until and (late < budget_end or not tried) else 0
+            self._tell(SEARCHING * (done + part * allowance.used(tried)), kernel.steps[0].kernel)
+            return allowance.wants(tried)
 
         scrubber = self._scrubber(kernel)
         self._job.cache.trying = True
-        deadline = (until + self._job.deadline) / 2
         outcome = Search(kernel, level, scrubber, self._job.tolerance, deadline).run(entry.visited, wants)
         self._job.cache.trying = False
+        self._reserve.compile = outcome.batch_seconds or self._reserve.compile
         self._report.candidates += len(outcome.visited)
         self._report.discarded += outcome.discarded
         self._finalists[kernel] = outcome.finalists
-        complete |= outcome.exhausted
+        complete = allowance.complete or outcome.exhausted
         entry = replace(
             entry,
             level=level.number if complete else entry.level,
@@ -163,7 +146,9 @@ class Tuner:
         finalists = {kernel: found for kernel, found in self._finalists.items() if found}
         if not finalists:
             return
-        self._tell(0.95 if self._report.candidates else 0, "confirming in the whole model")
+        if not self._reserve.can_confirm():
+            raise OutOfTime
+        self._tell(self._done, "confirming in the whole model")
         winners, build = confirm(self._build, self._rebuild, finalists, self._job.level.confirming, self._job.deadline)
         entries = {kernel: replace(self._entry(kernel), finalists=()) for kernel in finalists}
         for kernel, winner in winners.items():
@@ -187,7 +172,8 @@ class Tuner:
         began = time.monotonic()
         build = Build(self._stages, self._backends, schedules)
         if changes:
-            self._rebuild_seconds = max(time.monotonic() - began, SHORTEST)
+            build.run()
+            self._reserve.rebuild = max(time.monotonic() - began, SHORTEST)
         return build
 
     def _entry(self, kernel: Kernel) -> Entry:
@@ -225,7 +211,8 @@ class Tuner:
 
     def _tell(self, done: float, activity: str) -> None:
         spent = (time.monotonic() - self._began) / max(self._job.deadline - self._began, SHORTEST)
-        self._job.progress(Progress(min(max(done, spent), 1), self._speedup(), activity))
+        self._done = min(max(self._done, done, spent), 1)
+        self._job.progress(Progress(self._done, self._speedup(), activity))
 
 
 def _microseconds(kernel: Kernel, factor: float = 1) -> float:
