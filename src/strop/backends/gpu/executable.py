@@ -76,7 +76,8 @@ class GpuExecutable:
         return self._run(inputs, lambda loaded: loaded.replay())
 
     def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
-        began, spans = time.perf_counter_ns(), []
+        began = time.perf_counter_ns()
+        spans: list[tuple[int, int]] = []
 
         def launch(loaded: Loaded) -> None:
             measured = loaded.queue.spans(loaded.launches)

@@ -14,7 +14,6 @@ from strop.ir.graph import Graph, Value
 from strop.ir.types import Array
 from strop.ops.gather import INDEX_OUT_OF_RANGE
 from strop.plan.backend import CodeCache
-from strop.plan.memory import plan_arena
 
 
 class Loaded:
@@ -29,7 +28,7 @@ class Loaded:
         outer = dict.fromkeys([*graph.inputs, *self.results, *[FAULTS] * self._can_fail])
         constants = [tensor for tensor in tensors if tensor.data is not None]
         sizes = {tensor: storage.nbytes(tensor) for tensor in tensors if tensor.data is None and tensor not in outer}
-        arena = plan_arena(sizes, [source.arguments for source in sources], device.alignment)
+        arena = device.plan(sizes, [source.arguments for source in sources])
         self.arena_bytes = arena.size
         if arena.size + sum(map(storage.nbytes, (*outer, *constants))) > device.memory_bytes:
             raise out_of_memory(device)

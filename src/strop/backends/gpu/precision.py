@@ -41,7 +41,8 @@ def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Pre
 
     Statistics and coordinates, which need their range, are thus left alone.
     """
-    wanted, rounding, operands, excused = set(), set(), set(), []
+    wanted: set[Value] = set()
+    rounding, operands, excused = set(), set(), []
     for group in fusion.groups:
         anchor, fits = group.anchor, group.output not in kept
         if anchor and isinstance(anchor.op, Conv | MatMul | Pool):

@@ -32,7 +32,7 @@ def survey(driver: str) -> Survey:
 
 
 def open_device(address: str | None) -> Device:
-    """The device at `address`, such as "cuda:0" or just "opencl". Otherwise the first GPU, or failing that any device."""
+    """The device at `address`, such as "cuda:0" or just "opencl". By default the first GPU, or else any device."""
     wanted, _, number = (address or "").partition(":")
     if number and not (number.isascii() and number.isdigit()):
         raise Error(f"unknown device {address!r}; name one by its number, as in {wanted}:0 (see `strop devices`)")

@@ -17,11 +17,13 @@ from strop.backends.gpu.drivers.protocol import Buffer, ForkGuard, Launch, out_o
 from strop.backends.gpu.render.kernel import Source
 from strop.backends.gpu.target import Target
 from strop.errors import Error, ScheduleRefused, Unavailable
+from strop.ir.graph import Value
 from strop.ir.types import U8, Array
 from strop.plan.backend import CodeCache
+from strop.plan.memory import Arena, plan_arena
 
 _BURST_SECONDS = 0.0005
-_BURST_LAUNCHES = 32
+_BURST_LAUNCHES = 64
 _BAD_IMAGES = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_INVALID_PTX", "CUDA_ERROR_NO_BINARY_FOR_GPU")
 
 _fork = ForkGuard("CUDA")
@@ -65,8 +67,6 @@ def _devices() -> tuple["CudaDevice", ...]:
 
 
 class CudaDevice:
-    alignment = 256
-
     def __init__(self, number: int, versions: str) -> None:
         self.number, self.address = number, f"cuda:{number}"
         self._handle = _checked(cu.cuDeviceGet(number))
@@ -141,6 +141,9 @@ class CudaDevice:
         with self.current():
             loaded = {s.name: _Function(self, s, images[s.name]) for s in {s.name: s for s in sources}.values()}
         return [loaded[source.name] for source in sources]
+
+    def plan(self, sizes: Mapping[Value, int], touched: Sequence[Sequence[Value]]) -> Arena[Value]:
+        return plan_arena(sizes, touched, 256)
 
     def queue(self) -> "CudaQueue":
         return CudaQueue(self)
@@ -303,7 +306,7 @@ class _PinnedPort:
 
     @functools.cached_property
     def _pinned(self) -> Array:
-        return np.frombuffer((ctypes.c_uint8 * self._size).from_address(self._host), U8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * self._size).from_address(self._host))
 
     def send(self, array: Array) -> None:
         self._pinned[:] = array.reshape(-1).view(U8)

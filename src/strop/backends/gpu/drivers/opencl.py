@@ -3,7 +3,7 @@
 import functools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,12 +12,15 @@ import numpy as np
 import pyopencl
 
 from strop.backends.gpu.drivers.protocol import BlockTooLarge, Buffer, ForkGuard, Launch, cache_key, out_of_memory
+from strop.backends.gpu.drivers.slots import plan_slots
 from strop.backends.gpu.render.dialect import program
 from strop.backends.gpu.render.kernel import Source
 from strop.backends.gpu.target import Target
 from strop.errors import Error, ScheduleRefused, Unavailable
+from strop.ir.graph import Value
 from strop.ir.types import U8, Array
 from strop.plan.backend import CodeCache
+from strop.plan.memory import Arena
 
 cl: Any = pyopencl
 
@@ -91,7 +94,6 @@ class OpenClDevice:
         versions = (platform.name, platform.version, device.version, device.driver_version)
         self.identity = f"{self.name}; " + "; ".join(dict.fromkeys(" ".join(text.split()) for text in versions))
         self.memory_bytes: int = device.global_mem_size
-        self.alignment: int = max(device.mem_base_addr_align // 8, 128)
         self.target = _target(device)
         exact_division = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = "-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact_division)
@@ -158,6 +160,10 @@ class OpenClDevice:
                 raise BlockTooLarge(f"{self.address} runs {source.name} in groups of {most}, not {source.threads}")
         return kernels
 
+    def plan(self, sizes: Mapping[Value, int], touched: Sequence[Sequence[Value]]) -> Arena[Value]:
+        """Overlapping sub-buffers triple the cost of a launch on NVIDIA's driver, and one allocation may be capped."""
+        return plan_slots(sizes, touched)
+
     def queue(self) -> "OpenClQueue":
         return OpenClQueue(self)
 
@@ -192,10 +198,8 @@ class OpenClQueue:
         return self._owned[-1]
 
     def arena(self, size: int, spans: Sequence[tuple[int, int]]) -> list[Buffer]:
-        whole = self.allocate(size)
-        parts = {span: whole.get_sub_region(*span) for span in dict.fromkeys(spans)}
-        self._owned += parts.values()
-        return [parts[span] for span in spans]
+        slots = {offset: self.allocate(largest) for offset, largest in dict(sorted(spans)).items()}
+        return [slots[offset] for offset, _ in spans]
 
     def constant(self, array: Array) -> Buffer:
         return self.allocate(array.nbytes, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, array)

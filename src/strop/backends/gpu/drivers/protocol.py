@@ -2,15 +2,17 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from strop.backends.gpu.render.kernel import Source
 from strop.backends.gpu.target import Target
 from strop.errors import Error, ScheduleRefused, Unavailable
+from strop.ir.graph import Value
 from strop.ir.types import Array
 from strop.plan.backend import CodeCache
+from strop.plan.memory import Arena
 
 Buffer = Any
 """A driver's own handle to device memory."""
@@ -56,7 +58,7 @@ class Queue(Protocol):
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None: ...
 
     def arena(self, size: int, spans: Sequence[tuple[int, int]]) -> list[Buffer]:
-        """One allocation, as a buffer for each (offset, size)."""
+        """A buffer for each (offset, size) of the device's own plan."""
 
     def constant(self, array: Array) -> Buffer: ...
 
@@ -84,7 +86,9 @@ class Device(Protocol):
     identity: str
     target: Target
     memory_bytes: int
-    alignment: int
+
+    def plan(self, sizes: Mapping[Value, int], touched: Sequence[Sequence[Value]]) -> Arena[Value]:
+        """Where the tensors between steps go; arguments as for `plan_arena`."""
 
     def compile(self, sources: Sequence[Source], cache: CodeCache) -> list[Any]:
         """A function for each source. Raises ScheduleRefused if the device cannot launch one of them."""

@@ -72,7 +72,7 @@ class _Warp:
         self.block.finish(self.part, staged)
 
     def _multiply(self, pixels: Fragments, weights: Fragments) -> None:
-        """One step: four words for each tile of rows, and four for each of two instructions for each tile of columns."""
+        """One step, of two instructions: four words for each tile of rows, and twice four for each tile of columns."""
         kernel, instruction = self.kernel, "MMA_BYTES" if self.block.product.bytes else "MMA_HALVES"
         left, right = [kernel.values(words) for words in pixels], [kernel.values(words) for words in weights]
         for half, (i, words) in itertools.product(range(2), enumerate(left)):

@@ -14,7 +14,8 @@ from strop.ir.expr import Expr
 from strop.ir.index import Index, unflatten, within
 from strop.kernel.space import Schedule
 
-TENSOR_ALGORITHMS = ("tensor", "pipeline")
+ALGORITHMS = ("registers", "local", "tensor", "pipeline")
+TENSOR_ALGORITHMS = ALGORITHMS[2:]
 STEP_WORDS = 16
 """What a warp takes from each row in one step on tensor cores: two instructions' worth."""
 

@@ -58,6 +58,12 @@ FUNCTION u32 to_halves(float low, float high) {
 }
 """
 
+# Some builds of PoCL call built-in functions instead of inlining them, at several times the cost.
+_WITHOUT_CALLS = """\
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#define HIGH_PRODUCT(a, b) ((i32)((i64)(a) * (b) >> 32))
+"""
+
 _DOTS = {
     "ptx": 'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b)); return sum;',
     "khronos": "return (i32)((u32)sum + (u32)dot_4x8packed_ss_int(a, b));",
@@ -72,13 +78,14 @@ FUNCTION i32 plain_dot4(u32 a, u32 b, i32 sum) {
   return (i32)((u32)sum + (u32)(low + (i8)(a >> 16) * (i8)(b >> 16) + (i8)(a >> 24) * (i8)(b >> 24)));
 }
 FUNCTION i32 rescale_once(i32 x, i32 multiplier, i32 shift) {
-  i32 high = mul_hi(x, multiplier), bit = 30 - shift;
+  i32 high = HIGH_PRODUCT(x, multiplier), bit = 30 - shift;
   u32 low = ((u32)x * (u32)multiplier) >> (bit & 31);
   return bit >= 32 ? ((high >> (bit & 31)) + 1) >> 1 : (i32)((((u32)high << (~bit & 31)) | low >> 1) + (low & 1));
 }
 FUNCTION i32 rescale_twice(i32 x, i32 multiplier, i32 shift) {
-  i32 left = max(shift, 0), right = left - shift, scaled = (i32)((u32)x << left);
-  i32 high = (i32)(((u32)mul_hi(scaled, multiplier) << 1) + ((((u32)scaled * (u32)multiplier >> 30) + 1) >> 1));
+  i32 left = shift > 0 ? shift : 0, right = left - shift, scaled = (i32)((u32)x << left);
+  u32 carry = (((u32)scaled * (u32)multiplier >> 30) + 1) >> 1;
+  i32 high = (i32)(((u32)HIGH_PRODUCT(scaled, multiplier) << 1) + carry);
   i32 size = (i32)(((u32)(high < 0 ? -high : high) + (1u << right >> 1)) >> right);
   return high < 0 ? -size : size;
 }
@@ -111,13 +118,19 @@ def prelude(target: Target) -> str:
         parts += ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"] * target.float64
         parts += ["#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable\n"] * (target.dot == "arm")
     parts += [
-        f"#define MULTIPLY_ADD {'fma' if target.fused_multiply_add else 'mad'}\n",
+        _arithmetic(target),
         _PTX_HALVES if target.capability else _HALVES,
         _PTX_TO_HALVES if target.capability >= 80 else _TO_HALVES,
         _INTEGERS,
         f"FUNCTION i32 dot4(u32 a, u32 b, i32 sum) {{ {_DOTS[target.dot]} }}\n",
     ]
     return "".join(parts + [_TENSOR_CORES] * target.tensor_cores + [_OVERLAP] * target.overlaps_launches)
+
+
+def _arithmetic(target: Target) -> str:
+    if not target.is_gpu and target.int64:
+        return _WITHOUT_CALLS
+    return f"#define MULTIPLY_ADD {'fma' if target.fused_multiply_add else 'mad'}\n#define HIGH_PRODUCT mul_hi\n"
 
 
 def program(target: Target, kernels: Iterable[str]) -> str:

@@ -211,7 +211,7 @@ class Kernel(Writer):
         self.line(f"{variable.attribute} = {code};")
 
     def preload(self, roots: Iterable[Expr]) -> None:
-        """Issue the loads of `roots` now, so that they are under way together; before `await_inputs`, only constants."""
+        """Issue the loads of `roots` now, to be under way together. Before `await_inputs`, only those of constants."""
         runs: defaultdict[Hashable, dict[int, list[Expr]]] = defaultdict(lambda: defaultdict(list))
         for node in self._pending(roots):
             if node.kind == "load" and (self._awaited or node.attribute.tensor.data is not None):

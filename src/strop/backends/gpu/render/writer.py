@@ -87,7 +87,8 @@ class Writer(ABC):
         if index.low == index.high or index.low >= extent - 1:
             return Index((), min(index.low, extent - 1))
         code = self.index(index)
-        return self.named(self.let("i32", code if index.high < extent else f"min({code}, {extent - 1})"), extent)
+        code = code if index.high < extent else f"{code} < {extent} ? {code} : {extent - 1}"
+        return self.named(self.let("i32", code), extent)
 
     def index(self, index: Index) -> str:
         if not index.terms:
