@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary
 import llvmlite
 import numpy as np
 
-import strop
 from strop.backends.cpu.jit import Code, compile_function
 from strop.backends.cpu.kernels.base import Kernel
 from strop.backends.cpu.packing import Packing
@@ -37,7 +36,7 @@ class CompiledPhase:
 @functools.cache
 def _generator_digest() -> bytes:
     """Covers the source of the code generator, so that no edit or upgrade meets stale code."""
-    root = Path(strop.__file__).parent
+    root = Path(__file__).parents[2]
     paths = sorted(path for part in ("ir", "ops", "kernel", "backends/cpu") for path in (root / part).rglob("*.py"))
     return hashlib.sha256(
         b"".join([f"{llvmlite.__version__}{np.__version__}".encode(), *map(Path.read_bytes, paths)])

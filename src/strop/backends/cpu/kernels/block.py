@@ -107,7 +107,8 @@ class BlockKernel(Kernel):
 
     def _allows(self, schedule: BlockSchedule) -> bool:
         padded = Depthwise(self._middle, self.machine, schedule.depthwise_pixels).intake.margin[1]
-        return not (self._head and padded) and (schedule.fusion != "rows" or schedule.split == AUTO)
+        all_fused = schedule.fusion == "rows" or (schedule.fusion == "channels" and not self._tail) or not self._dense
+        return not (self._head and padded) and (schedule.split == AUTO or not (all_fused or schedule.threads == 1))
 
     def emit(self, schedule: BlockSchedule) -> list[Phase]:
         head, tail, machine, fusion = self._head, self._tail, self.machine, schedule.fusion

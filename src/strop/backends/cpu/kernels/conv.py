@@ -137,6 +137,8 @@ class ConvKernel(Kernel):
         return Space(default, options, self._allows)
 
     def _allows(self, schedule: ConvSchedule) -> bool:
+        if schedule.threads == 1 and schedule.split != AUTO:
+            return False
         if not schedule.winograd:
             return dense_product(self._conv, self.machine, False).allows(schedule.tile)
         return schedule.prefetch and winograd_product(self._conv, self.machine, 2, 1).allows(schedule.tile)
