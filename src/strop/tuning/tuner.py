@@ -21,6 +21,9 @@ from strop.tuning.workload import Build, Kernel, Stage
 
 PROFILE_ROUNDS = 31
 PROFILE_SECONDS = 0.2
+MINOR = 0.01
+"""A kernel with less than this part of a model's time gets only the candidates that its own share pays for."""
+
 SEARCHING = 0.9
 """The part of the progress bar that comes before confirming."""
 
@@ -112,7 +115,8 @@ class Tuner:
             if time.monotonic() >= until:
                 break
             share = kernel.seconds / max(left, kernel.seconds)
-            allowance = Allowance(job.level, len(self._entry(kernel).visited), share, level_end, until)
+            level = job.level if kernel.seconds >= MINOR * everything else replace(job.level, fewest=0)
+            allowance = Allowance(level, len(self._entry(kernel).visited), share, level_end, until)
             self._search(kernel, allowance, (until + job.deadline) / 2, 1 - left / total, kernel.seconds / total)
             left -= kernel.seconds
 
