@@ -80,6 +80,11 @@ class Case:
         x = self.image(dtype)
         return self.convolve(x, self.pick(*CHANNELS), self.window(x))
 
+    def line(self, dtype):
+        x = self.b.input(TensorType(dtype, (self.pick(1, 2), 1, self.pick(700, 1201), self.pick(1, 3, 16, 20))))
+        window = Window.valid((1, self.pick(2, 3, 7)), (self.pick(1, 2), self.pick(1, 1, 2)), (1, self.pick(1, 3)))
+        return self.convolve(x, self.pick(*CHANNELS), self.pick(window, window.same(x.shape[1:3])))
+
     def pointwise(self, dtype):
         return self.convolve(self.image(dtype), self.pick(*CHANNELS), Window.valid((1, 1)))
 
@@ -153,6 +158,7 @@ CASES = {
     f"{name} {dtype}": (name, dtype)
     for name, dtypes in {
         "dense": (F32, I8, U8, I16),
+        "line": (F32, U8),
         "pointwise": (F32, I8, U8),
         "grouped": (F32, I8),
         "winograd": (F32, I8, U8),

@@ -64,7 +64,7 @@ def default_band_kib(weight_bytes: int) -> int:
 
 def dense_phase(conv: Convolution, machine: Machine, schedule: ConvSchedule) -> Phase:
     """A direct convolution, from one stored tensor to another."""
-    stage = Dense(conv, machine, schedule.tile, conv.is_pointwise, schedule.prefetch)
+    stage = Dense(conv, machine, schedule.tile, alone=True, prefetch=schedule.prefetch)
     row_parts, channel_parts = divide(stage, stage.weight_bytes, schedule.threads, schedule.split)
     intake = stage.intake
     row_bytes = intake.stride * intake.width * intake.channels * intake.encoding.dtype.itemsize

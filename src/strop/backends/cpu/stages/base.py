@@ -138,7 +138,11 @@ class Intake:
 
 
 class Stage(ABC):
-    """Computes `height` rows. In a `flat` stage these are runs of `width` pixels, taken across the whole batch."""
+    """Computes `height` rows of `width` pixels: by default, those of the convolution's output.
+
+    If `flat`, they are cut from all the pixels of the batch. If `segmented`, they are cut from the output's one long
+    row, and each has a row of input to itself. Either way the last overlaps the one before.
+    """
 
     conv: Convolution
     intake: Intake
@@ -146,6 +150,7 @@ class Stage(ABC):
     width: int
     panel_width: int
     flat: bool = False
+    segmented: bool = False
 
     @abstractmethod
     def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:

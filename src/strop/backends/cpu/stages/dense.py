@@ -44,13 +44,21 @@ class Dense(Stage):
     the sum of each pixel's window is added back.
     """
 
-    def __init__(self, conv: Convolution, machine: Machine, tile: str, flat: bool = False, prefetch: bool = False):
-        self.conv, self.flat, self._prefetch = conv, flat, prefetch
-        self.product = product = dense_product(conv, machine, flat)
+    def __init__(self, conv: Convolution, machine: Machine, tile: str, alone: bool = False, prefetch: bool = False):
+        """A stage that is `alone` in its pipeline is free to cut its own rows."""
+        self.conv, self.flat, self._prefetch = conv, alone and conv.is_pointwise, prefetch
+        self.product = product = dense_product(conv, machine, self.flat)
         self.tile = product.tile(tile)
         dot, window, self.panel_width = self.tile.dot, conv.window, self.tile.columns
-        self.width = self.tile.pixels if flat else conv.width
-        self.height = -(-conv.pixel.extent // self.width) if flat else conv.height
+        self.height, self.width = conv.height, conv.width
+        segment = self.tile.pixels * max(4, -(-2 * window.spans[1] // self.tile.pixels))
+        if self.flat:
+            self.height, self.width = -(-conv.pixel.extent // self.tile.pixels), self.tile.pixels
+        elif alone and conv.input.shape[1] == conv.height == window.size[0] == 1 and conv.width >= 8 * segment:
+            self.segmented = not window.pads[0][0]
+        if self.segmented:
+            self.height, self.width = -(-conv.width // segment), segment
+        row_stride = 1 if self.segmented else window.strides[0]
         dtype, shift, self._centre = dot.instruction.activations, conv.op.zero_point, 0
         if dtype.itemsize == 1:
             shift = int(expr.limits(conv.input.dtype)[0] - expr.limits(dtype)[0])
@@ -59,11 +67,11 @@ class Dense(Stage):
         depth = max(dot.depth, self._summing.dot.depth if self._centre else 1)
         self.intake = Intake(
             Encoding(dtype, shift),
-            (self.height - 1) * window.strides[0] + window.spans[0],
+            (self.height - 1) * row_stride + window.spans[0],
             (self.width - 1) * window.strides[1] + window.spans[1],
             conv.input.shape[3],
             window.spans[0],
-            window.strides[0],
+            row_stride,
             margin=(window.pads[0][0], window.pads[1][0]),
             packed=product.length > conv.weights.shape[3],
             overreads=product.length % depth > 0,
@@ -148,7 +156,7 @@ class Dense(Stage):
         run_size, stride = steps * vectors * dot.lanes * dot.depth, source.pixel_stride
 
         def row(tap: Index | int) -> Pointer:
-            at = y * window.strides[0] + tap * window.dilations[0]
+            at = y * self.intake.stride + tap * window.dilations[0]
             return (source.row(at) + group * self.conv.weights.shape[3]).pinned()
 
         unrolled = product.runs == 1 or product.runs * steps * vectors * tile.pixels <= _UNROLLED_DOTS

@@ -38,7 +38,7 @@ def in_place(stage: Stage) -> Strided | None:
     _, height, width, channels = conv.input.shape
     padded = any(intake.margin) or (not stage.flat and (intake.height > height or intake.width > width))
     as_stored = intake.encoding.dtype == conv.input.dtype and intake.channels == channels
-    if padded or intake.overreads or not as_stored:
+    if padded or stage.segmented or intake.overreads or not as_stored:
         return None
     found = strided(conv.group, conv.input, (conv.pixel.extent, channels) if stage.flat else conv.input.shape)
     return None if found is None or (intake.packed and found.strides[-2] != channels) else found
@@ -58,6 +58,8 @@ class _Pipeline:
         conv = stage.conv
         if stage.flat:
             return self._phase.tile_start(y, stage.width, conv.pixel.extent)
+        if stage.segmented:
+            return self._batch * conv.width + self._phase.tile_start(y, stage.width, conv.width)
         return (self._batch * conv.height + y) * conv.width
 
     def _first_source(self) -> Image:
@@ -147,11 +149,14 @@ class _Pipeline:
         _, height, width, inputs = conv.input.shape
         with phase.loop_between(*rows, intake.height) as y:
             first_pixel = self._first_pixel(stage, y) if stage.flat else None
-            row, outside = y - intake.margin[0], () if stage.flat else within(y - intake.margin[0], height)
+            row, left = y - intake.margin[0], Index((), -intake.margin[1])
+            if stage.segmented:
+                row, left = Index(), left + phase.tile_start(y, stage.width, conv.width) * conv.window.strides[1]
+            outside = () if stage.flat else within(row, height)
 
             def copy(row: Index | None) -> None:
                 def element(index: Sequence[Index]) -> Expr:
-                    column, channel = index[0] - intake.margin[1], index[1] // (intake.channels // inputs)
+                    column, channel = index[0] + left, index[1] // (intake.channels // inputs)
                     if first_pixel is not None:
                         at = unflatten(first_pixel + column, conv.input.shape[:3])
                         return conv.element((*at, channel), (), intake.encoding)
