@@ -1,6 +1,7 @@
 """The `strop` command: picks a subcommand, and turns every refusal into one line and exit status 1."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -31,6 +32,8 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names and labels may hold what the locale lacks
     logger, handler = logging.getLogger("strop"), LogLines()
     logger.addHandler(handler)
     try:

@@ -11,6 +11,8 @@ from strop.errors import Error
 
 _NUMBERED = re.compile(r"\"?(\d{1,9})\"?\s*[\s:,;]\s*(.+)")
 _BACKGROUND = {"background", "__background__", "_background_", "???", "dummy", "unlabeled"}
+_NUMBERS = ("index", "id", "class_id", "number")
+_NAMES = ("display_name", "name", "class_name", "label", "class")
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +23,9 @@ class Labels:
     def __init__(self, path: str) -> None:
         self._path = path
         text = read_text(path)
-        self._lines = _json_lines(text) or [line.strip().strip(",;").strip() for line in text.split("\n")]
+        self._lines = (
+            _json_lines(text) or _table_lines(text) or [line.strip().strip(",;").strip() for line in text.split("\n")]
+        )
         if not any(self._lines):
             raise Error(f"{path} holds no labels; write one on each line")
 
@@ -74,6 +78,18 @@ def _json_lines(text: str) -> list[str]:
     return list(map(str, names)) if isinstance(names, list) else []
 
 
+def _table_lines(text: str) -> list[str]:
+    """The names in a table whose header says which column holds them, with their numbers if another holds those."""
+    lines = text.strip().split("\n")
+    for delimiter in ",;\t":
+        header = [cell.strip(' "').lower().replace(" ", "_") for cell in lines[0].split(delimiter)]
+        columns = [next((header.index(t) for t in titles if t in header), None) for titles in (_NUMBERS, _NAMES)]
+        if len(header) > 1 and columns[1] is not None:
+            rows = [row for row in csv.reader(lines[1:], delimiter=delimiter, skipinitialspace=True) if any(row)]
+            return [" ".join(row[c].strip() for c in columns if c is not None and c < len(row)) for row in rows]
+    return []
+
+
 def _numbered(lines: list[str]) -> dict[int, str]:
     """The names by number, if every line but a header has its own, and they start from 0 or 1."""
     matches = [_NUMBERED.fullmatch(line.strip("{}")) for line in lines]
@@ -87,7 +103,7 @@ def _named(lines: list[str]) -> dict[int, str]:
 
 
 def _unquoted(name: str) -> str:
-    name = name.strip()
+    name = " ".join(name.split())
     quoted = len(name) > 1 and name[0] == name[-1] and name[0] in "\"'"
     return name[1:-1].replace('""', '"') if quoted else name
 

@@ -8,8 +8,11 @@ from strop.cli.files import read_text
 from strop.errors import Error
 from strop.ir.types import Array
 
-# What is no value: the header that `-w` writes, comments, and the wrapping of a printed NumPy array or PyTorch tensor.
-_DECORATION = re.compile(r"\A[^\n]*?, [A-Za-z]+\d* : |#.*|\b(?:np\.\w+|array|tensor)\(|\bdtype=[\w.]+")
+# What is no value: the header of `-w` or of Excel, comments, and the wrapping of a printed array or tensor.
+_HEADER = r"\A[^\n]*?(?:, [A-Za-z]+\d* : |\bsep=.)"
+_COMMENT = r"#(?!N/A|[A-Z/0]+[!?]).*"  # but not a spreadsheet's error
+_DECORATION = re.compile(rf"{_HEADER}|{_COMMENT}|\b(?:np\.\w+|array|tensor)\(|\bdtype=[\w.]+")
+_ACCOUNTING = re.compile(r"\(\s*\d[\d.]*\s*\)|(?:(?<=[;\t])|^)\"?\(\d+,\d+\)\"?(?=[;\t])", re.MULTILINE)
 _CELL = re.compile(r"[^\s;:\[\](){}\"']+")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
@@ -19,6 +22,9 @@ _WORDS = {"true": "1", "false": "0"}
 def read_numbers(path: str, expected: int, purpose: str) -> Array:
     """The file's `expected` values, flat: int64 if all are written as integers, and otherwise float64."""
     text = _DECORATION.sub(" ", read_text(path).replace("\N{MINUS SIGN}", "-"))
+    if alone := _ACCOUNTING.search(text):
+        line = text.count("\n", 0, alone.start()) + 1
+        raise Error(f"{path}, line {line}: {alone[0]} may be a negative number; write a minus sign, or no parentheses")
     cells = _CELL.findall(text)
     tokens = [token for cell in cells for token in cell.split(",") if token]
     if len(tokens) > expected == len(cells):

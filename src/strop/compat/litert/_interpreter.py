@@ -104,7 +104,7 @@ class Interpreter:
         self._main.reset_variables()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
-        signatures = sorted(self._document.signatures.items())
+        signatures = self._document.signatures.items()
         return {key: {"inputs": sorted(entry.inputs), "outputs": sorted(entry.outputs)} for key, entry in signatures}
 
     def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":

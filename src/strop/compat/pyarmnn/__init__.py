@@ -8,6 +8,7 @@ from strop.compat.pyarmnn._descriptors import (
     PermutationVector,
     QuantizedLstmInputParams,
     SplitterDescriptor,
+    StridedSliceDescriptor,
 )
 from strop.compat.pyarmnn._network import IConnectableLayer, IInputSlot, INetwork, IOutputSlot
 from strop.compat.pyarmnn._optimize import IDeviceSpec, IOptimizedNetwork, Optimize
@@ -57,8 +58,8 @@ __all__ = [
     "GetMinorVersion", "GetVersion", "IConnectableLayer", "IDeserializer", "IDeviceSpec", "IGpuAccTunedParameters",
     "IInputSlot", "INetwork", "INetworkProperties", "IOnnxParser", "IOptimizedNetwork", "IOutputSlot", "IProfiler",
     "IRuntime", "ITfLiteParser", "LstmInputParams", "Optimize", "OptimizerOptions", "PermutationVector", "ProfilerData",
-    "QuantizedLstmInputParams", "SplitterDescriptor", "Tensor", "TensorInfo", "TensorShape", "TfLiteParserOptions",
-    "dequantize", "get_profiling_data", "make_input_tensors", "make_output_tensors", "quantize",
+    "QuantizedLstmInputParams", "SplitterDescriptor", "StridedSliceDescriptor", "Tensor", "TensorInfo", "TensorShape",
+    "TfLiteParserOptions", "dequantize", "get_profiling_data", "make_input_tensors", "make_output_tensors", "quantize",
     "workload_tensors_to_ndarray",
 ]  # fmt: skip
 

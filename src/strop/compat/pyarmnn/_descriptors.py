@@ -110,6 +110,20 @@ def _descriptor_class(kind: str, fields: str) -> type[Descriptor]:
 DESCRIPTORS = {f"{kind}Descriptor": _descriptor_class(kind, fields) for kind, fields in _FIELDS.items()}
 
 
+def _slice_bounds(descriptor: Any, shape: Iterable[int], axis: int) -> tuple[int, int]:
+    begin = None if descriptor.m_BeginMask >> axis & 1 else descriptor.m_Begin[axis]
+    end = None if descriptor.m_EndMask >> axis & 1 else descriptor.m_End[axis]
+    return slice(begin, end, descriptor.m_Stride[axis]).indices(tuple(shape)[axis])[:2]
+
+
+class StridedSliceDescriptor(DESCRIPTORS.pop("StridedSliceDescriptor")):  # type: ignore[misc]
+    def GetStartForAxis(self, inputShape: TensorShape, axis: int) -> int:
+        return min(max(_slice_bounds(self, inputShape, axis)[0], 0), inputShape[axis] - 1)
+
+    def GetStopForAxis(self, inputShape: TensorShape, axis: int, startForAxis: int) -> int:
+        return startForAxis + 1 if self.m_ShrinkAxisMask >> axis & 1 else _slice_bounds(self, inputShape, axis)[1]
+
+
 class PermutationVector(tuple[int, ...]):
     def __new__(cls, dimMappings: Iterable[int] = ()) -> "PermutationVector":
         axes = tuple(map(operator.index, dimMappings))

@@ -14,7 +14,7 @@ from strop.ir.types import Quantization
 from strop.ir.verify import MAX_LAYERS, check_count, check_rank
 
 _UNKNOWN_RANK, _SCALAR = 0, 2
-_ITEM_SIZES = {1: 1, 2: 2, 3: 4, 4: 8}
+_ITEM_SIZES = {0: 1, 1: 1, 2: 2, 3: 4, 4: 8}  # Arm NN 20.08 leaves the union's tag at 0 for QAsymmS8
 
 
 def read_layers(data: memoryview) -> list[ArmLayer]:
