@@ -20,7 +20,10 @@ from strop.ops.movement import Reshape, Slice, Transpose
 
 def constant(data: Any, dtype: DType | None = None) -> Value:
     """A constant value. An array is not copied."""
-    array = np.asarray(data, dtype)
+    try:
+        array = np.asarray(data, dtype)
+    except OverflowError:
+        raise InvalidModel(f"the constant {data} does not fit {dtype}") from None
     return Value(TensorType.of(array), array)
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import strop
+from strop.importers import load_model
 from tests.support.contract import assert_meets_contract
 from tests.support.tflite_cases import HOST_BACKENDS, assert_gives, assert_like_litert, noise
 from tests.support.tflite_writer import ModelWriter, invoke, litert
@@ -96,7 +97,7 @@ def test_free_dimensions_bind_on_each_run():
     y = model.op("CONV_2D", x, noise((3, 3, 3, 2)), noise((3,)), stride_h=2)
     batch = model.op("STRIDED_SLICE", model.op("SHAPE", x, dtype="int32", out_type=2), [0], [1], [1])
     data = model.finish(model.op("RESHAPE", y, model.op("CONCATENATION", batch, [-1])))
-    assert strop.Session(data).inputs[0].shape == ("batch", "dim1", "dim2", 2)
+    assert load_model(data).inputs[0].shape == ("batch", "dim1", "dim2", 2)
     assert_runs_like_litert(data, *([noise(shape)] for shape in [(1, 4, 5, 2), (3, 7, 2, 2), (1, 4, 5, 2)]))
 
 

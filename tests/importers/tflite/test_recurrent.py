@@ -89,6 +89,20 @@ def test_a_sequence_too_long_to_unroll(features):
     assert_keeps_state_like_litert(data, shape, "int8", [["CpuAcc", "CpuRef"]])
 
 
+@pytest.mark.parametrize("merged", [False, True])
+def test_bidirectional_lstm(merged):
+    model, shape = ModelWriter(), (3, BATCH, FEATURES) if merged else (BATCH, 3, FEATURES)
+    weights, inputs = Weights(model, "float"), [model.input(shape)]
+    for _ in range(2):
+        inputs += [weights.matrix(UNITS, size) for size in (FEATURES, UNITS) for _ in range(4)]
+        inputs += [None, None, None, *(weights.bias(UNITS) for _ in range(4)), None, None]
+    inputs += [model.tensor((BATCH, UNITS), variable=True) for _ in range(4)] + [None] * 9
+    outputs = [model.tensor() for _ in range(2 - merged)]
+    options = {"merge_outputs": merged, "time_major": merged, "fused_activation_function": "TANH"}
+    model.op("BIDIRECTIONAL_SEQUENCE_LSTM", *inputs, outputs=outputs, **options)
+    assert_keeps_state_like_litert(model.finish(*outputs), shape, backend_lists=[["CpuRef"]])
+
+
 @pytest.mark.parametrize("format_", ["float", "hybrid"])
 @pytest.mark.parametrize("operator", ["RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"])
 def test_rnn(operator, format_):

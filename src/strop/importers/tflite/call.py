@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.tflite.document import Operator, Subgraph, Tensor
@@ -144,10 +144,13 @@ class _Lowerings(Mapping[str, Lowering]):
 LOWERINGS = _Lowerings()
 
 
-def lowers(*kinds: str) -> Callable[[Lowering], Lowering]:
+L = TypeVar("L", bound=Lowering)
+
+
+def lowers(*kinds: str) -> Callable[[L], L]:
     """Register a function that gives these operators' outputs in terms of Strop's own."""
 
-    def register(lowering: Lowering) -> Lowering:
+    def register(lowering: L) -> L:
         _registered.update(dict.fromkeys(kinds, lowering))
         return lowering
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -63,6 +64,24 @@ def lstm(call: Call) -> Value:
     keep(call, _HIDDEN, hidden)
     keep(call, _CELL, memory)
     return in_input_order(call, outputs)
+
+
+@lowers("BIDIRECTIONAL_SEQUENCE_LSTM")
+def bidirectional_lstm(call: Call) -> Sequence[Value]:
+    """Each direction has 17 weights, and after all of them come its two states."""
+    if any(call.optional(position) for position in range(39, len(call.values))):
+        raise Unsupported("an auxiliary input is not supported")
+    b, x = call.b, call.input()
+    require(x.rank == 3 and len(call.values) >= 39, "it takes a sequence, two sets of weights and four states")
+    backwards = [slice(None)] * (not call.options["time_major"]) + [slice(None, None, -1)]
+
+    def direction(sequence: Value, weights: int, states: int) -> Value:
+        positions = [*range(weights, weights + 17), states, states + 1]
+        operator = replace(call.operator, inputs=tuple(call.operator.inputs[p] for p in (0, *positions)))
+        return lstm(replace(call, operator=operator, values=[sequence, *(call.values[p] for p in positions)]))
+
+    both = [direction(x, 1, 35), b.slice(direction(b.slice(x, backwards), 18, 37), backwards)]
+    return [joined(b, both, 2)] if call.options["merge_outputs"] else both
 
 
 class _Cell(ABC):
