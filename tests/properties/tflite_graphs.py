@@ -221,23 +221,8 @@ def unit_range(x, signed):
 @step(5)
 def function(g, x):
     need(is_real(x))
-    operator = g.choice(
-        [
-            "RELU",
-            "RELU6",
-            "RELU_N1_TO_1",
-            "LEAKY_RELU",
-            "HARD_SWISH",
-            "LOGISTIC",
-            "TANH",
-            "ABS",
-            "NEG",
-            "GELU",
-            "ELU",
-            "EXP",
-            "SQUARE",
-        ]
-    )
+    names = "RELU RELU6 RELU_N1_TO_1 LEAKY_RELU HARD_SWISH LOGISTIC TANH ABS NEG GELU ELU EXP SQUARE"
+    operator = g.choice(names.split())
     options = {"alpha": g.uniform(0.01, 1.5)} if operator == "LEAKY_RELU" else {}
     quantization = unit_range(x, operator == "TANH") if operator in ("LOGISTIC", "TANH") else None
     g.op(operator, x, quantization=quantization, **options)

@@ -18,6 +18,8 @@ from strop.ops.reduction import Pool
 
 MAX_NODES = 40
 """Bounds a kernel's code size, and the depth of its formula."""
+_MAX_READS = 48
+"""Of one absorbed node's inputs. Without it, a formula could double with each node."""
 
 
 @dataclass(eq=False)
@@ -135,6 +137,7 @@ def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda no
         if isinstance(node.op, Reduction):
             start(_with_epilogue(node, users, outputs, order, homes.keys()), node)
     views: list[Node] = []
+    copies: dict[Node, int] = {}  # how often an absorbed node's formula is written out
     repeated: set[Node] = set()  # absorbed nodes whose elements are computed more than once
     for node in reversed(graph.nodes):
         if node in homes:
@@ -147,9 +150,11 @@ def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda no
         )
         repeats = len(hosts) > 1 or any(reader in repeated or _rereads(reader, value) for reader in readers)
         repeats |= len(readers) > 1 and not all(isinstance(reader.op, Elementwise) for reader in readers)
-        has_room = all(len(group.nodes) < MAX_NODES for group in hosts)
+        count = sum(copies.get(r, 1) * (1 if isinstance(r.op, Elementwise) else r.inputs.count(value)) for r in readers)
+        count = count if repeats or len(readers) == 1 else max((copies.get(r, 1) for r in readers), default=1)
+        has_room = count * len(node.inputs) <= _MAX_READS and all(len(group.nodes) < MAX_NODES for group in hosts)
         if not stored and has_room and _absorbable(node, readers, repeats):
-            homes[node] = hosts
+            homes[node], copies[node] = hosts, count
             repeated.update([node] if repeats else [])
             for group in hosts:
                 group.nodes.append(node)

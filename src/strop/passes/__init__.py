@@ -3,6 +3,7 @@
 from strop.ir.graph import Graph
 from strop.passes.channel_scales import fold_channel_scales
 from strop.passes.common import merge_common
+from strop.passes.concatenations import narrow_concatenations
 from strop.passes.constants import fold_constants
 from strop.passes.identities import drop_identities
 from strop.passes.padding import fold_padding
@@ -21,6 +22,7 @@ PASSES = (
     merge_tables,
     fold_padding,
     fold_channel_scales,
+    narrow_concatenations,
 )
 
 

@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 _ATTEMPTS = 24
+_EFFORT = 1_000_000
+"""Further attempts end at this many steps of tensors' lives in all."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def plan_arena(sizes: Mapping[Key, int], touched: Sequence[Sequence[Key]], align
     padded = {key: -(-sizes[key] // alignment) * alignment for key in lives}
     priority, plans = {key: float(size) for key, size in padded.items()}, []
     jitter = random.Random(0)  # keeps the attempts from going in circles
-    for _ in range(_ATTEMPTS):
+    for _ in range(min(_ATTEMPTS, 1 + _EFFORT // (1 + sum(map(len, lives.values()))))):
         plans.append(plan := _place(sorted(lives, key=lambda key: -priority[key]), padded, lives))
         too_high = [key for key in lives if plan.offsets[key] + padded[key] > 1.1 * plan.peak_live]
         if not too_high:
@@ -43,16 +45,19 @@ def plan_arena(sizes: Mapping[Key, int], touched: Sequence[Sequence[Key]], align
 def _place(order: Sequence[Key], sizes: Mapping[Key, int], lives: Mapping[Key, range]) -> Arena[Key]:
     """Each tensor takes the tightest gap among those that it overlaps in time."""
     placed: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    born: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     offsets: dict[Key, int] = {}
     for key in order:
-        gaps, end = [], 0
-        for start, stop in sorted({span for step in lives[key] for span in placed[step]}):
+        gaps, end, life = [], 0, lives[key]
+        for start, stop in sorted(placed[life.start] + [span for step in life[1:] for span in born[step]]):
             if start - end >= sizes[key]:
                 gaps.append((start - end, end))
             end = max(end, stop)
         offsets[key] = min(gaps)[1] if gaps else end
-        for step in lives[key]:
-            placed[step].append((offsets[key], offsets[key] + sizes[key]))
+        span = offsets[key], offsets[key] + sizes[key]
+        born[life.start].append(span)
+        for step in life:
+            placed[step].append(span)
     size = max((offsets[key] + sizes[key] for key in offsets), default=0)
     peak = max((sum(stop - start for start, stop in spans) for spans in placed.values()), default=0)
     return Arena(offsets, size, peak)

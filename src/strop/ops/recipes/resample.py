@@ -7,6 +7,9 @@ from strop.ir.types import I32, Array
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.builder import Builder, constant
 from strop.ops.gather import Gather
+from strop.ops.reduction import Reduce
+
+_MOST_WRITTEN_TAPS = 8
 
 
 def take(b: Builder, x: Value, axis: int, sources: Array) -> Value:
@@ -19,6 +22,10 @@ def take(b: Builder, x: Value, axis: int, sources: Array) -> Value:
 def blend(b: Builder, x: Value, axis: int, sources: Array, weights: Array) -> Value:
     """Output i along `axis` is the sum over taps t of input `sources[t, i]` times `weights[t, i]`."""
     shape = (-1, *(1,) * (x.rank - axis - 1))
+    if len(sources) > _MOST_WRITTEN_TAPS:
+        taps = b.add(Gather(axis), x, constant(sources, I32))
+        products = b.add(Mul(), taps, constant(weights.reshape(len(weights), *shape), x.dtype))
+        return b.reshape(b.add(Reduce("add", (axis,)), products), (*taps.shape[:axis], *taps.shape[axis + 1 :]))
     terms = (
         b.add(Mul(), take(b, x, axis, source), constant(weight.reshape(shape), x.dtype))
         for source, weight in zip(sources, weights, strict=True)
