@@ -1,0 +1,98 @@
+"""Writes docs/operators.md from the importers' tables: python -m tests.support.operator_table."""
+
+import functools
+import inspect
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+from onnx import defs
+
+from strop.importers.armnn import model as armnn
+from strop.importers.onnx import functions, operators, parser
+from strop.importers.tflite import model as tflite
+from strop.importers.tflite import schema
+from strop.ir.op import Op
+from strop.ops.base import Formula
+
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+
+NO_LOWERING = ("CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES", "CALL_ONCE", "VAR_HANDLE")
+
+INTRODUCTION = """\
+# Operators
+
+`python -m tests.support.operator_table` writes this page from the code, and a test keeps it current.
+
+Every operator below runs on CpuRef. CpuAcc and GpuAcc generate kernels for all but those marked †, of which some or
+all forms run on CpuRef. An operator also runs there if it has an empty tensor, or computes in a type that the backend
+lacks, such as float64 or a complex number. So a list of backends that ends in CpuRef runs every model that CpuRef
+runs. `strop inspect MODEL -c CpuAcc,CpuRef` shows where each layer goes, and why.
+
+A model with other operators is refused when it loads, in one error that lists them all.
+"""
+
+
+def page():
+    onnx = {name: lowering.function for name, lowering in operators.LOWERINGS.items()}
+    standard = {s.name: s for s in defs.get_all_schemas() if not s.domain and s.name not in onnx}
+    expanded = {name for name, s in standard.items() if functions.is_function(s)}
+    sections = [
+        INTRODUCTION,
+        "## TFLite\n\n`CALL_ONCE` and `VAR_HANDLE` are resolved as the model loads.\n",
+        _table(tflite.LOWERINGS),
+        _listed("Builtin operators that Strop lacks", {*schema.OPERATORS} - {*tflite.LOWERINGS, *NO_LOWERING}),
+        f"## ONNX\n\nOpsets {parser.OLDEST_OPSET} to {parser.NEWEST_OPSET}; see [ONNX models](onnx.md).\n",
+        _table(onnx),
+        _listed("Expanded from the standard's own definitions", expanded),
+        _listed("Operators of the default domain that Strop lacks", standard.keys() - expanded),
+        "## Arm NN\n\nThe layers of `.armnn` files and of `strop.compat.pyarmnn`.\n",
+        _table(armnn.LOWERINGS),
+    ]
+    return "\n".join(sections)
+
+
+def _table(lowerings):
+    """A family is the module that holds the lowering."""
+    families = defaultdict(list)
+    for name, lowering in sorted(lowerings.items()):
+        family = getattr(lowering, "func", lowering).__module__.rpartition(".")[2]
+        families[family].append(f"`{name}`{'†' * may_be_interpreted(lowering)}")
+    rows = (f"| {family} | {', '.join(names)} |\n" for family, names in sorted(families.items()))
+    return "| Family | Operators |\n|---|---|\n" + "".join(rows)
+
+
+def _listed(title, names):
+    return textwrap.fill(f"{title}: {', '.join(f'`{name}`' for name in sorted(names))}.", 120) + "\n"
+
+
+def may_be_interpreted(lowering):
+    """Whether a lowering's code, or the code that it calls, names a core operator that has no formula."""
+    seen, waiting = set(), [lowering]
+    while waiting:
+        if id(thing := waiting.pop()) in seen:
+            continue
+        seen.add(id(thing))
+        kind = thing if inspect.isclass(thing) else type(thing)
+        if issubclass(kind, Op):
+            if not issubclass(kind, Formula) and not inspect.isabstract(kind):
+                return True
+        elif isinstance(thing, functools.partial):
+            waiting += [thing.func, *thing.args]
+        elif inspect.isfunction(thing) and thing.__module__.startswith("strop."):
+            waiting += _named_in(thing)
+    return False
+
+
+def _named_in(function):
+    codes = [function.__code__]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+    names = [name for code in codes for name in code.co_names]
+    found = [function.__globals__.get(name) for name in names]
+    members = [vars(module).get(name) for module in filter(inspect.ismodule, found) for name in names]
+    return [*found, *members, *(cell.cell_contents for cell in function.__closure__ or ())]
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
