@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from strop.ir.expr import Expr, apply, clamp, where
+from strop.ir.types import F32
 from strop.ops.base import Elementwise
 
 
@@ -80,6 +81,8 @@ class Pow(Elementwise):
     def expression(self, x: Expr, power: Expr) -> Expr:
         if power.kind == "const" and power.attribute in (1, 2, 3):
             return math.prod([x] * (int(power.attribute) - 1), start=x)
+        if power.kind == "const" and x.dtype == F32 and abs(power.attribute) < 8 and power.attribute % 1:
+            return apply("exp", apply("log", where(x.equals(-math.inf), math.inf, x)) * power)  # these vectorise
         return apply("pow", x, power)
 
 

@@ -1,7 +1,9 @@
 """A step repeated along sequences."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from strop.ir.graph import Graph
 from strop.ir.op import Op
 from strop.ir.types import Array, TensorType
 from strop.ops import interpreter
+
+Run: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Scan(Op):
     step: Graph = field(repr=False)
     states: int
     sequences: int
+    compiled_step: Run | None = field(default=None, repr=False)
 
     def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
         length, rows = inputs[self.states].shape[0], self.step.outputs[self.states :]
@@ -30,11 +35,12 @@ class Scan(Op):
         return inputs[self.states].shape[0] * sum(node.macs for node in self.step.nodes)
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
-        end = self.states + self.sequences
+        end, run = self.states + self.sequences, self.compiled_step or partial(interpreter.evaluate, self.step)
+        inputs = tuple(np.require(array, requirements="CA") for array in inputs)
         states, sequences = inputs[: self.states], inputs[self.states : end]
         outputs = [np.empty(t.shape, t.dtype) for t in self.infer(*map(TensorType.of, inputs))[self.states :]]
         for time in range(len(sequences[0])):
-            results = interpreter.evaluate(self.step, [*states, *(x[time, ...] for x in sequences), *inputs[end:]])
+            results = run([*states, *(x[time, ...] for x in sequences), *inputs[end:]])
             states = tuple(results[: self.states])
             for output, row in zip(outputs, results[self.states :], strict=True):
                 output[time] = row

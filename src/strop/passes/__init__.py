@@ -7,6 +7,7 @@ from strop.passes.concatenations import narrow_concatenations
 from strop.passes.constants import fold_constants
 from strop.passes.identities import drop_identities
 from strop.passes.padding import fold_padding
+from strop.passes.pools import separate_pools
 from strop.passes.reshapes import merge_reshapes
 from strop.passes.tables import merge_tables
 from strop.passes.transposes import sink_transposes
@@ -21,6 +22,7 @@ PASSES = (
     merge_common,
     merge_tables,
     fold_padding,
+    separate_pools,
     fold_channel_scales,
     narrow_concatenations,
 )

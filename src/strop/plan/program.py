@@ -12,6 +12,7 @@ from strop.ir.types import DATA_DEPENDENT, Array, TensorType
 from strop.ir.verify import verify
 from strop.kernel.space import Chooser, choose_default
 from strop.plan.backend import Backend, Executable
+from strop.plan.loops import with_compiled_loops
 from strop.plan.partition import partition
 from strop.plan.spans import JoinedSpans, Spans
 from strop.plan.step import Step
@@ -28,7 +29,7 @@ class Program:
     ) -> None:
         verify(graph)
         self.graph = graph
-        self.partitions = partition(graph, backends)
+        self.partitions = partition(with_compiled_loops(graph, lambda body: Program(body, backends).run), backends)
         self.executables = [part.backend.compile(part.graph, chooser(part.backend)) for part in self.partitions]
         self.steps: list[Step] = [
             replace(step, reasons=tuple(dict.fromkeys(r for node in step.nodes for r in part.reasons.get(node, ()))))

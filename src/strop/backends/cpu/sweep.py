@@ -10,11 +10,13 @@ from strop.backends.cpu.function import Pointer
 from strop.backends.cpu.lanes import lane
 from strop.backends.cpu.lowering import Lowering
 from strop.backends.cpu.phase import Phase
+from strop.backends.cpu.shuffles import transposed
 from strop.ir.expr import Expr
 from strop.ir.index import Atom, Index, Quotient, Remainder, Var, unflatten, variable
-from strop.ir.types import Shape
+from strop.ir.types import BOOL, Shape
 
 Element: TypeAlias = Callable[[Sequence[Index]], Expr]
+_Bindings: TypeAlias = dict[Var, Index]
 
 _UNROLLED = 256
 """An innermost axis up to this long is unrolled if that makes its guards and divisions constant."""
@@ -52,7 +54,11 @@ def sweep(
         formula = element([index + span.start for index, span in zip(own, box, strict=True)])
         start = into + sum(span.start * stride for span, stride in zip(box, strides, strict=True))
         axes = [_Axis((_variable_of(i),), stride) for i, stride in zip(own, strides, strict=True) if i.terms]
-        _Nest(phase, formula, _merged(axes, formula), start, vectors, shared).emit()
+        axes = _merged(axes, formula)
+        if source_axis := _transposed_axis(formula, axes):
+            _emit_squares(phase, formula, axes, source_axis, start, shared)
+        else:
+            _Nest(phase, formula, axes, start, vectors, shared).emit()
 
 
 def _variable_of(index: Index) -> Var:
@@ -101,6 +107,57 @@ def _merged(axes: list[_Axis], formula: Expr) -> list[_Axis]:
     return merged
 
 
+def _each_row(phase: Phase, axes: Sequence[_Axis], into: Pointer, shared: bool) -> Iterator[tuple[_Bindings, Pointer]]:
+    """Loop over `axes`, giving their variables and where the destination has got to."""
+    shape = tuple(axis.size for axis in axes)
+    with phase.loop_shared(math.prod(shape)) if shared else phase.loop(math.prod(shape)) as row:
+        bindings = {}
+        for axis, index in zip(axes, unflatten(row, shape), strict=True):
+            index = phase.bounded(phase.index(index), axis.size)
+            bindings.update(axis.bindings(index))
+            into += index * axis.stride
+        yield bindings, into
+
+
+def _each_tile(phase: Phase, size: int, tile: int, shared: bool) -> Iterator[tuple[Index, int]]:
+    """Loop over whole tiles and then the rest, giving the start and the length."""
+    tiles, rest = divmod(size, tile)
+    if tiles:
+        with phase.loop_shared(tiles) if shared else phase.loop(tiles) as number:
+            yield number * tile, tile
+    if rest:
+        with phase.loop_shared(1) if shared else phase.loop(1):
+            yield Index((), tiles * tile), rest
+
+
+def _transposed_axis(formula: Expr, axes: Sequence[_Axis]) -> _Axis | None:
+    """The axis that the formula's loads run along in memory, where that is not the destination's last."""
+    nodes = list(formula.walk())
+    if len(axes) < 2 or axes[-1].size < 8 or axes[-1].stride != 1 or len(nodes) > 24 or formula.dtype == BOOL:
+        return None
+    loads = [dict(node.attribute.index.terms) for node in nodes if node.kind == "load"]
+    plain = all(node.kind != "reduce" for node in nodes) and all(isinstance(a, Var) for load in loads for a in load)
+    if plain and any(abs(load.get(axes[-1].variables[-1], 0)) >= 4 for load in loads):
+        for axis in axes[:-1]:
+            if axis.size >= 4 and {load.get(axis.variables[-1], 0) for load in loads} - {0} == {1}:
+                return axis
+    return None
+
+
+def _emit_squares(phase: Phase, formula: Expr, axes: list[_Axis], source: _Axis, into: Pointer, shared: bool) -> None:
+    """Compute squares of elements in vectors along `source`, and turn each in registers."""
+    size, last = phase.target.lanes, axes[-1]
+    outer = [axis for axis in axes[:-1] if axis is not source]
+    share_rows = shared and math.prod(axis.size for axis in outer) >= 4 * phase.parts
+    for bindings, start in _each_row(phase, outer, into, share_rows):
+        for top, height in _each_tile(phase, source.size, size, shared and not share_rows):
+            for left, width in _each_tile(phase, last.size, size, False):
+                along = bindings | source.bindings(top + lane(height))
+                columns = [Lowering(phase, along | last.bindings(left + i)).value(formula) for i in range(width)]
+                for i, row in enumerate(transposed([column.splat(height) for column in columns], size)):
+                    (start + (top + i) * source.stride + left).store(row)
+
+
 class _Nest:
     """Loops over the outer axes, then over tiles of one axis; a tile spans all the axes inside that one."""
 
@@ -108,8 +165,8 @@ class _Nest:
         self._phase, self._formula, self._into, self._shared = phase, formula, into, shared
         lanes = phase.target.lanes
         self._width = vectors * (max(lanes, 16) if formula.dtype.itemsize == 1 else lanes)
-        self._along = self._width if _reduces_along_memory(formula, lanes) else 1
         axes = axes or [_Axis((Var("only", 1),), 1)]
+        self._along = self._width if _reduces_along_memory(formula, lanes, axes[-1].size) else 1
         if self._along > 1 or axes[-1].stride != 1:
             self._width = 1
         irregular = {atom for index in (*_guards(formula), *_divided(formula)) for atom in index.atoms()}
@@ -129,24 +186,11 @@ class _Nest:
         self._outer, self._axis, self._inner = axes[:position], axes[position], axes[position + 1 :]
 
     def emit(self) -> None:
-        phase, tile = self._phase, self._tile
-        outer_shape = tuple(axis.size for axis in self._outer)
-        tiles, rest = divmod(self._axis.size, tile)
-        rows = math.prod(outer_shape)
-        share_rows = self._shared and (rows >= 4 * phase.parts or rows >= tiles)
-        share_tiles = self._shared and not share_rows
-        with phase.loop_shared(rows) if share_rows else phase.loop(rows) as row:
-            bindings, into = {}, self._into
-            for axis, index in zip(self._outer, unflatten(row, outer_shape), strict=True):
-                index = phase.bounded(phase.index(index), axis.size)
-                bindings.update(axis.bindings(index))
-                into += index * axis.stride
-            if tiles:
-                with phase.loop_shared(tiles) if share_tiles else phase.loop(tiles) as number:
-                    self._emit_tile(bindings, into, number * tile, tile)
-            if rest:
-                with phase.loop_shared(1) if share_tiles else phase.loop(1):
-                    self._emit_tile(bindings, into, Index((), tiles * tile), rest)
+        phase, rows = self._phase, math.prod(axis.size for axis in self._outer)
+        share_rows = self._shared and (rows >= 4 * phase.parts or rows >= self._axis.size // self._tile)
+        for bindings, into in _each_row(phase, self._outer, self._into, share_rows):
+            for first, count in _each_tile(phase, self._axis.size, self._tile, self._shared and not share_rows):
+                self._emit_tile(bindings, into, first, count)
 
     def _emit_tile(self, outer: dict[Var, Index], into: Pointer, first: Index, count: int) -> None:
         shape = (count, *(axis.size for axis in self._inner))
@@ -166,10 +210,14 @@ def _steps_evenly(formula: Expr, axis: _Axis, irregular: set[Atom]) -> bool:
     return irregular.isdisjoint(axis.variables) and all(isinstance(a, Var | Quotient | Remainder) for a in computed)
 
 
-def _reduces_along_memory(formula: Expr, lanes: int) -> bool:
-    """Whether the formula's reduction combines a run of adjacent elements that is worth a vector."""
+def _reduces_along_memory(formula: Expr, lanes: int, row: int) -> bool:
+    """Whether the formula's reduction combines a run of adjacent elements that is worth a vector.
+
+    If it also reads at a stride, the vectors are better laid along the `row` of outputs.
+    """
     for node in formula.walk():
         if node.kind == "reduce" and (last := node.attribute.variables[-1]).extent >= min(lanes, 8):
-            loads = (inner.attribute for inner in node.args[0].walk() if inner.kind == "load")
-            return any((last, 1) in access.index.terms and not access.guards for access in loads)
+            loads = [inner.attribute for inner in node.args[0].walk() if inner.kind == "load"]
+            strides = {0 if access.guards else dict(access.index.terms).get(last, 0) for access in loads}
+            return 1 in strides and (strides <= {0, 1} or row < lanes // 2)
     return False

@@ -9,8 +9,8 @@ from strop.ops.builder import Builder
 from strop.ops.movement import Concat
 from strop.ops.scan import Scan
 
-MAX_UNROLLED_STEPS = 64
-"""Longer sequences would take longer to compile than they take to interpret."""
+MAX_UNROLLED_STEPS = 32
+"""A longer sequence has its step compiled once and called from Python, which costs some 5 us a step."""
 
 Step = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 """Given the states and a row of each sequence: the next states, then a row of each further output."""

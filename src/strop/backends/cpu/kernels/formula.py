@@ -33,7 +33,7 @@ class FormulaKernel(Kernel):
         elif anchor:
             elements = max(anchor.macs, anchor.inputs[0].type.size)
         threads = self.threads_for(elements * (len(group.nodes) + 1) / self.machine.target.lanes)
-        vectors = (4, 2, 1) if anchor and not isinstance(anchor.op, Pool) else (1, 2, 4)
+        vectors = (4, 2, 1) if anchor else (1, 2, 4)
         options = {"vectors": vectors, "threads": self.thread_options(threads)}
         return Space(FormulaSchedule(vectors[0], threads), options)
 
