@@ -134,7 +134,7 @@ if os.fork() == 0:
     executable.close()
     del executable
     gc.collect()
-    os._exit(0)
+    sys.exit(0)
 assert os.wait()[1] == 0
 assert_meets_contract(executable.run(inputs), evaluate(graph, inputs))
 """
@@ -143,7 +143,7 @@ assert_meets_contract(executable.run(inputs), evaluate(graph, inputs))
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_forked_child_is_refused_and_the_parent_goes_on(device):
     done = subprocess.run(
-        [sys.executable, "-c", FORKING, device], capture_output=True, text=True, check=True, timeout=600
+        [sys.executable, "-c", FORKING, device], capture_output=True, text=True, check=True, timeout=300
     )
     assert done.stdout.count("'spawn'") == 2
 

@@ -13,6 +13,9 @@ from strop.plan.backend import Options
 
 logger = logging.getLogger(__name__)
 
+_MOST_ELEMENTS = 1 << 30
+"""Indices are 32-bit, and a launch that is rounded up to whole tiles goes past the end."""
+
 
 class GpuAcc:
     name = BACKEND
@@ -27,6 +30,8 @@ class GpuAcc:
             _say_no_gpu(self.device.address, self.device.name)
 
     def declines(self, node: Node) -> str | None:
+        if any(value.type.size > _MOST_ELEMENTS for value in (*node.inputs, *node.outputs)):
+            return f"it has a tensor of more than {_MOST_ELEMENTS} elements"
         return why_not_generated(node, self.device.target.dtypes)
 
     def compile(self, graph: Graph, choose: Chooser) -> GpuExecutable:

@@ -1,7 +1,6 @@
 """A compiled partition. Runs take turns, since they share the device's memory."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from strop.backends.gpu.drivers import fork
 from strop.backends.gpu.drivers.protocol import BlockTooLarge, Device
 from strop.backends.gpu.loaded import Loaded
 from strop.backends.gpu.lowering import lower
@@ -33,7 +33,7 @@ class GpuExecutable:
     def __init__(self, graph: Graph, device: Device, options: Options, choose: Chooser) -> None:
         self._graph, self._device, self._options, self._choose = graph, device, options, choose
         self._kept: frozenset[Value] = frozenset()
-        self._lock, self._process, self._closed = threading.RLock(), os.getpid(), False
+        self._lock, self._closed = threading.RLock(), False
         self._loaded = self._load(self._kept)
 
     def _load(self, kept: frozenset[Value]) -> Loaded:
@@ -65,8 +65,7 @@ class GpuExecutable:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        if os.getpid() != self._process:  # checked first: a thread of the parent may have held the lock
-            raise Error("this GpuAcc session was made before the process forked; use the 'spawn' start method")
+        fork.check()  # first, since a thread of the parent may have held the lock
         with self._lock:
             if self._closed:
                 raise Error("the session is closed; make a new one")
@@ -80,7 +79,7 @@ class GpuExecutable:
         spans: list[tuple[int, int]] = []
 
         def launch(loaded: Loaded) -> None:
-            measured = loaded.queue.spans(loaded.launches)
+            measured = loaded.profile()
             start = max(time.perf_counter_ns() - began - (measured[-1][1] if measured else 0), 0)
             spans[:] = [(start + first, start + last) for first, last in measured]
 
@@ -155,8 +154,7 @@ class GpuExecutable:
         return seconds
 
     def close(self) -> None:
-        if os.getpid() != self._process:
-            self._loaded.close()
+        if fork.inherited():
             return
         with self._lock:
             if not self._closed:

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from strop.backends.gpu.drivers import fork
 from strop.backends.gpu.drivers.protocol import Buffer, Device, Launch, out_of_memory
 from strop.backends.gpu.lowering import Lowered
-from strop.backends.gpu.render.kernel import FAULTS, Fault
+from strop.backends.gpu.render.frame import FAULTS, Fault
 from strop.errors import Error
 from strop.ir.graph import Graph, Value
 from strop.ir.types import Array
@@ -34,6 +35,7 @@ class Loaded:
             raise out_of_memory(device)
         functions = device.compile(sources, cache)
         self.queue = device.queue()
+        fork.abandon_in_children(self)
         try:
             with self.queue:
                 self.ports = {tensor: self.queue.port(storage.nbytes(tensor)) for tensor in outer}
@@ -65,6 +67,10 @@ class Loaded:
     @cached_property
     def replay(self) -> Callable[[], None]:
         return self.queue.record(self.launches)
+
+    @cached_property
+    def profile(self) -> Callable[[], list[tuple[int, int]]]:
+        return self.queue.profiler(self.launches)
 
     def send(self, inputs: Sequence[Array]) -> None:
         dtype = self.lowered.precision.storage.dtype

@@ -10,7 +10,7 @@ from strop.backends.gpu.families.family import Family
 from strop.backends.gpu.families.formula import Formula
 from strop.backends.gpu.grouping import argument_bound, grouped
 from strop.backends.gpu.precision import Precision, half_precision
-from strop.backends.gpu.render.kernel import Source
+from strop.backends.gpu.render.frame import Source
 from strop.backends.gpu.target import Target
 from strop.ir.graph import Graph, Node, Value, subgraph
 from strop.kernel.fusion import Fusion, Group

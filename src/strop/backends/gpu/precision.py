@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from strop.backends.gpu.render.kernel import Storage
+from strop.backends.gpu.render.frame import Storage
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.types import F16, F32, Array
 from strop.kernel.fusion import Fusion

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from strop.backends.gpu.drivers import nvrtc
-from strop.backends.gpu.drivers.protocol import Buffer, ForkGuard, Launch, out_of_memory
-from strop.backends.gpu.render.kernel import Source
+from strop.backends.gpu.drivers import fork, nvrtc
+from strop.backends.gpu.drivers.protocol import Buffer, Launch, out_of_memory
+from strop.backends.gpu.render.frame import Source
 from strop.backends.gpu.target import Target
 from strop.errors import Error, ScheduleRefused, Unavailable
 from strop.ir.graph import Value
@@ -25,8 +25,6 @@ from strop.plan.memory import Arena, plan_arena
 _BURST_SECONDS = 0.0005
 _BURST_LAUNCHES = 64
 _BAD_IMAGES = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_INVALID_PTX", "CUDA_ERROR_NO_BINARY_FOR_GPU")
-
-_fork = ForkGuard("CUDA")
 
 
 class _Failure(Exception):
@@ -44,8 +42,10 @@ def _checked(result: tuple[Any, ...]) -> Any:
 
 
 def devices() -> tuple["CudaDevice", ...]:
-    _fork.claim()
-    return _devices()
+    fork.check()
+    found = _devices()
+    fork.started()
+    return found
 
 
 @functools.cache
@@ -94,7 +94,7 @@ class CudaDevice:
 
     def enter(self) -> None:
         """Make the primary context, which other libraries in the process share, current in this thread."""
-        _fork.claim()
+        fork.check()
         try:
             if self._context is None:
                 with self._opening:
@@ -126,12 +126,12 @@ class CudaDevice:
 
     def release(self, free: Callable[..., object], *arguments: object) -> None:
         """Free something, unless it belongs to the process that this one was forked from."""
-        if not _fork.inherited:
+        if not fork.inherited():
             with self.current():
                 free(*arguments)
 
     def compile(self, sources: Sequence[Source], cache: CodeCache) -> list[Any]:
-        _fork.claim()
+        fork.check()
         try:
             return self._loaded(sources, nvrtc.compile_all(sources, self.target, cache))
         except _BadImage:
@@ -239,38 +239,32 @@ class CudaQueue:
     def finish(self) -> None:
         _checked(cu.cuStreamSynchronize(self.stream))
 
-    @contextmanager
-    def _events(self, count: int) -> Iterator[list[Any]]:
-        with ExitStack() as stack:
-            events = []
-            for _ in range(count):
-                events.append(_checked(cu.cuEventCreate(0)))
-                stack.callback(cu.cuEventDestroy, events[-1])
-            yield events
+    def _event(self) -> Any:
+        return self.own(cu.cuEventCreate(0), cu.cuEventDestroy)
 
-    def spans(self, launches: Sequence[Launch]) -> list[tuple[int, int]]:
+    def profiler(self, launches: Sequence[Launch]) -> Callable[[], list[tuple[int, int]]]:
         """Events between the kernels keep them from overlapping, so these times add up to more than a plain run's."""
-        with self._events(len(launches) + 1) as events:
-            outer, self._owned = self._owned, ExitStack()
+        events = [self._event() for _ in range(len(launches) + 1)]
 
-            def enqueue() -> None:
-                for event, launch in itertools.zip_longest(events, launches):
-                    external = cu.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL
-                    _checked(cu.cuEventRecordWithFlags(event, self.stream, external))
-                    if launch:
-                        self._launch(launch, False)
+        def enqueue() -> None:
+            for event, launch in itertools.zip_longest(events, launches):
+                _checked(
+                    cu.cuEventRecordWithFlags(event, self.stream, cu.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
+                )
+                if launch:
+                    self._launch(launch, False)
 
-            try:
-                self._recorded(enqueue)()
-                self.finish()
-            finally:
-                self._owned.close()
-                self._owned = outer
+        def spans() -> list[tuple[int, int]]:
+            replay()
+            self.finish()
             times = [round(1e6 * _checked(cu.cuEventElapsedTime(events[0], event))) for event in events]
-        return list(itertools.pairwise(times))
+            return list(itertools.pairwise(times))
+
+        replay = self._recorded(enqueue)
+        return spans
 
     def stopwatch(self, launches: Sequence[Launch]) -> Callable[[], float]:
-        start, end = (self.own(cu.cuEventCreate(0), cu.cuEventDestroy) for _ in range(2))
+        start, end = self._event(), self._event()
         copies = max(_BURST_LAUNCHES // max(len(launches), 1), 1)
 
         def timed(replay: Callable[[], None], replays: int) -> float:

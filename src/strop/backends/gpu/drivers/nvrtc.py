@@ -8,7 +8,7 @@ from cuda.bindings import nvrtc
 
 from strop.backends.gpu.drivers.protocol import cache_key
 from strop.backends.gpu.render.dialect import program
-from strop.backends.gpu.render.kernel import Source
+from strop.backends.gpu.render.frame import Source
 from strop.backends.gpu.target import Target
 from strop.errors import ScheduleRefused, Unavailable
 from strop.plan.backend import CodeCache

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import pyopencl
 
-from strop.backends.gpu.drivers.protocol import BlockTooLarge, Buffer, ForkGuard, Launch, cache_key, out_of_memory
+from strop.backends.gpu.drivers import fork
+from strop.backends.gpu.drivers.protocol import BlockTooLarge, Buffer, Launch, cache_key, out_of_memory
 from strop.backends.gpu.drivers.slots import plan_slots
 from strop.backends.gpu.render.dialect import program
-from strop.backends.gpu.render.kernel import Source
+from strop.backends.gpu.render.frame import Source
 from strop.backends.gpu.target import Target
 from strop.errors import Error, ScheduleRefused, Unavailable
 from strop.ir.graph import Value
@@ -37,15 +38,13 @@ _FLUSH_EVERY = 16
 """Mobile drivers start work only when the queue is flushed."""
 _BURST_SECONDS = 0.001
 
-_fork = ForkGuard("OpenCL")
-_abandoned: list[object] = []
-"""What a forked child inherited. Releasing it would call into the driver."""
-
 
 def devices() -> tuple["OpenClDevice", ...]:
     """Every usable device, GPUs first."""
-    _fork.claim()
-    return _devices()
+    fork.check()
+    found = _devices()
+    fork.started()
+    return found
 
 
 @functools.cache
@@ -98,6 +97,7 @@ class OpenClDevice:
         exact_division = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = "-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact_division)
         self._context: Any = None
+        fork.abandon_in_children(self)
         self._opening = threading.Lock()
         if self.target.dot in ("khronos", "arm") and not self._builds_dot():
             self.target = replace(self.target, dot="plain")
@@ -130,7 +130,7 @@ class OpenClDevice:
 
     def compile(self, sources: Sequence[Source], cache: CodeCache) -> list[Any]:
         """All go into one program: starting the compiler takes longer than a kernel does."""
-        _fork.claim()
+        fork.check()
         if not sources:
             return []
         text = program(self.target, {source.name: source.text for source in sources}.values())
@@ -176,7 +176,7 @@ class OpenClQueue:
         self._profiling: Any = None
 
     def __enter__(self) -> None:
-        _fork.claim()
+        fork.check()
 
     def __exit__(self, kind: object, error: Any, trace: object) -> None:
         if isinstance(error, cl.Error):
@@ -222,8 +222,8 @@ class OpenClQueue:
     def finish(self) -> None:
         self.queue.finish()
 
-    def spans(self, launches: Sequence[Launch]) -> list[tuple[int, int]]:
-        return self._spans(_prepared(launches))
+    def profiler(self, launches: Sequence[Launch]) -> Callable[[], list[tuple[int, int]]]:
+        return functools.partial(self._spans, _prepared(launches))
 
     def _spans(self, prepared: Sequence[tuple[Any, ...]]) -> list[tuple[int, int]]:
         self.finish()
@@ -261,9 +261,6 @@ class OpenClQueue:
         return lambda: float(np.median([end - start for start, end in self._spans(prepared * passes)])) / 1e9
 
     def close(self) -> None:
-        if _fork.inherited:
-            _abandoned.append(self)
-            return
         owned, self._owned = self._owned, []
         with suppress(cl.Error):
             if self._queue is not None:

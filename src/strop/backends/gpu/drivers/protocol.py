@@ -1,14 +1,13 @@
 """What GpuAcc needs from a driver."""
 
 import hashlib
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from strop.backends.gpu.render.kernel import Source
+from strop.backends.gpu.render.frame import Source
 from strop.backends.gpu.target import Target
-from strop.errors import Error, ScheduleRefused, Unavailable
+from strop.errors import Error, ScheduleRefused
 from strop.ir.graph import Value
 from strop.ir.types import Array
 from strop.plan.backend import CodeCache
@@ -69,8 +68,8 @@ class Queue(Protocol):
 
     def finish(self) -> None: ...
 
-    def spans(self, launches: Sequence[Launch]) -> list[tuple[int, int]]:
-        """Run `launches`, and give each one's start and end in nanoseconds from the first start."""
+    def profiler(self, launches: Sequence[Launch]) -> Callable[[], list[tuple[int, int]]]:
+        """A call that runs `launches`, and gives each one's start and end in nanoseconds from the first start."""
 
     def stopwatch(self, launches: Sequence[Launch]) -> Callable[[], float]:
         """A call that runs `launches` several times over, and gives the seconds that one pass takes."""
@@ -105,23 +104,3 @@ def out_of_memory(device: Device) -> Error:
         f"{device.address} ({device.name}) is out of memory; close other sessions, use smaller shapes or fp16, "
         "or run on CpuAcc"
     )
-
-
-class ForkGuard:
-    """A driver's threads and handles do not survive `fork`: a call in the child would hang or crash."""
-
-    def __init__(self, driver: str) -> None:
-        self._driver = driver
-        self._owner: int | None = None
-
-    @property
-    def inherited(self) -> bool:
-        return self._owner not in (None, os.getpid())
-
-    def claim(self) -> None:
-        if self.inherited:
-            raise Unavailable(
-                f"{self._driver} was started before this process was forked; start workers with the 'spawn' or "
-                "'forkserver' method, or use the GPU only after the fork"
-            )
-        self._owner = os.getpid()

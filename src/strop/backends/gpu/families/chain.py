@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from strop.backends.gpu.families.family import ceil_div
 from strop.backends.gpu.families.formula import Formula, FormulaSchedule, reduction_length
-from strop.backends.gpu.render.kernel import Kernel, Source
+from strop.backends.gpu.render.frame import Source
+from strop.backends.gpu.render.kernel import Kernel
 
 NAME = "chain"
 _THREADS = 256

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from strop.backends.gpu.families.family import Family, best_first, ceil_div
-from strop.backends.gpu.render.kernel import CHUNK, Kernel, Source
+from strop.backends.gpu.render.frame import CHUNK, Source
+from strop.backends.gpu.render.kernel import Kernel
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Node

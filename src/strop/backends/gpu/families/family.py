@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, Generic
 
-from strop.backends.gpu.render.kernel import Source, Storage
+from strop.backends.gpu.render.frame import Source, Storage
 from strop.backends.gpu.target import Target
 from strop.kernel.fusion import Group
 from strop.kernel.space import Problem, S, Space

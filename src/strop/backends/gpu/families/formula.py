@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from strop.backends.gpu.families.family import Family, best_first, ceil_div
-from strop.backends.gpu.render.kernel import CHUNK, Kernel, Source, Team
+from strop.backends.gpu.render.frame import CHUNK, Source
+from strop.backends.gpu.render.kernel import Kernel, Team
 from strop.ir.graph import Node
 from strop.ir.index import Index, unflatten, variable, within
 from strop.kernel.fusion import Group

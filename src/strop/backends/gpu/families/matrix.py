@@ -7,7 +7,7 @@ from strop.backends.gpu.families.family import Family
 from strop.backends.gpu.families.matrix_space import matrix_space
 from strop.backends.gpu.families.product import Product
 from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, Block, MatrixSchedule, Tiling
-from strop.backends.gpu.render.kernel import Source
+from strop.backends.gpu.render.frame import Source
 from strop.ir.types import F16, F32, I32
 from strop.kernel.fusion import Group
 from strop.kernel.space import Space

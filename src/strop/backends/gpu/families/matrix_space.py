@@ -14,6 +14,7 @@ from strop.backends.gpu.target import WARP, Target
 from strop.kernel.space import Choice, Space
 
 _SEEDS = 12
+_MODEST_REGISTERS = 80
 _SCALAR = {
     "rows": (1, 2, 4, 8),
     "columns": (1, 2, 4, 8),
@@ -72,7 +73,8 @@ def ranked(product: Product, target: Target, algorithm: str, count: int) -> list
     options = _OPTIONS[algorithm]
     grid: dict[str, Any] = dict(zip(options, (a.ravel() for a in np.meshgrid(*options.values())), strict=True))
     tiling = Tiling(product, MatrixSchedule(algorithm, **grid))
-    possible = _possible(tiling, target)
+    # Other makers' GPUs are not known to give a thread as many registers as NVIDIA's. The tuner may still try more.
+    possible = _possible(tiling, target) & ((registers(tiling) <= _MODEST_REGISTERS) | bool(target.capability))
     whole_warps = possible & (tiling.threads >= min(WARP, target.max_threads))
     grid = {name: values[whole_warps if whole_warps.any() else possible] for name, values in grid.items()}
     times = estimate(Tiling(product, MatrixSchedule(algorithm, **grid)), target)

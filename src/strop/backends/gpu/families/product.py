@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from strop.backends.gpu.render.kernel import Kernel, Storage
+from strop.backends.gpu.render.frame import Storage
+from strop.backends.gpu.render.kernel import Kernel
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from strop.backends.gpu.families.family import ceil_div
 from strop.backends.gpu.families.product import Operands, Product, Store
-from strop.backends.gpu.render.kernel import Kernel, Storage
+from strop.backends.gpu.render.frame import Storage
+from strop.backends.gpu.render.kernel import Kernel
 from strop.backends.gpu.target import WARP, Target
 from strop.ir import expr
 from strop.ir.expr import Expr
@@ -118,7 +119,8 @@ class Block:
         results = [value for store in self._stores for value in store.values]
         early = results if len(results) <= _PRELOADED_RESULTS else []
         self.kernel.preload(early)
-        self.kernel.await_inputs()
+        leaves_room = self.tiling.blocks <= 2 * self.kernel.target.compute_units
+        self.kernel.await_inputs(release_next=leaves_room and self.schedule.algorithm in TENSOR_ALGORITHMS)
         self.kernel.preload(early)
 
     def finish(self, part: Index, staged: bool) -> None:

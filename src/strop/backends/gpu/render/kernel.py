@@ -1,65 +1,21 @@
 """One kernel under construction: renders expressions, and joins neighbouring accesses into vectors."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
 from strop.backends.gpu.render import scalars
-from strop.backends.gpu.render.writer import Writer, same_condition
+from strop.backends.gpu.render.frame import CHUNK, Fault, Frame, Storage
+from strop.backends.gpu.render.writer import same_condition
 from strop.backends.gpu.target import Target
 from strop.ir import expr
 from strop.ir.expr import Access, Expr, Fold, Table
 from strop.ir.graph import Value
-from strop.ir.index import Computed, Guards, Index, unflatten, within
-from strop.ir.types import BOOL, F16, F32, U8, U32, DType, TensorType
+from strop.ir.index import Computed, Index, unflatten, within
+from strop.ir.types import F16, F32
 from strop.ops.builder import constant
-
-CHUNK = 16
-"""The bytes of the widest access. Every tensor starts on a multiple of it."""
-
-_CARRIERS = {2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
-_CACHE_LINE = 128
-_PREFETCHED_BYTES = 1 << 16
-
-
-class Fault(IntEnum):
-    """The flags in FAULTS, which kernels only ever set."""
-
-    INDEX = 0
-    HALF_RANGE = 1
-
-
-FAULTS = Value(TensorType(U32, (len(Fault),)))
-
-
-@dataclass(frozen=True)
-class Storage:
-    """`halves` are float32 tensors that are stored as float16. A value of `watched` that is not finite is a fault."""
-
-    halves: Collection[Value] = ()
-    watched: Collection[Value] = ()
-
-    def dtype(self, tensor: Value) -> DType:
-        return F16 if tensor in self.halves else tensor.dtype
-
-    def nbytes(self, tensor: Value) -> int:
-        return tensor.type.size * self.dtype(tensor).itemsize
-
-
-@dataclass(frozen=True)
-class Source:
-    """A finished kernel, launched as `blocks` groups of `threads`. Equal text has an equal name."""
-
-    name: str
-    text: str
-    threads: int
-    blocks: int
-    local_bytes: int
-    arguments: tuple[Value, ...]
 
 
 @dataclass(frozen=True)
@@ -71,137 +27,13 @@ class Team:
     stride: int
 
 
-class Kernel(Writer):
-    """A one-dimensional launch. Call `await_inputs` before the first access to anything but a constant."""
+class Kernel(Frame):
+    """With a `team`, its members share each reduction."""
 
     def __init__(self, target: Target, storage: Storage, threads: int, blocks: int) -> None:
-        super().__init__()
-        self.target, self.storage, self.threads, self.blocks = target, storage, threads, blocks
-        self.thread, self.block = self.named("thread", threads), self.named("block", blocks)
+        super().__init__(target, storage, threads, blocks)
         self.team: Team | None = None
-        self._arguments: dict[Value, str] = {}
-        self._written: set[Value] = set()
-        self._aliases: dict[Value, Value] = {}
-        self._locals: dict[Value, int] = {}
         self._tables: dict[Table, Value] = {}
-        self._local_used = self._local_bytes = 0
-        self._awaited = self._narrows = False
-
-    # Memory
-
-    def local(self, dtype: DType, count: int) -> Value:
-        """Memory that the block shares. It is accessed by `read` and `write`, never through an expression."""
-        tensor = Value(TensorType(dtype, (count,)))
-        self._locals[tensor] = self._local_used
-        self._local_used += -(-tensor.type.nbytes // CHUNK)
-        self._local_bytes = max(self._local_bytes, self._local_used * CHUNK)
-        return tensor
-
-    def barrier(self, everything: bool = False) -> None:
-        """Wait for the block's accesses to local memory, or to global memory too."""
-        self.line("GLOBAL_BARRIER();" if everything else "LOCAL_BARRIER();")
-
-    def reuse_local(self) -> None:
-        """After a barrier: later calls of `local` may overlap earlier ones."""
-        self._local_used = 0
-
-    def words(self, tensor: Value) -> Value:
-        """The memory of `tensor`, to be read as 32-bit words."""
-        alias = Value(TensorType(U32, (self.storage.nbytes(tensor) // 4,)))
-        self._aliases[alias] = tensor
-        return alias
-
-    def address(self, tensor: Value, index: Index, condition: str | None = None) -> str:
-        """A pointer to an element; to the first one unless `condition` holds, so that it can always be read."""
-        c_type = scalars.stored_type(self.storage.dtype(tensor))
-        if tensor in self._locals:
-            base = f"(LOCAL {c_type}*)(shared + {self._locals[tensor]})"
-        else:
-            owner = self._aliases.get(tensor, tensor)
-            assert self._awaited or owner.data is not None
-            base = self._arguments.setdefault(owner, f"p{len(self._arguments)}")
-            base = base if owner is tensor else f"(GLOBAL const {c_type}*){base}"
-        return f"({base} + ({condition} ? {self.index(index)} : 0))" if condition else f"({base} + {self.index(index)})"
-
-    def await_inputs(self) -> None:
-        if self.target.overlaps_launches and not self._awaited:
-            self.line("AWAIT_PREVIOUS();")
-            self.line("RELEASE_NEXT();")
-        self._awaited = True
-
-    def prefetch(self, weights: Value) -> None:
-        """Start large constants on their way to the cache while the kernel before this one runs."""
-        chunks = weights.type.nbytes // CHUNK
-        if self.target.overlaps_launches and weights.type.nbytes >= _PREFETCHED_BYTES:
-            share = max(-(-chunks // self.blocks), 256)
-            with self.when((self.thread * -1, chunks - 1 - self.block * share)):
-                start = self.address(weights, self.block * (share * CHUNK // weights.dtype.itemsize))
-                self.line(f"PREFETCH({start}, min({share}, {chunks} - block * {share}) * {CHUNK});")
-
-    def read(self, tensor: Value, index: Index, count: int = 1) -> list[Expr]:
-        """Consecutive elements of local memory, as they are now."""
-        width = self._width(tensor, index, count)
-        codes = [code for at in range(0, count, width) for code in self._fetch(tensor, index + at, width, None)]
-        return [expr.argument(code, tensor.dtype) for code in codes]
-
-    def write(self, tensor: Value, index: Index, values: Sequence[Expr], guards: Guards = ()) -> None:
-        """Store consecutive elements if `guards` hold."""
-        codes, dtype = self.values(values), self.storage.dtype(tensor)
-        width, space = self._width(tensor, index, len(codes)), "LOCAL" if tensor in self._locals else "GLOBAL"
-        self._written.add(tensor)
-        with self.when(guards):
-            for code in codes if dtype != tensor.dtype else ():
-                self._watch_range(code)
-            for code in codes if tensor in self.storage.watched else ():
-                self._narrows = True
-                self.line(f"if (!isfinite({code})) peak = 1e9f;")
-            for at in range(0, len(codes), width):
-                address = self.address(tensor, index + at)
-                if width == 1:
-                    self.line(f"*{address} = {f'to_half({codes[at]})' if dtype == F16 else codes[at]};")
-                else:
-                    carrier = _CARRIERS[width * dtype.itemsize]
-                    self.line(f"*({space} {carrier}*){address} = {_packed(codes[at : at + width], dtype)};")
-
-    def to_halves(self, low: Expr, high: Expr) -> Expr:
-        """Two floats as one word of float16 values."""
-        codes = self.values([low, high])
-        for code in codes:
-            self._watch_range(code)
-        return expr.argument(self.let("u32", _packed(codes, F16)), U32)
-
-    def _watch_range(self, code: str) -> None:
-        self._narrows = True
-        self.line(f"peak = fmax(peak, fabs({code}));")
-
-    def _fail(self, fault: Fault, condition: str) -> None:
-        self._written.add(FAULTS)
-        self.line(f"if ({condition}) *{self.address(FAULTS, Index((), int(fault)))} = 1;")
-
-    def _width(self, tensor: Value, index: Index, count: int) -> int:
-        """The most elements that one aligned access takes from a run of `count` at `index`."""
-        itemsize = self.storage.dtype(tensor).itemsize
-        width = CHUNK // itemsize if itemsize <= 4 else 1
-        while count % width or index.offset % width or any(factor % width for _, factor in index.terms):
-            width //= 2
-        return width
-
-    def _fetch(self, tensor: Value, index: Index, width: int, condition: str | None) -> list[str]:
-        dtype, address = self.storage.dtype(tensor), self.address(tensor, index, condition)
-        c_type = scalars.c_type(dtype)
-        if width == 1:
-            code = scalars.from_bits(f"*{address}", dtype) if dtype in (BOOL, F16) else f"*{address}"
-            name = self.declare(c_type, code)
-            return [self.declare(c_type, f"{condition} ? {name} : 0") if condition else name]
-        size = width * dtype.itemsize
-        space = "LOCAL" if tensor in self._locals else "GLOBAL"
-        name = self.declare(_CARRIERS[size], f"*({space} const {_CARRIERS[size]}*){address}")
-        words = [f"{name}.{part}" for part in "xyzw"[: size // 4]] if size > 4 else [name]
-        words = [self.declare("u32", f"{condition} ? {word} : 0") for word in words] if condition else words
-        shifts = range(0, min(size, 4) * 8, dtype.itemsize * 8)
-        return [scalars.from_bits(f"{word} >> {shift}" if shift else word, dtype) for word in words for shift in shifts]
-
-    # Expressions
 
     def variable(self, start: Expr) -> Expr:
         """An accumulator. An expression that uses it may be rendered only after the last `assign`."""
@@ -325,51 +157,3 @@ class Kernel(Writer):
                         (other,) = self.read(memory, self.thread + branch * active * team.stride)
                         self.assign(total, scalars.primitive(combine, total.dtype, self.values([total, other])))
         self.barrier()
-
-    def source(self, label: str) -> Source:
-        if self._narrows:
-            self._fail(Fault.HALF_RANGE, f"peak > {np.finfo(F16).max:.1f}f")
-        tensors = [tensor for tensor in self._arguments if tensor.data is None]
-        parameters = [self._parameter(tensor) for tensor in tensors]
-        head = ["  const i32 thread = THREAD, block = BLOCK;"]
-        head += [f"  LOCAL_MEMORY(shared, {self._local_bytes // CHUNK});"] * bool(self._local_bytes)
-        head += ["  float peak = 0;"] * self._narrows
-        # Each argument adds to the time of an OpenCL launch, so the constants travel as one, the largest last.
-        constants = sorted((t for t in self._arguments if t.data is not None), key=lambda t: t.type.nbytes)
-        offset, parts = 0, []
-        for tensor in constants:
-            assert tensor.data is not None
-            pointer = f"GLOBAL const {scalars.stored_type(tensor.dtype)}*"
-            head.append(f"  {pointer} {self._arguments[tensor]} = ({pointer})(constants + {offset});")
-            gap = 0 if tensor is constants[-1] else -tensor.type.nbytes % _CACHE_LINE
-            parts += [np.ascontiguousarray(tensor.data).reshape(-1).view(U8), np.zeros(gap, U8)]
-            offset += tensor.type.nbytes + gap
-        if constants:
-            tensors.append(constant(np.concatenate(parts)))
-            parameters.append("GLOBAL const u8* RESTRICT constants")
-        body = "\n".join([f"({', '.join(parameters)}) {{", *head, *self.lines, "}"])
-        name = f"{label}_{hashlib.sha256(f'{self.threads}{body}'.encode()).hexdigest()[:16]}"
-        text = f"KERNEL({self.threads}) {name}{body}\n"
-        return Source(name, text, self.threads, self.blocks, self._local_bytes, tuple(tensors))
-
-    def _parameter(self, tensor: Value) -> str:
-        name, written = self._arguments[tensor], tensor in self._written
-        # A read-only, restricted pointer is taken as constant for the whole launch, which an overlapped input is not.
-        overlapped = self.target.overlaps_launches and not written
-        shared = written and len(self._written - {FAULTS, *self._locals}) > 1
-        c_type = scalars.stored_type(self.storage.dtype(tensor))
-        return f"GLOBAL {'' if written else 'const '}{c_type}* {'' if overlapped or shared else 'RESTRICT '}{name}"
-
-
-def _packed(codes: Sequence[str], dtype: DType) -> str:
-    """Consecutive elements as one value of a carrier type."""
-    per_word = 4 // dtype.itemsize
-    words = []
-    for at in range(0, len(codes), per_word):
-        part = codes[at : at + per_word]
-        if dtype == F16:
-            words.append(f"to_halves({', '.join(part)})")
-        else:
-            lanes = (f"(u32){scalars.to_bits(code, dtype)} << {8 * dtype.itemsize * i}" for i, code in enumerate(part))
-            words.append(" | ".join(lanes))
-    return f"make_uint{len(words)}({', '.join(words)})" if len(words) > 1 else words[0]
