@@ -182,3 +182,12 @@ def test_a_small_model_outlives_its_file(tmp_path):
     session = strop.Session(path, ["CpuRef"])
     path.write_bytes(bytes(path.stat().st_size))
     assert (session.run(w.arrays)[0] == 200).all()
+
+
+@pytest.mark.parametrize("kind", ["BFLOAT16", "FLOAT8E4M3FN", "FLOAT4E2M1", "UINT4", "INT2"])
+def test_narrow_constants_may_be_cast_or_dequantised(kind):
+    w = OnnxWriter(25)
+    y = w.Sum(w.input(X), w.Cast("narrow", to=TensorProto.FLOAT), w.DequantizeLinear("narrow", np.float32(4)))
+    model = onnx.load_from_string(w.model(y))
+    model.graph.initializer.append(helper.make_tensor("narrow", TensorProto.DataType.Value(kind), [3], [1, 0, 1]))
+    assert run(model.SerializeToString()) == [5, 1, 7]
