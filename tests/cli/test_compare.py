@@ -72,3 +72,17 @@ def test_tuned_against_untuned(strop):
     strop("tune neg.tflite --level rapid --budget 2")
     finished = strop("compare neg.tflite --tuning-path neg.tuning.json -B CpuAcc")
     assert (finished.status, finished.out.splitlines()[0]) == (0, "Comparing CpuAcc,CpuRef (tuned) with CpuAcc")
+
+
+@pytest.mark.parametrize("name", ["", "twin"])
+def test_tensors_without_names_of_their_own(strop, name):
+    Path("faulty_backend.py").write_text(
+        FAULTY.format(condition="True").replace('name == "second"', 'operator == "NEG"')
+    )
+    model = ModelWriter()
+    y = model.op("NEG", model.op("SQUARE", model.op("ABS", model.input((1, 4)))))
+    for tensor in model.graph.tensors:
+        tensor.name = name
+    Path("chain.tflite").write_bytes(model.finish(y))
+    assert f"diverges: {name or 'NEG:2'} (NEG)" in strop("compare chain.tflite -b . -c Faulty").out
+    assert strop("run chain.tflite -c CpuRef -p").out.count("layerGuid") == 4

@@ -122,6 +122,7 @@ def test_pictures_that_are_refused(strop):
         "\ufeffant \r\n\r\nbig,\N{NO-BREAK SPACE}café\r\ncow\r\ndog\r\n\r\n",
         "background\nant\nbig, café\ncow\ndog",
         "0 ant\n1 big, café\n2 cow\n3 dog",
+        'id,label\n0.0,ant\n1.0,"big, café"\n2.0,cow\n3.0,dog',
         "1: ant\n2: big, café\n3: cow\n4: dog",
         "{0: 'ant',\n 1: 'big, café',\n 2: 'cow',\n 3: 'dog'}",
         '["ant", "big, café", "cow", "dog"]',

@@ -13,7 +13,6 @@ from strop.cli.table import table
 from strop.cli.terminal import say
 from strop.errors import Error
 from strop.ir.types import Array
-from strop.runtime.engine import Intermediate
 from strop.runtime.session import Session
 
 Judge: TypeAlias = Callable[[Difference], bool]
@@ -93,23 +92,21 @@ def _compare(tested: Session, expected: Session, arrays: list[Array], too_far: J
 
 def _first_divergence(tested: Session, expected: Session, arrays: list[Array], too_far: Judge) -> str:
     """Storing every tensor parts fused layers, which may hide the fault. Then they are stored one at a time."""
-    wanted = {tensor.info.name: tensor.array for tensor in expected.engine.intermediates(arrays)}
+    wanted = expected.engine.intermediates(arrays)
 
-    def diverging(tensors: list[Intermediate]) -> str:
-        for tensor in tensors:
-            difference = Difference.between(tensor.array, wanted.get(tensor.info.name, tensor.array))
+    def diverging(only: str | None = None) -> str:
+        others = (tensor for tensor in wanted if only in (None, tensor.info.name))
+        for tensor, other in zip(tested.engine.intermediates(arrays, only), others, strict=False):
+            difference = Difference.between(tensor.array, other.array)
             if too_far(difference):
                 layer = f"{tensor.layer.name} ({tensor.layer.operator})" if tensor.layer else tensor.info.name
                 return f"First layer that diverges: {layer}: {difference}"
         return ""
 
-    def alone(name: str) -> str:
-        return diverging(tested.engine.intermediates(arrays, name))
-
-    if found := diverging(tested.engine.intermediates(arrays)):
+    if found := diverging():
         return found
-    names = list(wanted)
-    first = bisect.bisect_left(names, True, key=lambda name: bool(alone(name)))
+    names = list(dict.fromkeys(tensor.info.name for tensor in wanted))
+    first = bisect.bisect_left(names, True, key=lambda name: bool(diverging(name)))
     if first == len(names):
         return "No layer diverges once its output is stored: the difference comes from fusing the last layers"
-    return f"{alone(names[first])}; only when fused with the layers ahead of it"
+    return f"{diverging(names[first])}; only when fused with the layers ahead of it"

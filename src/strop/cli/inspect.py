@@ -1,9 +1,11 @@
 """`strop inspect`: what a model takes, gives and does, and where each part of it would run."""
 
 import argparse
+import functools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from strop.cli.files.tensors import spelt
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
@@ -14,12 +16,19 @@ from strop.cli.terminal import say
 from strop.errors import Error
 from strop.ir.graph import layers_of
 from strop.ir.model import Model
-from strop.ir.types import Array, TensorInfo
+from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
 from strop.ops.interpreter import evaluate
 from strop.plan.step import Step
 from strop.runtime.engine import bound_region
-from strop.runtime.inputs import implied_shapes
+from strop.runtime.inputs import implied_shapes, is_fixed
 from strop.runtime.session import Session
+
+
+class _Bound(NamedTuple):
+    """The MACs of the model's own operators, before any rewriting, and the shapes of its outputs."""
+
+    macs: Counter[str]
+    shapes: list[Shape]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,19 +45,17 @@ def run(arguments: argparse.Namespace) -> int:
     infos = shaped_inputs(arguments, model.inputs)
     given = read_input_sets(arguments, infos)
     with_steps = arguments.compute or arguments.tuning_path
-    say("Inputs:", *_tensors(infos), "Outputs:", *_tensors(model.outputs), *_extras(model))
     try:
         model.check()
         if not given and not with_steps and (missing := _why_unbound(model, infos)):
-            say(*_operators(model, None), f"MACs are not counted: {missing}")
+            say(*_description(model, infos, None), f"MACs are not counted: {missing}")
             return 0
-        arrays, macs = (
-            (given[0], _macs(model, given[0])) if given else with_random_inputs(infos, lambda x: _macs(model, x))
-        )
+        bind = functools.partial(_bound, model)
+        arrays, bound = (given[0], bind(given[0])) if given else with_random_inputs(infos, bind)
     except Error:
-        say(*_operators(model, None))
+        say(*_description(model, infos, None))
         raise
-    say(*_operators(model, macs))
+    say(*_description(model, infos, bound))
     if with_steps:
         keywords: dict[str, Any] = session_keywords(arguments) | {"shapes": [array.shape for array in arrays]}
         with Session(model, tuning=arguments.tuning_path, **keywords) as session:
@@ -56,6 +63,19 @@ def run(arguments: argparse.Namespace) -> int:
                 session.run(arrays)
             say(*_steps(session.steps), *([str(session.tuning)] if session.tuning else []))
     return 0
+
+
+def _description(model: Model, inputs: Sequence[TensorInfo], bound: _Bound | None) -> list[str]:
+    """Files often leave out their outputs' shapes, which then look like scalars."""
+    outputs = list(model.outputs)
+    if bound:
+        known = all(map(is_fixed, inputs))
+        pairs = zip(outputs, bound.shapes, strict=False)
+        outputs = [
+            replace(info, shape=shape) if known and DATA_DEPENDENT not in shape else info for info, shape in pairs
+        ]
+    tensors = ["Inputs:", *_tensors(inputs), "Outputs:", *_tensors(outputs)]
+    return [*tensors, *_extras(model), *_operators(model, bound.macs if bound else None)]
 
 
 def _tensors(infos: Sequence[TensorInfo]) -> list[str]:
@@ -84,8 +104,8 @@ def _why_unbound(model: Model, infos: Sequence[TensorInfo]) -> str:
     return f"the values of {infos[model.deciding[0]].name!r} decide shapes; give them with -d" if model.deciding else ""
 
 
-def _macs(model: Model, inputs: list[Array]) -> Counter[str]:
-    """By the model's own operators, before any rewriting. It runs only as much as it takes to know every shape."""
+def _bound(model: Model, inputs: list[Array]) -> _Bound:
+    """It runs only as much as it takes to know every shape."""
     macs: Counter[str] = Counter()
     arrays = inputs + list(model.state)
     while True:
@@ -93,7 +113,7 @@ def _macs(model: Model, inputs: list[Array]) -> Counter[str]:
         for node in region.graph.nodes:
             macs[node.layers[0].operator if node.layers else node.op.name] += node.macs
         if region.rest is None:
-            return macs
+            return _Bound(macs, [value.shape for value in region.graph.outputs])
         model, arrays = region.rest, list(evaluate(region.graph, arrays))
 
 

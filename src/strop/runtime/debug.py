@@ -33,12 +33,12 @@ def debug_tensors(session: Session, arrays: list[Array]) -> list[DebugTensor]:
     model = session.engine.model
     tensors = [DebugTensor(i, info.name, 0, info, arrays[i]) for i, info in enumerate(model.inputs)]
     guids = {layer: guid for guid, layer in enumerate(model.layers, len(tensors))}
-    slots = {name: (layer, slot) for layer in model.layers for slot, name in enumerate(layer.outputs)}
+    makers = {name: layer for layer in model.layers for name in (layer.name, *layer.outputs)}
     for found in session.engine.intermediates(arrays):
-        if found.info.name in slots:
-            layer, slot = slots[found.info.name]
-            if found.layer in guids and found.info.name in found.layer.outputs:  # names need not be unique
-                layer, slot = found.layer, found.layer.outputs.index(found.info.name)
+        name = found.info.name
+        layer = found.layer if found.layer in guids and name in found.layer.outputs else makers.get(name)
+        if layer:
+            slot = layer.outputs.index(name) if name in layer.outputs else 0
             tensors.append(DebugTensor(guids[layer], layer.name, slot, found.info, found.array))
     return tensors
 

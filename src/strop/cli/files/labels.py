@@ -9,7 +9,7 @@ import re
 from strop.cli.files import read_text
 from strop.errors import Error
 
-_NUMBERED = re.compile(r"\"?(\d{1,9})\"?\s*[\s:,;]\s*(.+)")
+_NUMBERED = re.compile(r"\"?(\d{1,9})(?:\.0)?\"?\s*[\s:,;]\s*(.+)")
 _BACKGROUND = {"background", "__background__", "_background_", "???", "dummy", "unlabeled"}
 _NUMBERS = ("index", "id", "class_id", "number")
 _NAMES = ("display_name", "name", "class_name", "label", "class")

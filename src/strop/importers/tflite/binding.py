@@ -94,6 +94,7 @@ class Scope:
                 if value.dtype != tensor.dtype:
                     raise InvalidModel(f"it gives {value.dtype}, but {tensor.name!r} is declared as {tensor.dtype}")
                 self.values[tensor] = _named(value, tensor)
+                value.name = value.name or operator.layer.name  # some files leave their tensors unnamed
         return outputs
 
     def inline(self, subgraph: Subgraph, arguments: Sequence[Value]) -> list[Value]:

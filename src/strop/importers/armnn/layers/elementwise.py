@@ -3,15 +3,14 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from strop.importers.armnn.site import Operand, Site, lowers
-from strop.importers.tflite.quantized import clamped, range_of, round_away, tabulated
+from strop.importers.tflite.quantized import clamped, range_of, tabulated
 from strop.ir.graph import Value
 from strop.ir.op import Op
 from strop.ir.types import F32
 from strop.ops import arithmetic as ops
 from strop.ops import functions
+from strop.ops.builder import constant
 from strop.ops.elementary import Softplus
 
 _UNARY: dict[str, Op] = {
@@ -66,9 +65,9 @@ def activation(site: Site) -> Value:
     b, name, a, c = site.b, site["Function"], site["A"], site["B"]
     low, high = (0, math.inf) if name == "ReLu" else (min(c, a), a)
     if name in ("ReLu", "BoundedReLu") and site.on_bytes() and site.keeps_scale():
-        scale, zero_point, dtype = site.scaling(site.output.quantization, site.output.dtype)
-        bounds = np.clip(round_away(np.array([low, high], F32) / np.float32(scale)) + zero_point, *range_of(dtype))
-        return clamped(b, site.stored(), *map(int, np.nan_to_num(bounds)))
+        bounds = site.result(constant([low, high], F32)).data
+        assert bounds is not None
+        return clamped(b, site.stored(), *bounds.tolist())
 
     def elu(x: Value) -> Value:
         return b.add(functions.PRelu(), b.add(functions.Elu(), x), a)
