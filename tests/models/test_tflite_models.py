@@ -161,5 +161,4 @@ def test_model(name, backends, models):
             outputs = session.run(x)
             assert_meets_contract(outputs, expected)
             assert answer is None or answer(outputs, models / "inputs")
-        elsewhere = {node.op.name for step in session.steps if step.backend != backends[0] for node in step.nodes}
-        assert elsewhere <= {"SelectDetections"}
+        assert {step.backend for step in session.steps} == {backends[0]}

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.errors import require
+from strop.ir.expr import Expr, maximum, minimum, where
 from strop.ir.op import Op
 from strop.ir.types import F32, F64, I32, Array, TensorType
+from strop.ops.base import Elementwise
 
 _FIRST_BLOCK, _LARGEST_BLOCK = 48, 384
 
@@ -47,6 +49,23 @@ def suppress(
         corners = rivals.take(winners, axis=1)
         start, size = start + size, min(2 * size, _LARGEST_BLOCK)
     return kept, corners
+
+
+@dataclass(frozen=True)
+class Suppress(Elementwise):
+    """A box's score, or minus infinity if it is the winner or overlaps it by more than `threshold`.
+
+    The last inputs are the top, left, bottom and right of the box, and then of the winner.
+    """
+
+    threshold: float
+
+    def expression(self, score: Expr, is_winner: Expr, *sides: Expr) -> Expr:
+        box, winner = sides[:4], sides[4:]
+        height, width = (maximum(minimum(box[i + 2], winner[i + 2]) - maximum(box[i], winner[i]), 0) for i in (0, 1))
+        shared, areas = height * width, [(x[2] - x[0]) * (x[3] - x[1]) for x in (box, winner)]
+        overlap = where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
+        return where(is_winner | (overlap > self.threshold), -np.inf, score)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def sampled(function: Function, source: Scaling, result: Scaling) -> Array:
             return _interpolated(function, source, result)
         real = (every_value(source.dtype) - source.zero_point).astype(F32) * source.scale
         steps = round_away(function(real) * single(1 / result.scale))
-        return np.nan_to_num(steps + result.zero_point, nan=-math.inf)
+        return np.where(np.isnan(steps), -math.inf, steps + result.zero_point)
 
 
 def exactly(function: Function) -> Function:

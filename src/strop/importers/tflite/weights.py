@@ -42,7 +42,7 @@ def decode(memory: memoryview, stored: str, tensor: Tensor, sparsity: Table | No
 def _elements(memory: memoryview, stored: str, dtype: DType) -> Array:
     if bits := _PACKED_BITS.get(stored):  # the first element is in the lowest bits
         at_top = np.frombuffer(memory, U8)[:, None] << np.arange(8 - bits, -1, -bits, dtype=U8)
-        return np.asarray(at_top.view(dtype) >> (8 - bits)).ravel()
+        return np.asarray(np.ravel(at_top.view(dtype) >> (8 - bits)))
     if stored == "bfloat16":
         return (np.frombuffer(memory, U16, len(memory) // 2).astype(U32) << 16).view(F32)
     if dtype == BOOL:
