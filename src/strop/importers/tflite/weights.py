@@ -42,9 +42,10 @@ def decode(memory: memoryview, stored: str, tensor: Tensor, sparsity: Table | No
 def _elements(memory: memoryview, stored: str, dtype: DType) -> Array:
     if bits := _PACKED_BITS.get(stored):  # the first element is in the lowest bits
         at_top = np.frombuffer(memory, U8)[:, None] << np.arange(8 - bits, -1, -bits, dtype=U8)
-        return np.asarray(np.ravel(at_top.view(dtype) >> (8 - bits)))
+        fields: Array = at_top.view(dtype) >> (8 - bits)
+        return fields.ravel()
     if stored == "bfloat16":
-        return (np.frombuffer(memory, U16, len(memory) // 2).astype(U32) << 16).view(F32)
+        return np.asarray(np.frombuffer(memory, U16, len(memory) // 2).astype(U32) << 16).view(F32)
     if dtype == BOOL:
         return np.frombuffer(memory, U8).astype(BOOL)
     array = np.frombuffer(memory, dtype, len(memory) // dtype.itemsize)
