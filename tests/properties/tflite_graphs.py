@@ -256,6 +256,7 @@ def conversion(g, x):
 def selection(g, x):
     y = other_operand(g, x)
     need(x.exact and y.exact and x.dtype.kind != "b" and max(x.rank, y.rank) <= 4)
+    need(x.array.size > 1)  # of single elements, LiteRT keeps the declared shape
     condition = g.op(g.choice(("LESS", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL")), x, y, dtype="bool")
     z = g.operand(g.broadcastable(x.shape, False), x.dtype, x.quantization)
     g.op("SELECT_V2", condition, x, z, dtype=x.dtype, quantization=x.quantization)

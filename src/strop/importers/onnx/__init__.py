@@ -24,4 +24,7 @@ def read_model(data: memoryview, path: Path | None) -> Model:
         raise InvalidModel(f"{path or 'the data'} is not a whole ONNX model; download or export it again") from None
     if len(data) < MAPPED_FROM_BYTES:
         weights = {position: memoryview(bytes(raw)) for position, raw in weights.items()}
-    return OnnxModel(Parser(proto, path).main_body(weights))
+    try:
+        return OnnxModel(Parser(proto, path).main_body(weights))
+    except UnicodeDecodeError:
+        raise InvalidModel(f"{path or 'the model'} has a name that is not UTF-8; download or export it again") from None

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 from onnx import AttributeProto, defs, helper
+from onnx.shape_inference import InferenceError
 
-from strop.errors import Unsupported
+from strop.errors import InvalidModel, Unsupported
 from strop.importers.onnx.body import Body, Item
 from strop.importers.onnx.operators.control import inlined
 from strop.importers.onnx.site import Site
@@ -45,7 +46,10 @@ def call_standard(
         encoded = schema.get_function_with_opset_version(version)
     else:
         types = [_type_of(item).SerializeToString() for item in (*inputs, *[None] * (len(node.input) - len(inputs)))]
-        encoded = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        try:
+            encoded = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        except (InferenceError, RuntimeError) as error:
+            raise InvalidModel(str(error)) from None
     function = onnx.FunctionProto.FromString(encoded)
     if not function.output:
         raise Unsupported("ONNX does not define it for these inputs and attributes")

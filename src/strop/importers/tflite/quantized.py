@@ -37,6 +37,7 @@ def round_away(x: Any) -> Array:
 
 
 def range_of(dtype: DType) -> tuple[int, int]:
+    require(dtype.kind in "iub", f"a quantised tensor cannot be {dtype}")
     low, high = limits(dtype)
     return int(low), int(high)
 

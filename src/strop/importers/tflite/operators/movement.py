@@ -105,7 +105,7 @@ def concatenate(call: Call) -> Value:
 
 def _in_output_scale(call: Call, position: int) -> Value:
     x, source, result = call.input(position), call.scaling(position), call.result
-    if source == result:
+    if source == result or x.dtype.itemsize > 1:  # LiteRT copies int16 whatever its scale
         return x
     ratio = single(source.scale * single(1 / result.scale))
     levels = round_away(every_value(x.dtype).astype(F32) * ratio + single(-source.zero_point * ratio))

@@ -1,0 +1,28 @@
+"""What the fuzzer and the random graphs have found."""
+
+import pytest
+
+import strop
+from tests.support.onnx_models import parsed
+from tests.support.tflite_cases import Fed, check, every, fed, one_operator
+
+
+def test_quantized_negation_ignores_the_scales():
+    check("NEG", Fed(every("int8"), (0.1, 3)), quantization=(0.2, -5))
+
+
+def test_int16_concatenation_ignores_the_scales():
+    check("CONCATENATION", fed((5,), "int16"), fed((3,), "int16", span=3.0))
+
+
+REFUSALS = {
+    "cannot be float32": lambda: one_operator("PAD", fed((3,)), [[1, 1]], dtype="int8", quantization=(0.1, 0))[0],
+    "not UTF-8": lambda: parsed("g (float[3] abc) => (float[3] y) { y = Mish(abc) }").replace(b"abc", b"ab\xf3"),
+    "bits must be": lambda: parsed("g (uint8[8] x) => (uint8[] y) { y = Pack<bits=99>(x) }", 29),
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_a_refusal_in_place_of_a_traceback(message):
+    with pytest.raises(strop.Error, match=message):
+        strop.Session(REFUSALS[message]())
