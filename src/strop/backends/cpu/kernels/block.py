@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from strop.backends.cpu.kernels.base import Context, Kernel
-from strop.backends.cpu.kernels.conv import default_direct, dense_cycles, dense_phase
+from strop.backends.cpu.kernels.conv import default_direct, dense_cycles, dense_phase, unroll_options
 from strop.backends.cpu.phase import Machine, Phase
 from strop.backends.cpu.stages.base import Stage
 from strop.backends.cpu.stages.convolution import Convolution
@@ -37,6 +37,7 @@ class BlockSchedule(Schedule):
     tail_tile: str
     split: str
     threads: int
+    unroll_epilogue: bool
 
 
 def _feeds_only(first: Convolution, second: Convolution, context: Context) -> bool:
@@ -91,12 +92,14 @@ class BlockKernel(Kernel):
         fusions.append("none")
         fusion = fusions[0] if by_rows else "channels" if head and head.width >= 5 else "none"
         rows = 1 if weights <= L1_BYTES // 2 else 2 if fusion == "rows" else 4
-        default = BlockSchedule(fusion, rows, AUTO, 0, AUTO, AUTO, threads)
+        unroll = unroll_options(middle, *self._dense)
+        default = BlockSchedule(fusion, rows, AUTO, 0, AUTO, AUTO, threads, unroll[0])
         most_pixels = machine.target.registers // 2
         pixels = {-(-middle.width // -(-middle.width // n)) for n in (4, 8, 12, 16) if n <= most_pixels}
         options: dict[str, tuple[Choice, ...]] = {
             "fusion": tuple(dict.fromkeys((fusion, *fusions))),
             "rows": tuple(dict.fromkeys((rows, *(n for n in (1, 2, 4, 8, 16) if n < 2 * middle.height)))),
+            "unroll_epilogue": unroll,
             "head_tile": self._tile_names(head),
             "tail_tile": self._tile_names(tail),
             "depthwise_pixels": (0, *sorted(pixels, reverse=True)),
@@ -126,11 +129,13 @@ class BlockKernel(Kernel):
 
     def _alone(self, conv: Convolution, tile: str, schedule: BlockSchedule) -> Phase:
         direct = replace(default_direct(conv, schedule.threads), tile=tile, split=schedule.split)
-        return dense_phase(conv, self.machine, direct)
+        return dense_phase(conv, self.machine, replace(direct, unroll_epilogue=schedule.unroll_epilogue))
 
     def _plan(self, stages: Sequence[Stage], schedule: BlockSchedule) -> Plan:
         middle, threads, sliced = self._middle, schedule.threads, schedule.fusion == "channels"
         by_channels = sliced or (len(stages) == 1 and middle.height < 2 * threads)
         panels = math.ceil(middle.outputs / stages[0].panel_width)
         channel_parts = min(threads, panels) if by_channels else 1
-        return Plan(schedule.rows, min(threads // channel_parts, middle.height), channel_parts, sliced)
+        return Plan(
+            schedule.rows, min(threads // channel_parts, middle.height), channel_parts, sliced, schedule.unroll_epilogue
+        )

@@ -34,6 +34,14 @@ class ConvSchedule(Schedule):
     split: str
     threads: int
     prefetch: bool
+    unroll_epilogue: bool = False
+
+
+def unroll_options(*convs: Convolution) -> tuple[bool, ...]:
+    """Unrolling doubles the compile time, so by default it is for epilogues that run often and after few products."""
+    long = [conv for conv in convs if conv.has_long_epilogue]
+    often = sum(conv.sums.type.size for conv in long if conv.macs <= 64 * conv.sums.type.size) >= 500_000
+    return (often, not often) if long else (False,)
 
 
 def dense_cycles(conv: Convolution, machine: Machine) -> float:
@@ -72,7 +80,9 @@ def dense_phase(conv: Convolution, machine: Machine, schedule: ConvSchedule) -> 
         row_bytes += stage.width * conv.outputs * conv.group.output.dtype.itemsize
     share = -(-stage.height // row_parts)
     bands = -(-share * row_bytes // (schedule.band_kib * 1024))
-    return pipeline(machine, [stage], Plan(-(-share // bands), row_parts, channel_parts))
+    return pipeline(
+        machine, [stage], Plan(-(-share // bands), row_parts, channel_parts, unrolled=schedule.unroll_epilogue)
+    )
 
 
 def default_direct(conv: Convolution, threads: int) -> ConvSchedule:
@@ -84,6 +94,7 @@ def default_direct(conv: Convolution, threads: int) -> ConvSchedule:
         AUTO,
         threads,
         prefetch=size >= 64 * 1024 or conv.group.output.type.nbytes >= L2_BYTES,
+        unroll_epilogue=unroll_options(conv)[0],
     )
 
 
@@ -133,6 +144,7 @@ class ConvKernel(Kernel):
             "split": (AUTO, "rows", "channels")[: 3 if machine.threads > 1 else 1],
             "threads": self.thread_options(default.threads),
             "prefetch": (default.prefetch, not default.prefetch),
+            "unroll_epilogue": tuple(dict.fromkeys((default.unroll_epilogue, *unroll_options(conv)))),
         }
         return Space(default, options, self._allows)
 
@@ -141,6 +153,8 @@ class ConvKernel(Kernel):
             return False
         if not schedule.winograd:
             return dense_product(self._conv, self.machine, False).allows(schedule.tile)
+        if schedule.unroll_epilogue:
+            return False
         return schedule.prefetch and winograd_product(self._conv, self.machine, 2, 1).allows(schedule.tile)
 
     def emit(self, schedule: ConvSchedule) -> list[Phase]:

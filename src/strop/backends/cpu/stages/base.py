@@ -4,7 +4,6 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 from strop.backends.cpu.function import Pointer
@@ -16,7 +15,6 @@ from strop.backends.cpu.target import L2_BYTES
 from strop.backends.cpu.vector import Vec
 from strop.ir.expr import Expr
 from strop.ir.index import Index
-from strop.ir.primitives import TRANSCENDENTAL
 from strop.ir.types import DType
 
 Rows: TypeAlias = tuple[Vec, Vec]
@@ -57,6 +55,7 @@ class Sink:
     image: Image
     first_pixel: Callable[[Index], Index]
     is_stored: bool
+    unrolled: bool
 
     def row(self, y: Index) -> Write:
         phase, conv, formula = self.phase, self.conv, self.formula
@@ -70,11 +69,11 @@ class Sink:
 
         def write(x: Index, pixels: int, channel: Index, channels: int, total: Total) -> None:
             chunks = [(first, min(width, channels - first)) for first in range(0, channels, width)]
-            if pixels < 3 or not self._is_long:
+            if pixels < 3 or self.unrolled or not conv.has_long_epilogue:
                 for (first, count), pixel in itertools.product(chunks, range(pixels)):
                     finish(x + pixel, channel + first, total(pixel, first, count))
                 return
-            # The sums wait in scratch, which frees the registers for constants and keeps the code short.
+            # A loop over sums that wait in scratch is up to 15% slower, but compiles in half the time.
             stride = len(chunks) * width
             waiting = phase.scratch(conv.total.dtype, pixels * stride)
             for pixel, (first, count) in itertools.product(range(pixels), chunks):
@@ -97,11 +96,6 @@ class Sink:
                 range(pixels), range(0, channels.count, 64 // start.dtype.itemsize)
             ):
                 (start + (pixel * conv.outputs + channel)).prefetch()
-
-    @cached_property
-    def _is_long(self) -> bool:
-        costs = {"const": 0, "argument": 0, "rescale": 8} | dict.fromkeys(TRANSCENDENTAL, 12)
-        return sum(costs.get(node.kind, 1) for node in self.formula.walk()) >= 10
 
 
 @dataclass(frozen=True)

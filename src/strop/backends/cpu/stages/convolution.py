@@ -15,17 +15,20 @@ from strop.ir.graph import Value
 from strop.ir.index import Guards, Index, Var, unflatten, variable
 from strop.ir.types import F32, F64, I8, I16, I32, I64, U8, U32, Array, DType, Shape
 from strop.kernel.fusion import Group
-from strop.ops.arithmetic import Add
+from strop.ops.arithmetic import Add, Clamp, Mul
+from strop.ops.base import Movement
 from strop.ops.contraction import Conv
+from strop.ops.functions import PRelu
 from strop.ops.movement import Reshape
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """How a stage wants its activations: as `dtype`, an integer less `shift`."""
+    """How a stage wants its activations: as `dtype`, an integer less `shift`, and only its `low_byte`."""
 
     dtype: DType
     shift: int = 0
+    low_byte: bool = False
 
     def of(self, x: Expr) -> Expr:
         if x.dtype == F32 and self.dtype == BF16:
@@ -33,7 +36,8 @@ class Encoding:
             return (expr.where(x.equals(x), bits + 0x7FFF + (bits >> 16 & 1), 0x7FC00000) >> 16).cast(BF16)
         if x.kind == "load" and {x.dtype, self.dtype} == {I8, U8}:
             return (x.cast(U8) ^ 0x80).cast(self.dtype)
-        return shifted(x, -self.shift).cast(self.dtype) if self.shift else x.cast(self.dtype)
+        x = shifted(x, -self.shift) if self.shift else x
+        return (x.cast(I32) & 0xFF if self.low_byte else x).cast(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,13 @@ class Convolution:
     def is_pointwise(self) -> bool:
         window = self.window
         return window.size == window.strides == (1, 1) and not any(map(any, window.pads)) and self.groups == 1
+
+    @cached_property
+    def has_long_epilogue(self) -> bool:
+        nodes = self.group.nodes
+        after = nodes[[node.output for node in nodes].index(self.sums) + 1 :]
+        costs = [1 if isinstance(node.op, Add | Clamp | Mul | PRelu | Movement) else 8 for node in after]
+        return sum(costs) >= 8
 
     @cached_property
     def _biased(self) -> tuple[Value, Array]:

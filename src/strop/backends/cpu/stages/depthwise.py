@@ -1,5 +1,6 @@
-"""A convolution in which each output channel reads one input. Integers are summed in float32, which is exact here."""
+"""A convolution in which each output channel reads one input."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -7,22 +8,23 @@ import numpy as np
 from strop.backends.cpu.function import Pointer
 from strop.backends.cpu.phase import Machine, Phase
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Write, panels_of
-from strop.backends.cpu.stages.convolution import Convolution, Encoding
-from strop.backends.cpu.vector import Vec
+from strop.backends.cpu.stages.convolution import Convolution
+from strop.backends.cpu.stages.taps import taps_for
 from strop.ir.index import Index, within
-from strop.ir.types import F32, I32, I64, Array
+from strop.ir.types import I32, I64, U32
 
 _MAX_BORDER_TILES = 6
 
 
 class Depthwise(Stage):
-    """Padding is never stored: tiles at the ends of a row skip its taps, and a row of it is read from zeros."""
+    """Padding is never stored: tiles at the ends of a row know where it is, and its rows come from a table."""
 
     def __init__(self, conv: Convolution, machine: Machine, pixels: int) -> None:
         self.conv, self.height, self.width, self.panel_width = conv, conv.height, conv.width, 16
         window, target = conv.window, machine.target
+        self._taps = taps_for(conv, target)
         self._lanes = max(target.lanes, 8)
-        room = target.registers * target.lanes // self._lanes - min(window.size[1], 5) - 3
+        room = target.registers * target.lanes // self._lanes - min(window.size[1], 5) * self._taps.terms - 3
         most = pixels or max(min(room, 8), 2)
         self._pixels = -(-conv.width // -(-conv.width // most))
         _, height, width, _ = conv.input.shape
@@ -30,7 +32,7 @@ class Depthwise(Stage):
         if max(window.pads[1]) > _MAX_BORDER_TILES * self._pixels * window.strides[1]:
             width, self._left = width + sum(window.pads[1]), 0
         self.intake = Intake(
-            Encoding(F32, conv.op.zero_point),
+            self._taps.encoding,
             height,
             width,
             conv.outputs,
@@ -39,19 +41,12 @@ class Depthwise(Stage):
             window.pads[0][0],
             margin=(0, window.pads[1][0] - self._left),
         )
-        self._bias_first = conv.is_float or conv.total.bounds[1] < 2**24
 
     def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:
         columns = (
             self.conv.outputs if parts == 1 else -(-self.conv.outputs // (parts * self.panel_width)) * self.panel_width
         )
         return panels_of(phase, self.conv.outputs, columns, 1, part, parts)
-
-    def _taps(self) -> Array:
-        """[tap][channel], and the bias after the last tap."""
-        conv = self.conv
-        taps = np.vstack([conv.weight_data.reshape(conv.outputs, -1).T, conv.bias * self._bias_first])
-        return np.pad(taps.astype(F32), ((0, 0), (0, -conv.outputs % 16)))
 
     def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
         window, intake = self.conv.window, self.intake
@@ -60,14 +55,14 @@ class Depthwise(Stage):
         def row(y: Index) -> Pointer:
             start = source.row(y) + channels.start
             if guards := within(y, intake.height):
-                zeros = phase.pointer(phase.table(("zeros", size), lambda: np.zeros(size, F32)))
-                return start.or_else(phase.all_of(guards), zeros)
+                padding = phase.table((self, size), lambda: np.full(size, self._taps.padding, start.dtype))
+                return start.or_else(phase.all_of(guards), phase.pointer(padding))
             return start.pinned()
 
         with phase.loop_between(*rows, self.height) as y:
             top = y * intake.stride - intake.overhang
             inputs = [row(top + tap * window.dilations[0]) for tap in range(window.size[0])]
-            listed = phase.local(I64, len(inputs)) if len(inputs) > 3 else None
+            listed = phase.local(I64, len(inputs)) if len(inputs) > 3 * self._taps.depth else None
             if listed:
                 for tap, start in enumerate(inputs):
                     (listed + tap).store_pointer(start)
@@ -106,35 +101,38 @@ class Depthwise(Stage):
         part: Channels,
     ) -> None:
         """`rows` is the start of each of the window's rows, or where those addresses are listed."""
-        conv, window, channel = self.conv, self.conv.window, first_channel + part.start
-        taps = phase.table(self, self._taps)
-        weights, tap_stride = (phase.pointer(taps) + channel).pinned(), taps.shape[1]
-        sums = [(weights + (taps.shape[0] - 1) * tap_stride).load(part.count)] * pixels
+        conv, window, taps, channel = self.conv, self.conv.window, self._taps, first_channel + part.start
+        table = phase.table(self, lambda: np.pad(taps.weights(), ((0, 0), (0, -conv.outputs % 16))))
+        weights, tap_stride = (phase.pointer(table) + channel).pinned(), table.shape[1]
+        sums = [(weights + (table.shape[0] - 1) * tap_stride).load(part.count)] * pixels
+        left, padding = x * window.strides[1] - self._left, phase.constant(taps.padding * 0x01010101, U32, part.count)
+        uses = sorted(
+            (pixel * window.strides[1] + tap * window.dilations[1], pixel, tap)
+            for pixel in range(pixels)
+            for tap in range(window.size[1])
+        )
 
-        def take_row(start: Pointer, row_weights: Pointer) -> None:
-            left = x * window.strides[1] - self._left
-            start = (start + left * pixel_stride + part.start).pinned()
-            uses = [
-                (pixel * window.strides[1] + tap * window.dilations[1], pixel, tap)
-                for pixel in range(pixels)
-                for tap in range(window.size[1])
-            ]
-            seen: dict[int, Vec] = {}
-            for column, pixel, tap in sorted(uses):
+        def take_rows(starts: Sequence[Pointer], number: Index | int) -> None:
+            starts = [(start + left * pixel_stride + part.start).pinned() for start in starts]
+            for column, users in itertools.groupby(uses, lambda use: use[0]):
                 if left.high + column >= 0 and left.low + column < self.intake.width:
-                    if column not in seen:
-                        seen[column] = (start + column * pixel_stride).load(part.count)
-                    weight = (row_weights + tap * tap_stride).load(part.count)
-                    sums[pixel] = seen[column].multiply_add(weight, sums[pixel])
+                    seen = taps.joined([(start + column * pixel_stride).load(part.count) for start in starts])
+                elif taps.padding:
+                    seen = padding.cast(I32)
+                else:
+                    continue
+                for (_, pixel, tap), term in itertools.product(users, range(taps.terms)):
+                    weight = weights + ((number * window.size[1] + tap) * taps.terms + term) * tap_stride
+                    sums[pixel] = taps.accumulate(sums[pixel], seen, weight.load(part.count))
 
         if isinstance(rows, Pointer):
-            with phase.loop(window.size[0], sums) as tap:
-                take_row((rows + tap).load_pointer(F32), weights + tap * (window.size[1] * tap_stride))
+            with phase.loop(window.size[0], sums) as row:
+                take_rows([(rows + row).load_pointer(taps.encoding.dtype)], row)
         else:
-            for number, start in enumerate(rows):
-                take_row(start, weights + number * window.size[1] * tap_stride)
+            for number, first in enumerate(range(0, len(rows), taps.depth)):
+                take_rows(rows[first : first + taps.depth], number)
         sums = sums if conv.is_float else [total.cast(I32) for total in sums]
-        if not self._bias_first:
-            bias = phase.pointer(phase.table((self, "bias"), lambda: conv.bias))
+        if (late := taps.late_bias()) is not None:
+            bias = phase.pointer(phase.table((self, "bias"), lambda: late))
             sums = [total + (bias + channel).load(part.count) for total in sums]
         write(x, pixels, channel, part.count, lambda pixel, start, count: sums[pixel].lanes(start, count))

@@ -17,12 +17,14 @@ class Plan:
     """The threads divide the rows in `row_parts` and the last stage's channels in `channel_parts`.
 
     If `sliced`, the first stage's panels go through the depthwise stage after it one at a time.
+    If `unrolled`, even a long epilogue is written out for each pixel of a tile.
     """
 
     band: int
     row_parts: int = 1
     channel_parts: int = 1
     sliced: bool = False
+    unrolled: bool = False
 
 
 def pipeline(machine: Machine, stages: Sequence[Stage], plan: Plan) -> Phase:
@@ -89,9 +91,9 @@ class _Pipeline:
 
         if number + 1 < len(self._stages):
             encoded = self._stages[number + 1].intake.encoding.of(conv.result)
-            return Sink(phase, conv, encoded, sources[number + 1], first_pixel, False)
+            return Sink(phase, conv, encoded, sources[number + 1], first_pixel, False, self._plan.unrolled)
         output = Image(lambda y: phase.pointer(conv.group.output) + first_pixel(y) * conv.outputs, conv.outputs)
-        return Sink(phase, conv, conv.result, output, first_pixel, True)
+        return Sink(phase, conv, conv.result, output, first_pixel, True, self._plan.unrolled)
 
     def emit(self) -> None:
         phase, plan, stages = self._phase, self._plan, self._stages
