@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Graph, Node, Value
-from strop.ir.index import Guards, Index, flatten, unflatten, variable
+from strop.ir.index import Guards, Index, flatten, unflatten
 from strop.ops.arithmetic import Add, Cast, Mul, Sub
 from strop.ops.base import Elementwise, Formula, Movement, Reader, Reduction
 from strop.ops.contraction import Conv, MatMul
@@ -214,9 +214,3 @@ def _absorbable(node: Node, readers: Sequence[Node], repeats: bool) -> bool:
     in_matrix = any(isinstance(reader.op, Conv | MatMul) for reader in readers)
     same_size = all(reader.output.type.size <= node.output.type.size for reader in readers)
     return not in_matrix and (widens or (isinstance(node.op, Add | Sub | Mul) and small and same_size))
-
-
-def lone_formula(node: Node) -> Expr:
-    """The formula of one node over its whole output, for a backend to see what it would have to generate."""
-    index = [variable(f"i{axis}", size) for axis, size in enumerate(node.output.shape)]
-    return Group([node], None, {}).element(index)

@@ -71,32 +71,32 @@ class Dot:
     name: str
     fold: int = 1
 
-    @property
+    @functools.cached_property
     def instruction(self) -> Instruction:
         return DOTS[self.name]
 
-    @property
+    @functools.cached_property
     def depth(self) -> int:
         """The inputs taken in one step."""
         return self.instruction.depth * self.fold
 
-    @property
+    @functools.cached_property
     def lanes(self) -> int:
         """The output channels in one vector."""
         return self.target.lanes // self.fold // self.instruction.pixels
 
-    @property
+    @functools.cached_property
     def steps_per_load(self) -> int:
         """AArch64 multiplies by one element of a register, so one load of activations serves several steps."""
         by_element = "neon" in self.target.features and self.instruction.pixels == 1
         return max(16 // (self.depth * self.instruction.activations.itemsize), 1) if by_element else 1
 
-    @property
+    @functools.cached_property
     def unrolls(self) -> bool:
         """Where a step ends in a plain addition, LLVM regroups those of several steps, and runs out of registers."""
         return not self.instruction.spare_registers
 
-    @property
+    @functools.cached_property
     def starts_from_bias(self) -> bool:
         return self.lanes == self.target.lanes
 

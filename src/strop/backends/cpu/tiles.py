@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from strop.backends.cpu.dot import Dot
 from strop.backends.cpu.function import Pointer
@@ -56,7 +57,8 @@ class Product:
         finish = (1 if dot.instruction.sums.kind == "f" else 3) + (dot.fold > 1)
 
         def panel(columns: int) -> float:
-            vectors = sum((1 + width / dot.target.lanes) / 2 for width in dot.widths(columns))
+            widths = dot.widths(columns)
+            vectors = (len(widths) + sum(widths) / dot.target.lanes) / 2
             step = max(
                 rows * vectors * dot.instruction.cost / _PER_CYCLE,
                 (rows / dot.steps_per_load + vectors) / _PER_CYCLE,
@@ -65,7 +67,7 @@ class Product:
             return steps * (step + 0.08 * rows + 0.2 * vectors) + rows * vectors * finish + 10
 
         whole, rest = divmod(self.outputs, tile.columns)
-        return -(-self.pixels // tile.pixels) * (whole * panel(tile.columns) + bool(rest) * panel(rest))
+        return -(-self.pixels // tile.pixels) * (whole * panel(tile.columns) + (panel(rest) if rest else 0))
 
     def tiles(self) -> Sequence[Tile]:
         """The best tile for each number of vectors, and some near it, the cheapest first."""
@@ -90,7 +92,7 @@ class Product:
 
 @functools.lru_cache(1024)
 def _ranked(product: Product) -> tuple[Tile, ...]:
-    found: list[Tile] = []
+    found: list[tuple[float, Tile]] = []
     for dot in product.dot.variants() if product.folds else [product.dot]:
         if not product.can_use(dot):
             continue
@@ -99,8 +101,9 @@ def _ranked(product: Product) -> tuple[Tile, ...]:
         for vectors in range(1, min(-(-product.outputs // dot.lanes), 8) + 1):
             most = next((p for p in range(min(product.pixels, 16, 7 * sets), 0, -1) if dot.fits(p, vectors)), 0)
             even = {-(-product.pixels // -(-product.pixels // p)) for p in range(max(most - 3, 1), most + 1)}
-            found += sorted((Tile(dot, p, vectors) for p in even), key=product.cycles)[:2]
-    return tuple(sorted(found, key=product.cycles))
+            tiles = (Tile(dot, pixels, vectors) for pixels in even)
+            found += sorted(((product.cycles(tile), tile) for tile in tiles), key=itemgetter(0))[:2]
+    return tuple(tile for _, tile in sorted(found, key=itemgetter(0)))
 
 
 def tile_names(*products: Product, count: int = 6) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Typed values of LLVM IR, with Python's operators. A width of 1 is a scalar, which broadcasts."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -21,10 +22,12 @@ class Writer(Protocol):
     def declare(self, declaration: str) -> None: ...
 
 
+@functools.cache
 def element_type(dtype: DType) -> str:
     return {BOOL: "i1", F32: "float", F64: "double"}.get(dtype) or f"i{8 * dtype.itemsize}"
 
 
+@functools.cache
 def vector_type(dtype: DType, width: int) -> str:
     return element_type(dtype) if width == 1 else f"<{width} x {element_type(dtype)}>"
 
