@@ -84,6 +84,13 @@ def test_a_winner_alone_that_loses_in_the_model_is_dropped(world, path, backend)
     assert schedules(path, backends=[backend]) == [Tile()] * 3
 
 
+def test_a_budget_leaves_time_to_confirm_through_noise(world, path, monkeypatch):
+    for module in ("confirm", "pace"):
+        monkeypatch.setattr(f"strop.tuning.{module}.MOST_ROUNDS", 150)
+    world.noise, world.cost = 0.1, lambda tile: 0.92 if tile.fused else 1
+    assert strop.tune(NETWORK, path, budget=10).improved == 3
+
+
 def test_noise_is_not_taken_for_a_gain(world, path):
     world.noise, world.cost = 0.02, lambda tile: 1
     assert strop.tune(NETWORK, path).improved == 0

@@ -44,19 +44,18 @@ class Reserve:
         self._level, self._deadline = level, deadline
         self.load = self.compile = self.rebuild = 0.0
 
-    def search_until(self, kernels: Sequence[Kernel], run_seconds: float, most: float) -> float:
-        """When the search must stop, setting aside no more than `most` seconds."""
+    def search_until(self, kernels: Sequence[Kernel], run_seconds: float, began: float, first: bool) -> float:
+        """When a pass of the search must stop. The `first` keeps half its time even if that leaves too little."""
         if self._deadline == math.inf:
             return math.inf
         builds = 1 if any(kernel.on_device for kernel in kernels) else self._level.finalists + 1
         rebuild = self.rebuild or max(self.load, self.compile * len(kernels) / 2)
+        available = self._deadline - began
         one_round = 2 * (builds + 2) * run_seconds
-        racing = min(MOST_ROUNDS * one_round, self._level.confirming, self._time_left() / 6)
-        return self._deadline - min(1.3 * (builds * rebuild + max(racing, FEWEST_ROUNDS * one_round)), most)
+        racing = min(MOST_ROUNDS * one_round, self._level.confirming, available / 5)
+        needed = 1.3 * builds * rebuild + max(racing, 1.3 * FEWEST_ROUNDS * one_round)
+        return self._deadline - (min(needed, available / 2) if first else needed)
 
     def can_confirm(self) -> bool:
         """A compile cannot be interrupted, so one that would overrun the budget is left to a later call."""
-        return (self.rebuild or self.load) < self._time_left()
-
-    def _time_left(self) -> float:
-        return self._deadline - time.monotonic()
+        return (self.rebuild or self.load) < self._deadline - time.monotonic()

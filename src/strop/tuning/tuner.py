@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from strop.plan.backend import Backend
-from strop.tuning.confirm import confirm
+from strop.tuning.confirm import Confirmation
 from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
 from strop.tuning.file import FilePath, replace_entries
 from strop.tuning.levels import Level
@@ -23,6 +23,9 @@ PROFILE_ROUNDS = 31
 PROFILE_SECONDS = 0.2
 MINOR = 0.01
 """A kernel with less than this part of a model's time gets only the candidates that its own share pays for."""
+
+GRACE = 0.06
+"""The part of a budget by which a confirmation may overrun it, sooner than leave the search without effect."""
 
 SEARCHING = 0.9
 """The part of the progress bar that comes before confirming."""
@@ -79,7 +82,8 @@ class Tuner:
         if any(kernel.on_device for kernel in self._kernels):
             self._reserve.load = loaded - self._began
         elif job.deadline < math.inf:
-            self._reserve.rebuild = timed(lambda: self._rebuild({}).close())
+            # New schedules also need their weights packed anew.
+            self._reserve.rebuild = 2 * timed(lambda: self._rebuild({}).close())
         waiting = {kernel: self._stored_finalists(kernel) for kernel in self._kernels if job.level.number}
         self._finalists = {kernel: found for kernel, found in waiting.items() if found}
         self._confirm()
@@ -108,10 +112,9 @@ class Tuner:
         everything = sum(kernel.seconds for kernel in self._kernels)
         total = left = sum(kernel.seconds for kernel in kernels)
         level_end = began + job.level.seconds * total / everything
-        # A budget too small for both still gets some searching done, for a later call to confirm.
-        most_reserved = math.inf if self._report.candidates else (job.deadline - began) / 2
+        first = not self._report.candidates
         for kernel in kernels:
-            until = self._reserve.search_until(self._kernels, everything + self._other_seconds, most_reserved)
+            until = self._reserve.search_until(self._kernels, everything + self._other_seconds, began, first)
             if time.monotonic() >= until:
                 break
             share = kernel.seconds / max(left, kernel.seconds)
@@ -153,7 +156,11 @@ class Tuner:
         if not self._reserve.can_confirm():
             raise OutOfTime
         self._tell(self._done, "confirming in the whole model")
-        winners, build = confirm(self._build, self._rebuild, finalists, self._job.level.confirming, self._job.deadline)
+        job = self._job
+        job.cache.deadline = job.deadline + GRACE * (job.deadline - self._began)
+        confirmation = Confirmation(self._build, self._rebuild, job.level.confirming, job.deadline, job.cache.deadline)
+        winners, build = confirmation.run(finalists)
+        job.cache.deadline = job.deadline
         entries = {kernel: replace(self._entry(kernel), finalists=()) for kernel in finalists}
         for kernel, winner in winners.items():
             speedup = 1 if winner.schedule == kernel.space.default else entries[kernel].speedup / winner.ratio
