@@ -1,7 +1,6 @@
 """A compiled partition. Runs take turns, since they share the device's memory."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from strop.backends.gpu.drivers.protocol import BlockTooLarge, Device
 from strop.backends.gpu.loaded import Loaded
 from strop.backends.gpu.lowering import lower
 from strop.backends.gpu.precision import harmed
+from strop.backends.gpu.shutdown import end_if_exiting, run_lock
 from strop.errors import Error, ScheduleRefused
 from strop.ir.graph import Graph, Value
 from strop.ir.types import Array
@@ -33,7 +33,7 @@ class GpuExecutable:
     def __init__(self, graph: Graph, device: Device, options: Options, choose: Chooser) -> None:
         self._graph, self._device, self._options, self._choose = graph, device, options, choose
         self._kept: frozenset[Value] = frozenset()
-        self._lock, self._closed = threading.RLock(), False
+        self._lock, self._closed = run_lock(), False
         self._loaded = self._load(self._kept)
 
     def _load(self, kept: frozenset[Value]) -> Loaded:
@@ -67,6 +67,7 @@ class GpuExecutable:
     def _turn(self) -> Iterator[None]:
         fork.check()  # first, since a thread of the parent may have held the lock
         with self._lock:
+            end_if_exiting()
             if self._closed:
                 raise Error("the session is closed; make a new one")
             yield
