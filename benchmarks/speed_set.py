@@ -9,6 +9,7 @@ import platformdirs
 
 import strop
 from benchmarks.seeded import seeded_model
+from strop.runtime.inputs import implied_shapes
 from tests.support.contract import random_array
 
 FOLDER = platformdirs.user_cache_path("strop-benchmarks")
@@ -68,6 +69,6 @@ def load_case(name, twins=True):
         if path is None:
             raise SystemExit(f"no model {name!r}; set STROP_MODELS to the folder of real models")
     with strop.Session(path, ["CpuRef"], shapes=_SHAPES.get(name)) as session:
-        shapes = [[size if isinstance(size, int) else 1 for size in info.shape] for info in session.inputs]
+        shapes = implied_shapes(session.inputs)
         inputs = [random_array(rng, info.dtype, shape) for info, shape in zip(session.inputs, shapes, strict=True)]
     return Case(Path(name).stem, path, inputs, twin)

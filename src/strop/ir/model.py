@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from strop.ir.graph import Graph, Layer
-from strop.ir.types import Array, TensorInfo, TensorType
+from strop.ir.types import Array, Shape, TensorInfo, TensorType
 
 
 class Model(ABC):
@@ -14,6 +14,7 @@ class Model(ABC):
     `state` holds the initial values of tensors kept from run to run. They follow `inputs` in the graph's inputs, and
     their next values follow `outputs` in the last region's outputs.
     `deciding` lists the inputs whose values, not only their shapes, decide the graph (a target shape, a condition).
+    `default_shapes` are the file's own sizes for inputs with free dimensions, where it has ones that can be run.
     """
 
     inputs: tuple[TensorInfo, ...] = ()
@@ -21,6 +22,7 @@ class Model(ABC):
     layers: tuple[Layer, ...] = ()
     state: tuple[Array, ...] = ()
     deciding: tuple[int, ...] = ()
+    default_shapes: list[Shape] | None = None
 
     def check(self) -> None:  # noqa: B027 (most models are refused as they are read)
         """Refuse what no choice of shapes could make run."""

@@ -77,7 +77,7 @@ class Session:
         watch = Watch()
         with watch.timing("import"):
             model = recipe.source.parse() if isinstance(recipe.source, ModelFile) else recipe.source
-        sizes = None if recipe.shapes is None else checked_shapes(model.inputs, recipe.shapes)
+        sizes = model.default_shapes if recipe.shapes is None else checked_shapes(model.inputs, recipe.shapes)
         self._recipe: _Recipe | None = replace(recipe, shapes=sizes)
         self._cache = SessionCache(lasting_cache(recipe.cache), kernels)
         self._lookup = Lookup(*recipe.tuning) if recipe.tuning else None

@@ -73,6 +73,7 @@ def tune(
         arrays = checked_inputs(loaded.inputs, inputs)
         types = [TensorType.of(array) for array in arrays]
     else:
+        shapes = loaded.default_shapes if shapes is None else shapes
         sizes = implied_shapes(loaded.inputs) if shapes is None else checked_shapes(loaded.inputs, shapes)
         types = [TensorType(info.dtype, shape) for info, shape in zip(loaded.inputs, sizes, strict=True)]
         if loaded.deciding:

@@ -108,3 +108,10 @@ def test_layers_after_a_shape_that_depends_on_data():
     data = model.finish(model.op("MUL", kept, model.op("SUM", x, [0])), x)
     assert_runs_like_litert(data, [noise((9,))], [abs(noise((9,)))])
     assert_gives(data, [np.zeros(9, "float32")], [np.zeros(0, "float32"), np.zeros(9, "float32")])
+
+
+def test_a_free_batch_starts_at_its_declared_size_and_takes_others():
+    model = ModelWriter()
+    session = strop.Session(model.finish(model.op("RELU", model.input((-1, 4)), shape=(-1, 4))))
+    assert (session.inputs[0].shape, session.outputs[0].shape) == ((1, 4), (1, 4))
+    assert session.run(np.full((3, 4), -1, np.float32))[0].tolist() == [[0] * 4] * 3

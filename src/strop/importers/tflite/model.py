@@ -33,6 +33,9 @@ class TFLiteModel(Model):
             raise Error(f"the model has no signature {signature!r}; it has {known}")
         self.inputs, self.outputs = (tuple(replace(t.info, name=n) for n, t in side) for side in (inputs, outputs))
         self.input_tensors, self.output_tensors = [t for _, t in inputs], [t for _, t in outputs]
+        # A free height or width is usually declared as 1, which no window fits.
+        if all(size >= 0 for tensor in self.input_tensors for size in tensor.signature[1:]):
+            self.default_shapes = [tensor.shape for tensor in self.input_tensors]
         self._reachable = self.subgraph.reachable()
         self.layers = tuple(operator.layer for subgraph in self._reachable for operator in subgraph.operators)
         self._program, initializers = without_resources(self.subgraph)
