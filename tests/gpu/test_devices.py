@@ -93,6 +93,9 @@ def test_compiled_code_is_cached_and_a_stale_entry_is_rebuilt(gpu, monkeypatch):
     cache[key] = b"not a program" * 10
     check(backend, *case, choose_default)
     assert not cache[key].startswith(b"not a program")
+    monkeypatch.setattr(backend.device, "identity", "a newer driver")
+    check(backend, *case, choose_default)
+    assert len(cache) == 2
 
 
 def test_threads_share_an_executable(gpu):

@@ -93,6 +93,14 @@ def test_nesting(nested):
         strop.Session(nested(verify.MAX_NESTING, 2))
 
 
+def test_an_endless_loop_is_stopped(monkeypatch):
+    monkeypatch.setattr("strop.importers.onnx.subprograms.MAX_ITERATIONS", 50)
+    body = "b (int64 i, bool c, float[1] a) => (bool go, float[1] z) { go = Equal(a, a)  z = Neg(a) }"
+    model = parsed(f'g (float[1] x) => (float[1] y) <bool yes = {{1}}> {{ y = Loop("", yes, x) <body = {body}> }}')
+    with pytest.raises(strop.Error, match="has not ended after"):
+        strop.Session(model).run(ONE)
+
+
 @pytest.mark.parametrize(("error", "message"), [(MemoryError, "out of memory"), (RecursionError, "too deeply")])
 def test_exhaustion_is_an_error_and_the_session_survives_it(error, message, monkeypatch):
     def exhausted(*_):

@@ -10,6 +10,7 @@ from strop.ir.types import Array, TensorType
 from strop.ops.interpreter import evaluate_model
 
 MAX_ITERATIONS = 1_000_000
+ENDLESS = f"a loop of the model has not ended after {MAX_ITERATIONS} iterations; check the inputs"
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class While(Op):
             before, carried = carried, evaluate_model(body, carried)
             if not iteration & iteration - 1 and all(map(_identical, before, carried)):
                 raise Error("a loop of the model would never end, since its body changes nothing; check the inputs")
-        raise Error(f"a loop of the model has not ended after {MAX_ITERATIONS} iterations; check the inputs")
+        raise Error(ENDLESS)
 
 
 class _BoundOnce(Model):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from strop.errors import Error, Unsupported
+from strop.errors import Error, Unsupported, require
 from strop.importers.onnx.body import Body, Item
 from strop.importers.onnx.regions import Remainder
 from strop.importers.onnx.site import tensors_in
@@ -14,6 +14,7 @@ from strop.ir.graph import Value
 from strop.ir.model import Model, Region
 from strop.ir.op import Op
 from strop.ir.types import DATA_DEPENDENT, F32, I64, Array, TensorInfo, TensorType
+from strop.ops.control import ENDLESS, MAX_ITERATIONS
 from strop.ops.interpreter import evaluate_model
 
 _BINDINGS_KEPT = 16
@@ -88,9 +89,13 @@ class Loop(Op):
         limit, going, *rest = inputs
         carried, captured = rest[: self.carried], rest[self.carried :]
         columns: list[list[Array]] = [[] for _ in self._scanned()]
-        for iteration in range(int(limit)):
+        require(limit.size == 1, "a loop's trip count must be one value")
+        for iteration in range(int(limit.item())):
+            require(going.size == 1, "a loop's condition must be one value")
             if self.conditional and not going.item():
                 break
+            if iteration == MAX_ITERATIONS:
+                raise Error(ENDLESS)
             going, *results = evaluate_model(self.program, [np.array(iteration, I64), going, *carried, *captured])
             carried = results[: self.carried]
             for column, row in zip(columns, results[self.carried :], strict=True):
