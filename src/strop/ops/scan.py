@@ -36,7 +36,7 @@ class Scan(Op):
 
     def evaluate(self, *inputs: Array) -> Sequence[Array]:
         end, run = self.states + self.sequences, self.compiled_step or partial(interpreter.evaluate, self.step)
-        inputs = tuple(np.require(array, requirements="CA") for array in inputs)
+        inputs = tuple(np.require(array, requirements=("C", "A")) for array in inputs)
         states, sequences = inputs[: self.states], inputs[self.states : end]
         outputs = [np.empty(t.shape, t.dtype) for t in self.infer(*map(TensorType.of, inputs))[self.states :]]
         for time in range(len(sequences[0])):

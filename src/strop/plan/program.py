@@ -39,7 +39,8 @@ class Program:
         self.arena_bytes = sum(executable.arena_bytes for executable in self.executables)
         self.run: Callable[[Sequence[Array]], list[Array]] = self._run
         self.run_timed: Callable[[Sequence[Array]], tuple[list[Array], Spans]] = self._run_timed
-        if [(part.graph.inputs, part.graph.outputs) for part in self.partitions] == [(graph.inputs, graph.outputs)]:
+        whole = [(part.graph.inputs, part.graph.outputs) for part in self.partitions] == [(graph.inputs, graph.outputs)]
+        if whole and not hasattr(self.partitions[0].backend, "protocol_version"):  # a plug-in's results are checked
             self.run, self.run_timed = self.executables[0].run, self.executables[0].run_timed
 
     def _run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -66,7 +67,7 @@ class Program:
                 if (array.shape != value.shape or array.dtype != value.dtype) and DATA_DEPENDENT not in value.shape:
                     # The next partition's kernels would read past its end.
                     raise Error(f"{part.backend.name} gave {TensorType.of(array)} in place of {value.type}")
-                arrays[value] = array
+                arrays[value] = np.require(array, requirements=("C", "A"))
         outputs, shared = [], set(self.graph.inputs)
         for value in self.graph.outputs:
             array = arrays[value] if value.data is None else value.data
