@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -105,3 +107,12 @@ def test_shapes_bind_early_and_the_program_cache_is_bounded(tmp_path):
     assert compiles() == PROGRAMS_KEPT + 1, "the shape in constant use stayed"
     session.run(np.ones((2, 4), np.float32))
     assert compiles() == PROGRAMS_KEPT + 2, "the least recently used one went"
+
+
+def test_writing_into_a_loaded_file_changes_nothing(tmp_path):
+    path = write_dense_model(tmp_path / "m.tflite", 64, rows=-1)
+    session, x = strop.Session(path, ["CpuRef"]), np.ones((2, 64), np.float32)
+    expected = strop.Session(path.read_bytes(), ["CpuRef"]).run(x)
+    path.write_bytes(bytes(path.stat().st_size))
+    np.testing.assert_array_equal(session.run(x), expected)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(session)).run(x), expected)

@@ -9,6 +9,9 @@ from typing import Protocol, TypeAlias, runtime_checkable
 from strop.errors import Error, InvalidModel, refusing_exhaustion
 from strop.ir.model import Model
 
+MAPPED_FROM_BYTES = 256 << 20
+"""A smaller file is copied into memory, so that writing to it later cannot change a model that is loaded."""
+
 
 @runtime_checkable
 class Built(Protocol):
@@ -34,7 +37,7 @@ def model_data(source: ModelSource) -> tuple[memoryview, Path | None]:
     if isinstance(source, bytes | bytearray | memoryview):
         return memoryview(bytes(source)), None
     if isinstance(source, str | os.PathLike):
-        return _mapped(Path(source)), Path(source)
+        return _contents(Path(source)), Path(source)
     raise Error(f"a model is a path, bytes or a strop.Network, not {type(source).__name__}")
 
 
@@ -45,14 +48,19 @@ def parse_model(data: memoryview, path: Path | None) -> Model:
     return model
 
 
-def _mapped(path: Path) -> memoryview:
+def _contents(path: Path) -> memoryview:
     try:
         with path.open("rb") as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            if (size := os.fstat(file.fileno()).st_size) >= MAPPED_FROM_BYTES:
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            data = file.read(size)
     except OSError as error:
         raise Error(f"cannot read the model {path}: {error.strerror}; check the path") from None
     except ValueError:
-        raise InvalidModel(f"the model {path} is empty; download or export it again") from None
+        raise Error(f"{str(path)!r} is not a valid path; check it") from None
+    if not data:
+        raise InvalidModel(f"the model {path} is empty; download or export it again")
+    return memoryview(data)
 
 
 def _format(data: memoryview, path: Path | None) -> str:

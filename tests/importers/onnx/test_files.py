@@ -110,8 +110,17 @@ def weights(tmp_path):
     return tmp_path / "data/weights"
 
 
-def test_external_weights_below_the_models_folder(tmp_path, weights):
+@pytest.mark.parametrize("mapped", [False, True])
+def test_external_weights_below_the_models_folder(tmp_path, monkeypatch, weights, mapped):
+    if mapped:
+        monkeypatch.setattr("strop.importers.onnx.tensors.MAPPED_FROM_BYTES", 0)
     assert run(with_external_weights(tmp_path, "data/weights")) == [0, 11, 22]
+
+
+def test_small_external_weights_outlive_their_file(tmp_path, weights):
+    session = strop.Session(with_external_weights(tmp_path, "data/weights"), ["CpuRef"])
+    weights.write_bytes(bytes(weights.stat().st_size))
+    assert session.run(X)[0].tolist() == [0, 11, 22]
 
 
 def test_external_weights_in_a_download_cache_of_links(tmp_path, weights):
@@ -167,6 +176,7 @@ def test_converted_weights_are_shared_between_shapes():
 @pytest.mark.parametrize("shift", range(4))
 def test_large_weights_among_small_ones_at_any_alignment(tmp_path, monkeypatch, mapped, shift):
     if mapped:
+        monkeypatch.setattr("strop.importers.MAPPED_FROM_BYTES", 0)
         monkeypatch.setattr("strop.importers.onnx.MAPPED_FROM_BYTES", 0)
     w, rng = OnnxWriter(), np.random.default_rng(0)
     hidden = w.MatMul(w.Add(w.input(floats(rng, 2, 200)), floats(rng, 200)), floats(rng, 200, 100))

@@ -6,13 +6,11 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from strop.errors import InvalidModel
+from strop.importers import MAPPED_FROM_BYTES
 from strop.importers.onnx.model import OnnxModel
 from strop.importers.onnx.parser import Parser
 from strop.importers.onnx.wire import split_weights
 from strop.ir.model import Model
-
-MAPPED_FROM_BYTES = 256 << 20
-"""The weights of a smaller file are copied: that aligns them, and lets the file be written again."""
 
 
 def read_model(data: memoryview, path: Path | None) -> Model:
@@ -22,7 +20,7 @@ def read_model(data: memoryview, path: Path | None) -> Model:
         proto.ParseFromString(structure)
     except DecodeError:
         raise InvalidModel(f"{path or 'the data'} is not a whole ONNX model; download or export it again") from None
-    if len(data) < MAPPED_FROM_BYTES:
+    if len(data) < MAPPED_FROM_BYTES:  # a copy is aligned
         weights = {position: memoryview(bytes(raw)) for position, raw in weights.items()}
     try:
         return OnnxModel(Parser(proto, path).main_body(weights))

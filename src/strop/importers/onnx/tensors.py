@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from strop.errors import InvalidModel, Unsupported, require
+from strop.importers import MAPPED_FROM_BYTES
 from strop.ir.types import Array, DType, TensorInfo, TensorType
 from strop.ir.verify import check_type
 
@@ -100,6 +101,8 @@ def _external_bytes(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
         length = int(entries.get("length", size - offset))
         within = min(offset, length) >= 0 and offset + length <= size
         require(within, f"{tensor.name!r} lies beyond the end of {path}; download or export the model again")
-        return np.asarray(np.memmap(path, np.uint8, "r", offset, (length,))) if length else np.empty(0, np.uint8)
+        if size < MAPPED_FROM_BYTES or not length:
+            return np.fromfile(path, np.uint8, length, offset=offset)
+        return np.asarray(np.memmap(path, np.uint8, "r", offset, (length,)))
     except OSError as error:
         raise InvalidModel(f"cannot read the weights file {path}: {error.strerror}") from None
