@@ -176,7 +176,7 @@ def test_converted_weights_are_shared_between_shapes():
 @pytest.mark.parametrize("shift", range(4))
 def test_large_weights_among_small_ones_at_any_alignment(tmp_path, monkeypatch, mapped, shift):
     if mapped:
-        monkeypatch.setattr("strop.importers.MAPPED_FROM_BYTES", 0)
+        monkeypatch.setattr("strop.importers.files.MAPPED_FROM_BYTES", 0)
         monkeypatch.setattr("strop.importers.onnx.MAPPED_FROM_BYTES", 0)
     w, rng = OnnxWriter(), np.random.default_rng(0)
     hidden = w.MatMul(w.Add(w.input(floats(rng, 2, 200)), floats(rng, 200)), floats(rng, 200, 100))

@@ -6,7 +6,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from strop.errors import InvalidModel
-from strop.importers import MAPPED_FROM_BYTES
+from strop.importers.files import MAPPED_FROM_BYTES
 from strop.importers.onnx.model import OnnxModel
 from strop.importers.onnx.parser import Parser
 from strop.importers.onnx.wire import split_weights

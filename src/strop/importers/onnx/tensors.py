@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from strop.errors import InvalidModel, Unsupported, require
-from strop.importers import MAPPED_FROM_BYTES
+from strop.importers.files import MAPPED_FROM_BYTES
 from strop.ir.types import Array, DType, TensorInfo, TensorType
 from strop.ir.verify import check_type
 
