@@ -19,7 +19,7 @@ def show_intermediates(args: argparse.Namespace, session: Session, arrays: list[
     if args.print_intermediate_layers_to_file:
         folder = Path(tempfile.gettempdir(), FOLDER)
         folder.mkdir(mode=0o700, exist_ok=True)
-        if folder.lstat().st_uid != os.getuid():
+        if hasattr(os, "getuid") and folder.lstat().st_uid != os.getuid():
             raise Error(f"{folder} belongs to another user; set TMPDIR to a folder of your own")
         for tensor in debug_tensors(session, arrays):
             name = re.sub(r"[^\w.-]", "_", tensor.layer, flags=re.ASCII)[-120:]
