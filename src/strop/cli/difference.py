@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from strop.cli.files.tensors import spelt
+from strop.ir.spelling import spelt
 from strop.ir.types import Array
 
 

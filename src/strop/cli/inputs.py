@@ -10,6 +10,7 @@ from strop.cli.files.tensors import read_tensor
 from strop.cli.options import comma_list
 from strop.cli.terminal import say
 from strop.errors import Error
+from strop.ir.spelling import listed
 from strop.ir.types import Array, TensorInfo, TensorType
 from strop.runtime.inputs import checked_shapes, implied_shapes
 from strop.tuning.samples import Result, with_samples
@@ -70,10 +71,6 @@ def with_random_inputs(infos: Sequence[TensorInfo], use: Callable[[list[Array]],
     """Seeded inputs that `use` accepts, and what it gave."""
     shapes = implied_shapes(infos)
     return with_samples([TensorType(info.dtype, shape) for info, shape in zip(infos, shapes, strict=True)], use)
-
-
-def listed(infos: Sequence[TensorInfo]) -> str:
-    return ", ".join(repr(info.name) for info in infos)
 
 
 def _positions(args: argparse.Namespace, infos: Sequence[TensorInfo]) -> list[int]:

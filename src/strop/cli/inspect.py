@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from strop.cli.files.tensors import spelt
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
 from strop.cli.models import add_model_arguments, open_model
 from strop.cli.options import add_session_arguments, session_keywords
@@ -16,6 +15,7 @@ from strop.cli.terminal import say
 from strop.errors import Error
 from strop.ir.graph import layers_of
 from strop.ir.model import Model
+from strop.ir.spelling import spelt
 from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
 from strop.ops.interpreter import evaluate
 from strop.plan.step import Step

@@ -375,11 +375,6 @@ def reduce(combine: str, over: tuple[Index, ...], body: Expr) -> Expr:
     return _make("reduce", body.dtype, (body,), Fold(combine, variables)) if variables else body
 
 
-def rebuilt(node: Expr, args: tuple[Expr, ...]) -> Expr:
-    """`node` with other arguments."""
-    return node if args == node.args else _make(node.kind, node.dtype, args, node.attribute)
-
-
 def _compute(kind: str, dtype: DType, attribute: Any, args: list[Array]) -> Array:
     with np.errstate(all="ignore"):
         match kind:

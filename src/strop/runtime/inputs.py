@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from strop.errors import Error
+from strop.ir.spelling import listed, spelt
 from strop.ir.types import Array, Shape, TensorInfo
 
 Inputs: TypeAlias = Array | Sequence[Any] | Mapping[str, Any]
@@ -33,14 +34,14 @@ def in_model_order(infos: Sequence[TensorInfo], given: object, noun: str = "inpu
     elif isinstance(given, Mapping):
         names = [info.name for info in infos]
         if unknown := [name for name in given if name not in names]:
-            raise Error(f"the model has no input named {unknown[0]!r}; its inputs are {_listed(infos)}")
+            raise Error(f"the model has no input named {unknown[0]!r}; its inputs are {listed(infos)}")
         if missing := [info for info in infos if info.name not in given]:
-            raise Error(f"no {noun} was given for {_listed(missing)}; give one for each of the model's inputs")
+            raise Error(f"no {noun} was given for {listed(missing)}; give one for each of the model's inputs")
         items = [given[name] for name in names]
     else:
         items = [given]
     if len(items) != len(infos):
-        raise Error(f"the model takes {len(infos)} {noun}(s), for {_listed(infos)}, but was given {len(items)}")
+        raise Error(f"the model takes {len(infos)} {noun}(s), for {listed(infos)}, but was given {len(items)}")
     return items
 
 
@@ -52,7 +53,7 @@ def checked_shapes(infos: Sequence[TensorInfo], shapes: Shapes) -> list[Shape]:
         raise Error(f"shapes holds one tuple of integers for each input, such as [(1, 3)], not {shapes!r}") from None
     for info, shape in zip(infos, given, strict=True):
         if min(shape, default=0) < 0:
-            raise Error(f"the shape {_spelt(shape)} of input {info.name!r} has a negative size; give the real sizes")
+            raise Error(f"the shape {spelt(shape)} of input {info.name!r} has a negative size; give the real sizes")
         check_shape(info, shape)
     return given
 
@@ -61,7 +62,7 @@ def implied_shapes(infos: Sequence[TensorInfo]) -> list[Shape]:
     """The inputs' shapes at a batch size of one. Any other free dimension is an error."""
     for info in infos:
         if info.shape is None or any(isinstance(size, str) for size in info.shape[1:]):
-            shape = "an unknown shape" if info.shape is None else f"the free shape {_spelt(info.shape)}"
+            shape = "an unknown shape" if info.shape is None else f"the free shape {spelt(info.shape)}"
             raise Error(f"input {info.name!r} has {shape}; give its sizes with shapes= or -s")
     return [tuple(1 if isinstance(size, str) else size for size in info.shape or ()) for info in infos]
 
@@ -74,7 +75,7 @@ def check_shape(info: TensorInfo, shape: Shape) -> None:
     if info.shape is None or _fits(info.shape, shape):
         return
     cure = "add a batch axis with array[None]" if _fits(info.shape, (1, *shape)) else "resize or reshape it"
-    raise Error(f"input {info.name!r} must have shape {_spelt(info.shape)}, not {_spelt(shape)}; {cure}")
+    raise Error(f"input {info.name!r} must have shape {spelt(info.shape)}, not {spelt(shape)}; {cure}")
 
 
 def _fits(declared: Sequence[int | str], shape: Shape) -> bool:
@@ -108,11 +109,3 @@ def _holds(info: TensorInfo, array: Array) -> bool:
     if info.dtype.kind in "fc":
         return array.dtype.kind in "iuf"
     return array.dtype.kind in "iu" and bool((array.astype(info.dtype) == array).all())
-
-
-def _listed(infos: Sequence[TensorInfo]) -> str:
-    return ", ".join(repr(info.name) for info in infos) or "nothing"
-
-
-def _spelt(shape: Sequence[int | str]) -> str:
-    return f"[{','.join(map(str, shape))}]"

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from strop.cli.files import unreadable
-from strop.cli.files.tensors import spelt
 from strop.errors import Error, refusing_exhaustion
+from strop.ir.spelling import spelt
 from strop.ir.types import I8, U8, Array, TensorInfo
 from strop.runtime.quantization import quantize
 

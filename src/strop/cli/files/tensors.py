@@ -2,7 +2,6 @@
 
 import math
 import tokenize
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from strop.cli.files import unreadable
 from strop.cli.files.numbers import read_numbers
 from strop.errors import Error
+from strop.ir.spelling import spelt
 from strop.ir.types import Array, DType, Shape, TensorInfo
 from strop.runtime.inputs import check_shape, implied_shapes, is_fixed
 from strop.runtime.quantization import quantize
@@ -23,10 +23,6 @@ _ARM_NAMES = {
 def type_name(dtype: DType) -> str:
     """Arm NN's name for an element type."""
     return _ARM_NAMES.get(dtype.name, dtype.name.capitalize())
-
-
-def spelt(shape: Sequence[int | str] | None) -> str:
-    return "[unknown rank]" if shape is None else f"[{','.join(map(str, shape))}]"
 
 
 def is_npy(path: str) -> bool:

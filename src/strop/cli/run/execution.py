@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from strop import __version__
-from strop.cli.files.tensors import spelt, type_name
+from strop.cli.files.tensors import type_name
 from strop.cli.inputs import read_input_sets, shaped_inputs
 from strop.cli.models import open_model
 from strop.cli.options import session_keywords
@@ -22,6 +22,7 @@ from strop.cli.run.outputs import Outputs
 from strop.cli.terminal import say
 from strop.errors import Error
 from strop.ir.model import Model
+from strop.ir.spelling import spelt
 from strop.ir.types import Array, TensorInfo
 from strop.runtime.dot import as_dot
 from strop.runtime.inputs import implied_shapes

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from strop.cli.files.labels import Labels
-from strop.cli.files.tensors import spelt, spelt_values, write_tensor
-from strop.cli.inputs import listed
+from strop.cli.files.tensors import spelt_values, write_tensor
 from strop.cli.run.predictions import prediction_lines
 from strop.cli.terminal import say
 from strop.errors import Error
+from strop.ir.spelling import listed, spelt
 from strop.ir.types import Array, TensorInfo
 from strop.runtime.quantization import dequantize
 

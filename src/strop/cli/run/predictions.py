@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.cli.files.labels import Labels
-from strop.cli.files.tensors import spelt
 from strop.errors import Error
+from strop.ir.spelling import spelt
 from strop.ir.types import Array, TensorInfo
 
 

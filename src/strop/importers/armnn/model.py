@@ -10,7 +10,8 @@ from strop.importers.armnn.document import ArmLayer, Connection, Info
 from strop.importers.armnn.site import LOWERINGS, Operand, Site
 from strop.ir.graph import Layer, Value
 from strop.ir.model import Model, Region
-from strop.ir.types import I8, I16, U8, Array, Quantization, Shape, TensorInfo, TensorType
+from strop.ir.spelling import spelt
+from strop.ir.types import I8, I16, U8, Array, Quantization, TensorInfo, TensorType
 from strop.ops.builder import Builder
 
 
@@ -92,13 +93,9 @@ def _as_declared(b: Builder, value: Value, declared: Info, slot: int) -> Value:
     require(value.dtype == declared.dtype, f"it gives {value.dtype}, but its output is set to {declared.dtype}")
     shape = (value.shape or (1,)) if declared.shape is None else declared.shape
     if [size for size in shape if size != 1] != [size for size in value.shape if size != 1]:
-        shapes = f"{_spelt(shape)} != {_spelt(value.shape)}"
+        shapes = f"{spelt(shape)} != {spelt(value.shape)}"
         raise InvalidModel(f"TensorShape set on OutputSlot[{slot}] does not match the inferred shape. : {shapes}")
     return b.reshape(value, shape)
-
-
-def _spelt(shape: Shape) -> str:
-    return f"[{','.join(map(str, shape))}]"
 
 
 def _visible(info: Info) -> Quantization | None:

@@ -24,6 +24,7 @@ from strop.ir.types import F32, F64, I8, I16, I32, I64, U8, Array
 from strop.ops.arithmetic import Add, Div, Equal, Maximum, Minimum, Mul, Neg, Requantize, Select, Sub
 from strop.ops.builder import Builder, constant
 from strop.ops.fixed_point import RoundTo
+from strop.ops.recipes.parts import without_repeats
 from strop.ops.recipes.statistics import reduce
 
 Product: TypeAlias = Callable[[Value, Value, int, bool], Value]
@@ -76,20 +77,10 @@ def float_product(b: Builder, product: Product, x: Value, weights: Value, scales
         moved = b.add(Add(), b.add(Mul(), x, b.add(Div(), 1, step)), b.cast(zero, F32))
         levels = b.add(RoundTo(0, -128, 127, I8), moved)
         ones = product(constant(np.ones((1, *x.shape[1:]), I8)), weights, 0, False)
-        total = b.add(Sub(), product(levels, weights, 0, False), b.add(Mul(), _collapsed(ones), b.cast(zero, I32)))
+        total = b.add(Sub(), product(levels, weights, 0, False), b.add(Mul(), without_repeats(ones), b.cast(zero, I32)))
     else:
         total = product(b.add(RoundTo(0, -127, 127, I8), b.add(Mul(), x, b.add(Div(), 127, span))), weights, 0, False)
     return b.add(Mul(), b.cast(total, F32), b.add(Mul(), step, constant(scales, F32)))
-
-
-def _collapsed(value: Value) -> Value:
-    """A constant with size 1 on each axis along which it does not change."""
-    if (data := value.data) is None:
-        return value
-    for axis in range(data.ndim):
-        first = data[(slice(None),) * axis + (slice(1),)]
-        data = first if (data == first).all() else data
-    return constant(data.copy())
 
 
 def integer_product(call: Call, product: Product, x: Value, weights: Value, zero_point: int, wide: bool) -> Value:

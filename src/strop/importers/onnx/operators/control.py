@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from strop.errors import require
 from strop.importers.onnx.body import Body, Item
-from strop.importers.onnx.operators.shapes import slice_along
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site, Undecided, tensors_in
 from strop.importers.onnx.subprograms import Call, Loop, Subprogram
@@ -12,6 +11,7 @@ from strop.ir.graph import Value
 from strop.ir.types import BOOL, DATA_DEPENDENT, I64
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
+from strop.ops.recipes.parts import slice_along
 from strop.ops.recipes.recurrence import scan, stacked
 
 MAX_UNROLLED = 2000

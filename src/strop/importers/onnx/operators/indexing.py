@@ -3,7 +3,7 @@
 import numpy as np
 
 from strop.errors import require
-from strop.importers.onnx.operators.shapes import expand_to, slice_along
+from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
@@ -14,6 +14,7 @@ from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
 from strop.ops.gather import Gather, GatherNd
 from strop.ops.movement import Concat
+from strop.ops.recipes.parts import slice_along
 
 
 def positions(shape: Shape, axis: int) -> Value:

@@ -15,6 +15,7 @@ from strop.ops.arithmetic import Add, Clamp, Div, Mul, Sub
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
 from strop.ops.movement import Concat, Reshape, Transpose
+from strop.ops.recipes.parts import without_repeats
 from strop.ops.recipes.statistics import reduce
 
 Contraction = Callable[[Value, Value, int], Value]
@@ -39,17 +40,8 @@ def integer_sums(b: Site, contract: Contraction, x: Value, zero_point: Value | N
     if weights.data is None or zero_point.type.size > 1:
         return contract(centred(b, x, zero_point), weights, 0)
     # A zero point that arrives at run time comes off afterwards, so that the products are still of bytes.
-    of_ones = _without_repeats(contract(constant(np.ones((1, *x.shape[1:]), x.dtype)), weights, 0))
+    of_ones = without_repeats(contract(constant(np.ones((1, *x.shape[1:]), x.dtype)), weights, 0))
     return b.add(Sub(), contract(x, weights, 0), b.add(Mul(), of_ones, b.cast(b.reshape(zero_point, ()), I32)))
-
-
-def _without_repeats(value: Value) -> Value:
-    data = value.data
-    assert data is not None
-    for axis in range(data.ndim):
-        first = data[(slice(None),) * axis + (slice(1),)]
-        data = first if (data == first).all() else data
-    return constant(data.copy())
 
 
 def averaged(b: Site, x: Value, total: Callable[[Value], Value], count: Array | int) -> Value:

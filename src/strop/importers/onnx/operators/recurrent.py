@@ -9,7 +9,7 @@ from strop.errors import require
 from strop.importers.onnx.operators import elementwise, matrices
 from strop.importers.onnx.operators.indexing import positions
 from strop.importers.onnx.operators.microsoft import dynamic_product
-from strop.importers.onnx.operators.shapes import expand_to, slice_along, split_by
+from strop.importers.onnx.operators.shapes import expand_to, split_by
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
@@ -18,6 +18,7 @@ from strop.ops.arithmetic import Abs, Add, Clamp, Div, Greater, Less, Mul, Selec
 from strop.ops.builder import constant
 from strop.ops.elementary import Softplus
 from strop.ops.functions import Sigmoid, Tanh
+from strop.ops.recipes.parts import slice_along
 from strop.ops.recipes.recurrence import scan, stacked
 
 Function = Callable[[Value], Value]

@@ -16,6 +16,7 @@ from strop.ir.verify import check_type
 from strop.ops.base import broadcast, normalized_axis
 from strop.ops.builder import constant
 from strop.ops.movement import Broadcast, Concat, Pad
+from strop.ops.recipes.parts import slice_along
 from strop.ops.recipes.resample import take
 
 
@@ -23,10 +24,6 @@ def normalized_axes(axes: Sequence[int], rank: int) -> list[int]:
     found = [normalized_axis(axis, rank) for axis in axes]
     require(len(set(found)) == len(found), f"the axes {list(axes)} repeat")
     return found
-
-
-def slice_along(b: Site, x: Value, axis: int, part: slice) -> Value:
-    return b.slice(x, [slice(None)] * axis + [part])
 
 
 def expand_to(b: Site, x: Value, shape: Sequence[int]) -> Value:

@@ -7,7 +7,6 @@ import numpy as np
 from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.operators.indexing import positions
-from strop.importers.tflite.operators.movement import along
 from strop.ir.graph import Value
 from strop.ir.types import I32, TensorType
 from strop.ir.verify import check_type
@@ -15,6 +14,7 @@ from strop.ops.arithmetic import Equal, Less, Not, Select
 from strop.ops.base import broadcast, normalized_axis
 from strop.ops.builder import constant
 from strop.ops.movement import Broadcast, Pad
+from strop.ops.recipes.parts import slice_along
 from strop.ops.recipes.statistics import reduce
 
 
@@ -100,5 +100,7 @@ def dilate(call: Call) -> Value:
         spread = b.add(
             Pad(pads), b.reshape(x, (math.prod(before) * size, 1, math.prod(after))), b.reshape(call.input(2), ())
         )
-        x = along(b, b.reshape(spread, (*before, size * factor, *after)), axis, slice(max((size - 1) * factor + 1, 0)))
+        x = slice_along(
+            b, b.reshape(spread, (*before, size * factor, *after)), axis, slice(max((size - 1) * factor + 1, 0))
+        )
     return x

@@ -10,7 +10,7 @@ import numpy as np
 from strop.errors import Unsupported, require
 from strop.importers.tflite import tables
 from strop.importers.tflite.call import Call, Scaling, lowers
-from strop.importers.tflite.operators.movement import along, joined
+from strop.importers.tflite.operators.movement import joined
 from strop.importers.tflite.operators.recurrent import (
     float_dense,
     float_weights,
@@ -37,6 +37,7 @@ from strop.ops.arithmetic import Add, Clamp, Div, Less, Lookup, Mul, Requantize,
 from strop.ops.fixed_point import FixedRsqrt, Rescale, ShiftRight, ShiftRounding
 from strop.ops.functions import Rsqrt, Sigmoid
 from strop.ops.recipes.linear import dense
+from strop.ops.recipes.parts import slice_along
 from strop.ops.recipes.recurrence import scan
 from strop.ops.recipes.statistics import mean, reduce
 
@@ -101,7 +102,7 @@ class _Cell(ABC):
 
         def gate(which: int, memory: Value) -> Value:
             start = self.gates.index(which) * self.units
-            total = along(self.b, totals, 1, slice(start, start + self.units))
+            total = slice_along(self.b, totals, 1, slice(start, start + self.units))
             if which in _PEEPHOLES and self.call.optional(_PEEPHOLES[which]):
                 total = self.with_peephole(total, which, memory)
             return self.activated(self.normalize(total, which) if self.normalized else total, which)

@@ -24,11 +24,8 @@ from strop.ir.types import F32
 from strop.ops.base import normalized_axis
 from strop.ops.builder import Builder, constant
 from strop.ops.movement import Broadcast, Concat, Pad
+from strop.ops.recipes.parts import slice_along
 from strop.ops.recipes.resample import take
-
-
-def along(b: Builder, x: Value, axis: int, part: slice) -> Value:
-    return b.slice(x, [slice(None)] * axis + [part])
 
 
 def joined(b: Builder, parts: Sequence[Value], axis: int) -> Value:
@@ -41,7 +38,7 @@ def stacked(b: Builder, parts: Sequence[Value], axis: int) -> Value:
 
 def unstacked(b: Builder, x: Value, axis: int) -> list[Value]:
     shape = x.shape[:axis] + x.shape[axis + 1 :]
-    return [b.reshape(along(b, x, axis, slice(i, i + 1)), shape) for i in range(x.shape[axis])]
+    return [b.reshape(slice_along(b, x, axis, slice(i, i + 1)), shape) for i in range(x.shape[axis])]
 
 
 @lowers("RESHAPE")
@@ -135,7 +132,9 @@ def split(call: Call) -> list[Value]:
     sizes = [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes]
     fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
     require(fits, f"axis {axis} of {x.type} cannot be split into {sizes}")
-    return [along(call.b, x, axis, slice(*ends)) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+    return [
+        slice_along(call.b, x, axis, slice(*ends)) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])
+    ]
 
 
 def _pairs(call: Call, position: int, count: int) -> tuple[tuple[int, int], ...]:

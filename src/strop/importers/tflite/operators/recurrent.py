@@ -7,13 +7,14 @@ import numpy as np
 
 from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
-from strop.importers.tflite.operators.movement import along, joined
+from strop.importers.tflite.operators.movement import joined
 from strop.importers.tflite.products import add_bias, float_product, signed_weights, weight_scales
 from strop.importers.tflite.quantized import activate, fused_activation, requantized, single
 from strop.ir.graph import Value
 from strop.ir.types import F32, I32
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.recipes.linear import dense
+from strop.ops.recipes.parts import slice_along
 from strop.ops.recipes.recurrence import scan
 from strop.ops.recipes.statistics import reduce
 
@@ -96,7 +97,7 @@ def svdf(call: Call) -> Value:
     else:
         response, weights = float_dense(call, 1)(x), float_weights(call, 2)
     past = b.reshape(state(call, 4, batch, filters * memory), (batch, filters, memory))
-    recent = joined(b, [along(b, past, 2, slice(1, None)), b.reshape(response, (batch, filters, 1))], 2)
+    recent = joined(b, [slice_along(b, past, 2, slice(1, None)), b.reshape(response, (batch, filters, 1))], 2)
     keep(call, 4, recent)
     terms = b.reshape(b.add(Mul(), b.cast(recent, weights.dtype), weights), (batch, filters // rank, rank * memory))
     total = add_bias(b, b.reshape(reduce(b, "add", terms, [2]), terms.shape[:2]), call.optional(3))
