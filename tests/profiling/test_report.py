@@ -12,6 +12,7 @@ from strop.profiling.report.file import profile_json, read_profile
 from strop.profiling.report.page import html_page
 from strop.profiling.report.perfetto import perfetto_trace
 from strop.profiling.report.terminal import report_lines
+from strop.profiling.report.words import summary
 from tests.profiling.networks import HOSTILE
 from tests.profiling.profiles import profile, step
 
@@ -135,3 +136,8 @@ def test_perfettos_schema_reads_every_byte_of_the_trace():
         ("CpuRef", "b", 9, 11, "why"),
         ("Runs", "model", 8, 12, None),
     ]
+
+
+@pytest.mark.parametrize("backend, named", [("CpuAcc", True), ("GpuAcc", False)])
+def test_threads_are_named_only_where_the_processor_has_work(backend, named):
+    assert ("thread" in summary(profile(step(["conv"], 1, backend=backend)))) == named

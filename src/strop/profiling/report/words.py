@@ -33,8 +33,10 @@ def some(names: Sequence[str], most: int = 3) -> str:
 
 
 def summary(profile: Profile) -> str:
+    on_gpu = {step.backend for step in profile.steps} == {"GpuAcc"}
+    threads = "" if on_gpu else f" with {counted(profile.threads, 'thread')}"
     return (
-        f"{duration(profile.seconds)} a run on {', '.join(profile.backends)} with {counted(profile.threads, 'thread')} "
+        f"{duration(profile.seconds)} a run on {', '.join(profile.backends)}{threads} "
         f"(median of {profile.runs}; fastest {duration(profile.fastest_seconds)}), "
         f"in {counted(len(profile.steps), 'step')} and {duration(profile.outside_seconds)} outside them"
     )
