@@ -16,7 +16,7 @@ import strop
 from benchmarks.peers import PEERS
 from benchmarks.speed_set import FOLDER, SPEED_SET, load_case
 from strop.profiling.report.terminal import report_lines
-from tests.support.contract import assert_meets_contract
+from tests.support.contract import assert_meets_contract, relative_error
 
 PAUSE_SECONDS = 0.06
 
@@ -34,12 +34,6 @@ def alternate(engines, blocks, seconds):
                 block.append(time.perf_counter() - start)
             times[name] += block[len(block) // 4 :]
     return {name: statistics.median(values) for name, values in times.items()}
-
-
-def relative_error(got, want):
-    """The largest difference, as a share of that output's largest magnitude."""
-    pairs = [(a.astype(float).ravel(), b.astype(float).ravel()) for a, b in zip(got, want, strict=True)]
-    return max(np.abs(a - b).max() / max(np.abs(b).max(), 1e-30) for a, b in pairs)
 
 
 def peers_of(case, threads):

@@ -15,9 +15,9 @@ import numpy as np
 from PIL import Image
 
 import strop
-from benchmarks.gpu.timing import error, measure, strop_engine
+from benchmarks.gpu.timing import measure, strop_engine
 from strop.backends.gpu.drivers import DRIVERS, survey
-from tests.support.contract import FLOAT_TOLERANCE, assert_meets_contract
+from tests.support.contract import FLOAT_TOLERANCE, assert_meets_contract, relative_error
 
 FP16_TOLERANCE = 1e-2
 WORKS = (
@@ -67,7 +67,7 @@ class Bench:
             for driver in filter(targets.__contains__, self.arguments.drivers):
                 with self.sessions:
                     _, ours = self.three_passes(model, [images], driver, fp16)
-                    errors = {name: error(engine.run(), exact) for name, engine in (ours | rivals).items()}
+                    errors = {name: relative_error(engine.run(), exact) for name, engine in (ours | rivals).items()}
                     assert all(errors[name] <= (FP16_TOLERANCE if fp16 else FLOAT_TOLERANCE) for name in ours), errors
                     times = measure(ours | rivals)
                 best = min(rivals, key=lambda name: times[name].resident)
@@ -105,7 +105,7 @@ class Bench:
                     seconds, engines = self.three_passes(model, inputs, driver)
                     for engine in engines.values():
                         assert_meets_contract(engine.run(), expected)
-                    worst = max(error(engine.run(), expected) for engine in engines.values())
+                    worst = max(relative_error(engine.run(), expected) for engine in engines.values())
                     times = measure(engines)
                 gain = times["untuned"].resident / times["tuned"].resident
                 cells = (

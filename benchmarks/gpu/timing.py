@@ -44,11 +44,3 @@ def measure(engines):
 
     samples = take_turns({name: lambda engine=engine: block(engine) for name, engine in engines.items()}, ROUNDS)
     return {name: Times(*(1e6 * np.median(pairs, 0))) for name, pairs in samples.items()}
-
-
-def error(outputs, expected):
-    """The greatest difference, as a part of that output's greatest magnitude."""
-    pairs = [
-        (np.asarray(got, np.float64), np.asarray(want, np.float64)) for got, want in zip(outputs, expected, strict=True)
-    ]
-    return float(np.max([np.abs(got - want).max() / max(np.abs(want).max(), 1e-30) for got, want in pairs]))

@@ -17,6 +17,12 @@ def assert_meets_contract(actual, expected):
             np.testing.assert_array_equal(got, want)
 
 
+def relative_error(actual, expected):
+    """The greatest difference, as a part of that output's greatest magnitude."""
+    pairs = [[np.asarray(array, np.float64).ravel() for array in pair] for pair in zip(actual, expected, strict=True)]
+    return float(np.max([np.abs(got - want).max() / max(np.abs(want).max(), 1e-30) for got, want in pairs]))
+
+
 def random_array(rng, dtype, shape):
     """Standard normal floats, or integers over a byte's range."""
     dtype = np.dtype(dtype)
