@@ -116,3 +116,8 @@ def test_writing_into_a_loaded_file_changes_nothing(tmp_path):
     path.write_bytes(bytes(path.stat().st_size))
     np.testing.assert_array_equal(session.run(x), expected)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(session)).run(x), expected)
+
+
+def test_a_gpu_that_no_backend_uses_is_a_warning(caplog):
+    strop.Session(convolution_network(), ["CpuRef"], device="cuda:0").close()
+    assert "cuda:0 is not used" in caplog.text

@@ -108,6 +108,8 @@ class Session:
                 "tune with auto, and give that tuning file",
                 ", ".join(names),
             )
+        if (gpu := options.device_among("cuda", "opencl")) and {*names} <= {*DEFAULT_BACKENDS}:
+            logger.warning("the device %s is not used, since GpuAcc is not among the backends; add it", gpu)
         return create_backends(names, options, recipe.plugins), options.threads or usable_cpus()
 
     def _bind(self, sizes: Sequence[Shape]) -> None:
