@@ -130,6 +130,12 @@ def test_more_inputs_than_a_kernel_takes(gpu, monkeypatch):
     assert max(len(step.graph.inputs) for step in steps) <= 12
 
 
-def test_a_long_sum_keeps_its_accuracy(gpu):
-    graph, _ = build(lambda b, rng: statistics.mean(b, b.input(TensorType(F32, (1 << 19, 2))), [0]))
-    check(gpu(), graph, [np.full((1 << 19, 2), 0.1, F32)], choose_default)
+@pytest.mark.parametrize("split", [1, 32])
+def test_a_long_sum_keeps_its_accuracy(gpu, split):
+    graph, _ = build(lambda b, rng: statistics.mean(b, b.input(TensorType(F32, (1_100_003, 2))), [0]))
+    check(
+        gpu(),
+        graph,
+        [np.full((1_100_003, 2), 0.1, F32)],
+        lambda problem, space: replace(space.default, threads=32, split=split),
+    )

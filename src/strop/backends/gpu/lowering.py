@@ -18,7 +18,6 @@ from strop.kernel.space import Chooser
 from strop.plan.step import Step, Tunable
 
 BACKEND = "GpuAcc"
-_LONGEST_CHAIN = 16
 
 
 @dataclass(eq=False)
@@ -86,7 +85,9 @@ def _launches(families: Sequence[Family[Any]]) -> Iterator[list[Family[Any]]]:
         run: list[Family[Any]] = []
         for family in members:
             arguments = sum(argument_bound(member.group) for member in (*run, family))
-            if run and (not small or len(run) == _LONGEST_CHAIN or arguments > family.target.max_arguments):
+            if run and (
+                not small or len(run) == chain.longest(family.target) or arguments > family.target.max_arguments
+            ):
                 yield run
                 run = []
             run.append(family)

@@ -6,6 +6,7 @@ from strop.backends.gpu.families.family import ceil_div
 from strop.backends.gpu.families.formula import Formula, FormulaSchedule, reduction_length
 from strop.backends.gpu.render.frame import Source
 from strop.backends.gpu.render.kernel import Kernel
+from strop.backends.gpu.target import Target
 
 NAME = "chain"
 _THREADS = 256
@@ -16,6 +17,11 @@ def is_small(family: Formula) -> bool:
     """Whether one block does the group's work in less time than a launch of its own would take."""
     terms = family.group.output.type.size * reduction_length(family.group.anchor)
     return terms <= family.target.block_sizes(_THREADS)[0] * _TERMS_PER_THREAD
+
+
+def longest(target: Target) -> int:
+    """A CPU device's compiler takes seconds over a kernel with many barriers."""
+    return 16 if target.is_gpu else 4
 
 
 def emit(links: Sequence[Formula]) -> Source:

@@ -12,9 +12,6 @@ from strop.kernel.fusion import Group
 from strop.kernel.space import Schedule, Space
 from strop.ops.reduction import Reduce
 
-_LONGEST_RUN = 4096
-"""A float32 sum loses accuracy with its length, so longer ones are split even where that gains no speed."""
-
 
 @dataclass(frozen=True)
 class FormulaSchedule(Schedule):
@@ -55,11 +52,7 @@ class Formula(Family[FormulaSchedule]):
         sizes = target.block_sizes(32, 64, 128, 256, 512, 1024)
         splits = [1 << n for n in range(11) if 1 << n <= min(length, sizes[-1])]
         least = min(32, length // 2) if self._reduces_innermost() and target.is_gpu else 1
-        enough = [
-            n
-            for n in splits
-            if n >= least and length <= n * _LONGEST_RUN and (size // lane * n >= busy or length <= n * 4 + 5)
-        ]
+        enough = [n for n in splits if n >= least and (size // lane * n >= busy or length <= n * 4 + 5)]
         split = min(enough, default=splits[-1])
         threads = max(target.block_sizes(128)[0], split)
         return Space(
@@ -69,11 +62,7 @@ class Formula(Family[FormulaSchedule]):
                 "lanes": best_first(lane, lanes),
                 "threads": best_first(threads, sizes),
             },
-            lambda s: (
-                s.split <= s.threads
-                and (s.split >= split or length <= s.split * _LONGEST_RUN)
-                and (s.split == 1 or s.threads * s.lanes * 8 <= target.local_bytes)
-            ),
+            lambda s: s.split <= s.threads and (s.split == 1 or s.threads * s.lanes * 8 <= target.local_bytes),
         )
 
     def _reduces_innermost(self) -> bool:

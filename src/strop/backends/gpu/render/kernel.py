@@ -1,10 +1,9 @@
 """One kernel under construction: renders expressions, and joins neighbouring accesses into vectors."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from strop.backends.gpu.render import scalars
 from strop.backends.gpu.render.frame import CHUNK, Fault, Frame, Storage
@@ -16,6 +15,9 @@ from strop.ir.graph import Value
 from strop.ir.index import Computed, Index, unflatten, within
 from strop.ir.types import F16, F32
 from strop.ops.builder import constant
+
+_LONGEST_RUN = 1024
+"""A float32 sum loses accuracy with its length, so a longer one is a sum of partial sums."""
 
 
 @dataclass(frozen=True)
@@ -123,17 +125,32 @@ class Kernel(Frame):
     def _reduce(self, fold: Fold, nodes: Sequence[Expr]) -> None:
         team, self.team = self.team, None  # a reduction inside this one is each thread's own
         dtypes = [F32 if node.dtype == F16 else node.dtype for node in nodes]
-        totals = [self.variable(expr.identity(fold.combine, dtype)) for dtype in dtypes]
+        starts = [expr.identity(fold.combine, dtype) for dtype in dtypes]
+        totals = list(map(self.variable, starts))
         extents = tuple(variable.extent for variable in fold.variables)
-        length, size = int(np.prod(extents)), team.size if team else 1
+        length, size = math.prod(extents), team.size if team else 1
         turns = -(-length // size)
-        with self.loop(turns, turns if turns * len(nodes) <= 128 else 4) as turn:
-            at = turn * size + team.member if team else turn
-            with self.when(within(at, length)), self.scope():
-                for variable, index in zip(fold.variables, unflatten(at, extents), strict=True):
-                    self.bind(variable, index)
-                for total, code in zip(totals, self.values([node.args[0] for node in nodes]), strict=True):
-                    self.assign(total, scalars.primitive(fold.combine, total.dtype, [total.attribute, code]))
+
+        def combine(into: Sequence[Expr], terms: Sequence[Expr]) -> None:
+            for total, code in zip(into, self.values(terms), strict=True):
+                self.assign(total, scalars.primitive(fold.combine, total.dtype, [total.attribute, code]))
+
+        def take(into: Sequence[Expr], first: Index, count: int) -> None:
+            if count > _LONGEST_RUN:
+                part = _LONGEST_RUN ** (2 if count > _LONGEST_RUN**2 else 1)
+                with self.loop(-(-count // part), 1) as number:
+                    partial = list(map(self.variable, starts))
+                    take(partial, first + number * part, part)
+                    combine(into, partial)
+                return
+            with self.loop(count, count if count * len(nodes) <= 128 else 4) as turn:
+                at = (first + turn) * size + team.member if team else first + turn
+                with self.when(within(at, length)), self.scope():
+                    for variable, index in zip(fold.variables, unflatten(at, extents), strict=True):
+                        self.bind(variable, index)
+                    combine(into, [node.args[0] for node in nodes])
+
+        take(totals, Index(), turns)
         if team:
             self._combine(fold.combine, totals, team)
         for node, total in zip(nodes, totals, strict=True):
