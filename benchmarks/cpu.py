@@ -79,7 +79,7 @@ def main():
     parser.add_argument("--budget", type=float, help="seconds of tuning for each model and thread count")
     parser.add_argument("--tuning", type=Path, default=FOLDER / "cpu.tuning.json")
     parser.add_argument("--device", help="a forced target, such as cpu:avx2")
-    parser.add_argument("--blocks", type=int, default=5)
+    parser.add_argument("--blocks", type=int, default=15)
     parser.add_argument("--layers", action="store_true", help="print each step's share of the measured peak")
     parser.add_argument("--fast-math", action="store_true", help="also time fast_math, untuned, and give its error")
     arguments = parser.parse_args()
@@ -90,7 +90,7 @@ def main():
             case = load_case(name, twins=find_spec("ai_edge_litert") is not None)
             sessions, peers = sessions_of(case, threads, arguments), peers_of(case, threads)
             ours = {key: lambda s=session, x=case.inputs: s.run(x) for key, session in sessions.items()}
-            times = alternate(ours | peers, arguments.blocks, 0.08)
+            times = alternate(ours | peers, arguments.blocks, 0.05)
             best = min(peers, key=times.get)
             line = f"{case.name:26} {best:13}{times[best] * 1e3:8.3f}"
             for key in ours:
