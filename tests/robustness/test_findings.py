@@ -1,8 +1,11 @@
 """What the fuzzer and the random graphs have found."""
 
+import random
+
 import pytest
 
 import strop
+from benchmarks.fuzz.armnn_files import armnn_file
 from tests.support.onnx_models import parsed
 from tests.support.tflite_cases import Fed, check, every, fed, one_operator
 
@@ -16,6 +19,8 @@ def test_int16_concatenation_ignores_the_scales():
 
 
 REFUSALS = {
+    "axis must be an integer": lambda: parsed("g (float[3] x) => (float[3] y) <float a = {0}> { y = CumSum(x, a) }"),
+    "must have one slot": lambda: armnn_file(random.Random(0), "Output"),
     "cannot be float32": lambda: one_operator("PAD", fed((3,)), [[1, 1]], dtype="int8", quantization=(0.1, 0))[0],
     "not UTF-8": lambda: parsed("g (float[3] abc) => (float[3] y) { y = Mish(abc) }").replace(b"abc", b"ab\xf3"),
     "bits must be": lambda: parsed("g (uint8[8] x) => (uint8[] y) { y = Pack<bits=99>(x) }", 29),

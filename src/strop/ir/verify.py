@@ -59,6 +59,7 @@ def check_type(type_: TensorType) -> None:
     """Refuse a tensor that is malformed or past the limits."""
     check_rank(len(type_.shape))
     require(all(size >= DATA_DEPENDENT for size in type_.shape), f"{type_} has a negative dimension")
+    require(not isinstance(type_.size, float), "a size must be an integer")
     if math.prod(max(size, 1) for size in type_.shape) > MAX_ELEMENTS:  # an empty tensor has strides too
         raise Unsupported(f"{type_} has more than {MAX_ELEMENTS} elements; use smaller inputs")
 

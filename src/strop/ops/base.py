@@ -92,6 +92,8 @@ def broadcast(*shapes: Shape) -> Shape:
 
 def normalized_axis(axis: int, rank: int) -> int:
     """An axis that may count from the end, as one that counts from the start."""
+    if isinstance(axis, float):
+        raise InvalidModel(f"an axis must be an integer, not {axis}")
     if not -rank <= axis < rank:
         raise InvalidModel(f"axis {axis} is out of range for a tensor of rank {rank}")
     return axis % rank

@@ -23,7 +23,8 @@ class ArmModel(Model):
         require(len(self._by_guid) == len(layers), "two layers have the same index")
         self.sources, self.sinks = ([layer for layer in layers if layer.kind == kind] for kind in ("Input", "Output"))
         require(self.sinks, "the network has no output")
-        wired = all(len(x.outputs) == 1 for x in self.sources) and all(len(x.inputs) == 1 for x in self.sinks)
+        wired = all(len(x.outputs) == 1 for x in self.sources)
+        wired &= all(len(x.inputs) == 1 and not x.outputs for x in self.sinks)
         require(wired, "an Input or an Output layer must have one slot")
         self.body = [layer for layer in self._sorted(layers) if layer.kind not in ("Input", "Output")]
         self._names = _unique_names([*self.sources, *self.body])
