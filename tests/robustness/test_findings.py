@@ -18,6 +18,14 @@ def test_int16_concatenation_ignores_the_scales():
     check("CONCATENATION", fed((5,), "int16"), fed((3,), "int16", span=3.0))
 
 
+@pytest.mark.parametrize("scale", [1e-4, 0.1])
+@pytest.mark.parametrize("operator", ["EQUAL", "NOT_EQUAL"])
+def test_int16_equality_heeds_the_scales(operator, scale):
+    x = every("int16")
+    (result,) = check(operator, Fed(x, (scale, 0)), Fed(x // 2 + x % 7, (2 * scale, 0)), dtype="bool")
+    assert 0 < result.sum() < result.size
+
+
 REFUSALS = {
     "axis must be an integer": lambda: parsed("g (float[3] x) => (float[3] y) <float a = {0}> { y = CumSum(x, a) }"),
     "must have one slot": lambda: armnn_file(random.Random(0), "Output"),

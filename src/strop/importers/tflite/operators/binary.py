@@ -66,7 +66,8 @@ def plain(call: Call) -> Value:
 
 @lowers(*_COMPARISONS)
 def compare(call: Call) -> Value:
-    if call.quantized and call.input().dtype != I16:
+    # LiteRT orders int16 by the stored integers, but tests equality in one scale.
+    if call.quantized and (call.input().dtype != I16 or call.kind in ("EQUAL", "NOT_EQUAL")):
         return call.b.add(_COMPARISONS[call.kind], *_in_one_scale(call, 8, 1))
     return _unquantized(call, _COMPARISONS[call.kind])
 
