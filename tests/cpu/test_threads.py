@@ -8,14 +8,21 @@ import pytest
 
 from strop.backends.cpu.pool import POOLS
 from strop.backends.cpu.target import runnable_targets
+from strop.ir.types import I8, TensorType
 from strop.ops.interpreter import evaluate
+from strop.ops.window import Window
 from strop.plan import cpus
-from tests.cpu.cases import build
+from tests.cpu.cases import Case
 from tests.cpu.conformance import backend_for
+from tests.support.contract import random_array
 
 
 def compiled(threads):
-    graph, inputs = build("block int8", 2)
+    case = Case(0)
+    y = case.b.input(TensorType(I8, (1, 20, 20, 16)))
+    for _ in range(4):
+        y = case.convolve(y, 16, Window.valid((3, 3)))
+    graph, inputs = case.b.finish([y]), [random_array(case.rng, I8, (1, 20, 20, 16))]
     backend = backend_for(next(iter(runnable_targets())), threads)
     executable = backend.compile(graph, lambda problem, space: replace(space.default, threads=threads))
     assert executable.threads == threads
