@@ -136,7 +136,9 @@ class TfliteNetwork(Architectures):
         return self.model.op("FULLY_CONNECTED", self.model.op("MEAN", x, [1, 2]), weights, bias)
 
     def serialized(self, architecture, batch):
-        return self.model.finish(getattr(self, architecture)(self.model.input((batch, IMAGE_SIZE, IMAGE_SIZE, 3))))
+        output = getattr(self, architecture)(self.model.input((batch, IMAGE_SIZE, IMAGE_SIZE, 3)))
+        # XNNPACK declines a convolution whose shapes the file omits, and LiteRT is then several times slower.
+        return self.model.finish_with_shapes(output)
 
 
 ARCHITECTURES = ("mobilenet_v2", "resnet_50")
@@ -145,7 +147,7 @@ FORMATS = {"onnx": OnnxNetwork, "tflite": TfliteNetwork}
 
 def seeded_model(architecture, format_, folder, batch=1):
     """The path of the model in `folder`, written unless it is there already."""
-    path = Path(folder) / f"{architecture}_seeded_b{batch}.{format_}"
+    path = Path(folder) / f"{architecture}_seeded_batch{batch}.{format_}"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{format_}.partial")

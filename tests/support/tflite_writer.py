@@ -142,6 +142,14 @@ class ModelWriter(SubgraphWriter):
         self.returns(*outputs)
         return serialized(self.model)
 
+    def finish_with_shapes(self, *outputs):
+        """The file's bytes with every tensor's shape, as a converter writes them. LiteRT infers the shapes."""
+        interpreter = litert(self.finish(*outputs))
+        interpreter.allocate_tensors()
+        for tensor, detail in zip(self.graph.tensors, interpreter.get_tensor_details(), strict=False):
+            tensor.shape = detail["shape"].tolist()
+        return serialized(self.model)
+
 
 def _options_table(class_name, options):
     table = getattr(schema, f"{class_name}T")()
