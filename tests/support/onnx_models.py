@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 
 import strop
 from tests.support.contract import assert_meets_contract
+from tests.support.unsigned_weights import make_weights_unsigned
 
 
 class OnnxWriter:
@@ -56,14 +57,14 @@ def parsed(text, opset=21):
     return onnx.parser.parse_model(header + text).SerializeToString()
 
 
-def oracle(model, optimized=False):
+def oracle(model):
     """A function from a list of inputs to ONNX Runtime's outputs."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    # Without VNNI, ONNX Runtime's products of bytes saturate unless it is told otherwise.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    if not optimized:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    proto = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
+    if make_weights_unsigned(proto.graph):
+        model = proto.SerializeToString()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda arrays: session.run(None, {i.name: a for i, a in zip(session.get_inputs(), arrays, strict=True)})
 
