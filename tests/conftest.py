@@ -32,3 +32,9 @@ def golden(models):
 def backends(request):
     """Each backend in turn, with CpuRef behind it."""
     return request.param
+
+
+@pytest.fixture
+def quick_pocl(monkeypatch):
+    """PoCL takes over a minute to optimise a large model's kernels. `tests/gpu` runs every family optimised."""
+    monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")

@@ -153,6 +153,7 @@ def test_every_model_has_a_case(models):
     assert {path.stem for path in models.glob("*.tflite")} == CASES.keys()
 
 
+@pytest.mark.usefixtures("quick_pocl")
 @pytest.mark.parametrize("name", CASES)
 def test_model(name, backends, models):
     path = models / f"{name}.tflite"

@@ -12,6 +12,8 @@ from benchmarks.seeded import seeded_model
 from tests.support.contract import assert_meets_contract
 from tests.support.onnx_models import check, floats, nodes_of, oracle
 
+pytestmark = pytest.mark.usefixtures("quick_pocl")
+
 
 def planes(models, name, width, height=None):
     """A picture as [1, 3, height, width], from 0 to 255."""
