@@ -86,7 +86,7 @@ def test_compiled_code_is_cached_and_a_stale_entry_is_rebuilt(gpu, monkeypatch):
     backend, case = gpu(cache=cache), build("joined")
     monkeypatch.setattr(backend.device, "target", replace(backend.device.target, is_gpu=True))
     check(backend, *case, choose_default)
-    (key,) = cache
+    _, key = cache  # the source, then the machine code
     with monkeypatch.context() as warm:
         warm.setattr(Cache, "put", lambda *_: pytest.fail("compiled again"))
         check(backend, *case, choose_default)
@@ -95,7 +95,7 @@ def test_compiled_code_is_cached_and_a_stale_entry_is_rebuilt(gpu, monkeypatch):
     assert not cache[key].startswith(b"not a program")
     monkeypatch.setattr(backend.device, "identity", "a newer driver")
     check(backend, *case, choose_default)
-    assert len(cache) == 2
+    assert len(cache) == 3
 
 
 def test_threads_share_an_executable(gpu):

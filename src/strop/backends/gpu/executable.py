@@ -39,7 +39,7 @@ class GpuExecutable:
     def _load(self, kept: frozenset[Value]) -> Loaded:
         target = self._device.target
         while True:
-            lowered = lower(self._graph, target, self._choose, self._options.fp16, kept)
+            lowered = lower(self._graph, target, self._choose, self._options.fp16, kept, self._options.cache)
             try:
                 return Loaded(self._graph, lowered, self._device, self._options.cache)
             except ScheduleRefused as refusal:

@@ -3,8 +3,10 @@
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from strop.backends.gpu.artifact import source_of
 from strop.backends.gpu.families import FAMILIES, chain
 from strop.backends.gpu.families.family import Family
 from strop.backends.gpu.families.formula import Formula
@@ -15,6 +17,7 @@ from strop.backends.gpu.target import Target
 from strop.ir.graph import Graph, Node, Value, subgraph
 from strop.kernel.fusion import Fusion, Group
 from strop.kernel.space import Chooser
+from strop.plan.backend import CodeCache, NoCache
 from strop.plan.step import Step, Tunable
 
 BACKEND = "GpuAcc"
@@ -49,7 +52,14 @@ class Lowered:
     sources: Sequence[Source]
 
 
-def lower(graph: Graph, target: Target, choose: Chooser, fp16: bool = False, kept: Collection[Value] = ()) -> Lowered:
+def lower(
+    graph: Graph,
+    target: Target,
+    choose: Chooser,
+    fp16: bool = False,
+    kept: Collection[Value] = (),
+    cache: CodeCache | None = None,
+) -> Lowered:
     """`kept` are tensors that stay in float32 although `fp16` is set."""
     if isinstance(graph, StepGraph):
         lone = len(graph.anchors) == 1
@@ -58,14 +68,16 @@ def lower(graph: Graph, target: Target, choose: Chooser, fp16: bool = False, kep
     else:
         fusion = grouped(graph, target)
         precision = half_precision(fusion, graph, kept) if fp16 else Precision()
-    steps, sources = [], []
-    for run in _launches([_family(group, target, precision) for group in fusion.groups]):
+    steps, sources, cache = [], [], NoCache() if cache is None else cache
+    for run in _launches([_family(group, target, precision, cache) for group in fusion.groups]):
         if len(run) > 1:
-            name, tunable, source = chain.NAME, None, chain.emit([f for f in run if isinstance(f, Formula)])
+            name, tunable = chain.NAME, None
+            source = source_of(run, None, (), partial(chain.emit, [f for f in run if isinstance(f, Formula)]))
         else:
             problem, space = run[0].problem(), run[0].space()
             name, tunable = problem.family, Tunable(problem, space, choose(problem, space))
-            source = run[0].emit(tunable.schedule)
+            packed = run[0].pack(tunable.schedule)
+            source = source_of(run, tunable.schedule, packed, partial(run[0].emit, tunable.schedule, packed))
         nodes = list(dict.fromkeys(node for family in run for node in family.group.nodes))
         anchors, alone = [family.group.anchor for family in run], precision.without_views(nodes, fusion)
         launch = (source.blocks, source.threads)
@@ -74,9 +86,9 @@ def lower(graph: Graph, target: Target, choose: Chooser, fp16: bool = False, kep
     return Lowered(fusion, precision, steps, sources)
 
 
-def _family(group: Group, target: Target, precision: Precision) -> Family[Any]:
+def _family(group: Group, target: Target, precision: Precision, cache: CodeCache) -> Family[Any]:
     family = next(family for family in FAMILIES if family.declines(group) is None)
-    return family(group, target, precision.storage, group.anchor in precision.rounding)
+    return family(group, target, precision.storage, group.anchor in precision.rounding, cache)
 
 
 def _launches(families: Sequence[Family[Any]]) -> Iterator[list[Family[Any]]]:

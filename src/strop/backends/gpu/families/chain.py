@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from strop.backends.gpu.families.family import ceil_div
 from strop.backends.gpu.families.formula import Formula, FormulaSchedule, reduction_length
-from strop.backends.gpu.render.frame import Source
+from strop.backends.gpu.render.frame import Draft
 from strop.backends.gpu.render.kernel import Kernel
 from strop.backends.gpu.target import Target
 
@@ -24,7 +24,7 @@ def longest(target: Target) -> int:
     return 16 if target.is_gpu else 4
 
 
-def emit(links: Sequence[Formula]) -> Source:
+def emit(links: Sequence[Formula]) -> Draft:
     target = links[0].target
     (threads,) = target.block_sizes(_THREADS)
     kernel = Kernel(target, links[0].storage, threads, 1)
@@ -37,4 +37,4 @@ def emit(links: Sequence[Formula]) -> Source:
             link.emit_block(kernel, schedule, block)
         kernel.barrier(everything=True)
         kernel.reuse_local()
-    return kernel.source(NAME)
+    return kernel.draft(NAME)

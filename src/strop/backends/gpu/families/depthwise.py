@@ -2,16 +2,17 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from strop.backends.gpu.families.family import Family, best_first, ceil_div
-from strop.backends.gpu.render.frame import CHUNK, Source
+from strop.backends.gpu.render.frame import CHUNK, Draft
 from strop.backends.gpu.render.kernel import Kernel
 from strop.ir import expr
 from strop.ir.expr import Expr
-from strop.ir.graph import Node
+from strop.ir.graph import Node, Value
 from strop.ir.index import Index, flatten, unflatten, within
 from strop.ir.types import F32, I32
 from strop.kernel.fusion import Group
@@ -70,9 +71,16 @@ class Depthwise(Family[DepthwiseSchedule]):
         }
         return Space(default, options, allows)
 
-    def emit(self, schedule: DepthwiseSchedule) -> Source:
-        group, anchor = self.group, self.group.anchor
-        assert anchor is not None and isinstance(anchor.op, Conv) and anchor.inputs[1].data is not None
+    def pack(self, schedule: DepthwiseSchedule) -> Sequence[Value]:
+        """[tap][channel]."""
+        assert self.group.anchor is not None
+        weights = self.group.anchor.inputs[1].data
+        assert weights is not None
+        return [constant(np.ascontiguousarray(weights.reshape(len(weights), -1).T))]
+
+    def emit(self, schedule: DepthwiseSchedule, packed: Sequence[Value]) -> Draft:
+        group, anchor, (filters,) = self.group, self.group.anchor, packed
+        assert anchor is not None and isinstance(anchor.op, Conv) and filters.data is not None
         shape, lanes = anchor.output.shape, schedule.channels
         batch, height, width, depth = shape
         tiles = (batch, ceil_div(height, schedule.rows), ceil_div(width, schedule.columns), depth // lanes)
@@ -81,14 +89,12 @@ class Depthwise(Family[DepthwiseSchedule]):
         task = kernel.block * schedule.threads + kernel.thread
         image, down, across, vector = map(kernel.opaque, unflatten(kernel.clamped(task, tasks), tiles))
 
-        filters = anchor.inputs[1].data.reshape(depth, -1).T
-        packed = constant(np.ascontiguousarray(filters))
         weights = [
-            [expr.load(packed, vector * lanes + tap * depth + lane).cast(anchor.output.dtype) for lane in range(lanes)]
-            for tap in range(len(filters))
+            [expr.load(filters, vector * lanes + tap * depth + i).cast(anchor.output.dtype) for i in range(lanes)]
+            for tap in range(filters.shape[0])
         ]
         # Integer padding is the zero point, whose share of each sum is then a constant.
-        starts = constant((filters.sum(0, dtype=np.int64) * -anchor.op.zero_point).astype(I32))
+        starts = constant((filters.data.sum(0, dtype=np.int64) * -anchor.op.zero_point).astype(I32))
         stores = []
         for row, column in itertools.product(range(schedule.rows), range(schedule.columns)):
             y, x = down * schedule.rows + row, across * schedule.columns + column
@@ -110,7 +116,7 @@ class Depthwise(Family[DepthwiseSchedule]):
         kernel.preload(everything)
         for position, results, guards in stores:
             kernel.write(group.output, position, results, guards)
-        return kernel.source(self.name)
+        return kernel.draft(self.name)
 
     def _window(self, image: Index, y: Index, x: Index, channel: Index) -> list[Expr]:
         """What each tap sees from the output at (y, x)."""

@@ -2,12 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar, Generic
 
-from strop.backends.gpu.render.frame import Source, Storage
+from strop.backends.gpu.render.frame import Draft, Storage
 from strop.backends.gpu.target import Target
+from strop.ir.graph import Value
 from strop.kernel.fusion import Group
 from strop.kernel.space import Problem, S, Space
+from strop.plan.backend import CodeCache
+from strop.plan.reuse import Identity
+
+GENERATOR = "backends/gpu"
 
 
 class Family(ABC, Generic[S]):
@@ -16,8 +22,18 @@ class Family(ABC, Generic[S]):
     name: ClassVar[str]
     version: ClassVar[int]
 
-    def __init__(self, group: Group, target: Target, storage: Storage, fp16: bool) -> None:
-        self.group, self.target, self.storage, self.fp16 = group, target, storage, fp16
+    def __init__(self, group: Group, target: Target, storage: Storage, fp16: bool, cache: CodeCache) -> None:
+        self.group, self.target, self.storage, self.fp16, self.cache = group, target, storage, fp16, cache
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity(GENERATOR, [self.group])
+
+    @property
+    def circumstances(self) -> object:
+        """All that the family's results depend on, besides its identity and a schedule."""
+        storage = [(value in self.storage.halves, value in self.storage.watched) for value in self.identity.values]
+        return self.name, self.target, self.fp16, storage
 
     @staticmethod
     @abstractmethod
@@ -27,8 +43,12 @@ class Family(ABC, Generic[S]):
     @abstractmethod
     def space(self) -> Space[S]: ...
 
+    def pack(self, schedule: S) -> Sequence[Value]:
+        """Large weights in the layout that `emit` reads. Unlike the tables that it derives, they are not cached."""
+        return ()
+
     @abstractmethod
-    def emit(self, schedule: S) -> Source: ...
+    def emit(self, schedule: S, packed: Sequence[Value]) -> Draft: ...
 
     def problem(self) -> Problem:
         # Described without the model's views, so that the step on its own is the same problem.

@@ -1,12 +1,13 @@
 """Any group: each thread computes a few neighbouring output elements by the group's own formula."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from strop.backends.gpu.families.family import Family, best_first, ceil_div
-from strop.backends.gpu.render.frame import CHUNK, Source
+from strop.backends.gpu.render.frame import CHUNK, Draft
 from strop.backends.gpu.render.kernel import Kernel, Team
-from strop.ir.graph import Node
+from strop.ir.graph import Node, Value
 from strop.ir.index import Index, unflatten, variable, within
 from strop.kernel.fusion import Group
 from strop.kernel.space import Schedule, Space
@@ -75,10 +76,10 @@ class Formula(Family[FormulaSchedule]):
     def blocks(self, schedule: FormulaSchedule) -> int:
         return ceil_div(self.group.output.type.size // schedule.lanes, schedule.threads // schedule.split)
 
-    def emit(self, schedule: FormulaSchedule) -> Source:
+    def emit(self, schedule: FormulaSchedule, packed: Sequence[Value]) -> Draft:
         kernel = Kernel(self.target, self.storage, schedule.threads, self.blocks(schedule))
         self.emit_block(kernel, schedule, kernel.block)
-        return kernel.source(self.name)
+        return kernel.draft(self.name)
 
     def emit_block(self, kernel: Kernel, schedule: FormulaSchedule, block: Index) -> None:
         output, lanes, split = self.group.output, schedule.lanes, schedule.split

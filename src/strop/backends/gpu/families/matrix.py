@@ -1,16 +1,19 @@
 """Convolutions, dense layers and matrix products, as tiled products. The tuner picks among four algorithms."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from strop.backends.gpu.families import scalar_tile, tensor_tile
 from strop.backends.gpu.families.family import Family
-from strop.backends.gpu.families.matrix_space import matrix_space
+from strop.backends.gpu.families.matrix_space import matrix_space, rankings
 from strop.backends.gpu.families.product import Product
 from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, Block, MatrixSchedule, Tiling
-from strop.backends.gpu.render.frame import Source
+from strop.backends.gpu.render.frame import Draft
+from strop.ir.graph import Value
 from strop.ir.types import F16, F32, I32
 from strop.kernel.fusion import Group
 from strop.kernel.space import Space
+from strop.ops.builder import constant
 from strop.ops.contraction import Conv, MatMul
 
 
@@ -32,9 +35,16 @@ class Matrix(Family[MatrixSchedule]):
         return Product(self.group, self.storage, self.fp16)
 
     def space(self) -> Space[MatrixSchedule]:
-        return matrix_space(self.product, self.target)
+        ranked = self.identity.recall(self.cache, self.circumstances, lambda: rankings(self.product, self.target))
+        return matrix_space(self.product, self.target, ranked)
 
-    def emit(self, schedule: MatrixSchedule) -> Source:
-        block = Block(Tiling(self.product, schedule), self.target, self.storage)
+    def pack(self, schedule: MatrixSchedule) -> Sequence[Value]:
+        if self.product.weights is None:
+            return ()
+        tile = tensor_tile if schedule.algorithm in TENSOR_ALGORITHMS else scalar_tile
+        return [constant(tile.pack(Tiling(self.product, schedule)))]
+
+    def emit(self, schedule: MatrixSchedule, packed: Sequence[Value]) -> Draft:
+        block = Block(Tiling(self.product, schedule), self.target, self.storage, *packed)
         (tensor_tile if schedule.algorithm in TENSOR_ALGORITHMS else scalar_tile).emit(block)
-        return block.kernel.source(schedule.algorithm)
+        return block.kernel.draft(schedule.algorithm)

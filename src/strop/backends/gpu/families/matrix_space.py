@@ -1,8 +1,8 @@
 """The schedules of a product, ranked by an estimate of their time that needs only the device's limits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from strop.backends.gpu.families.product import Product
 from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, MatrixSchedule, Tiling
 from strop.backends.gpu.target import WARP, Target
 from strop.kernel.space import Choice, Space
+
+Ranking: TypeAlias = list[tuple[float, MatrixSchedule]]
 
 _SEEDS = 12
 _MODEST_REGISTERS = 80
@@ -68,7 +70,7 @@ def _possible(tiling: Tiling, target: Target) -> Any:
     )
 
 
-def ranked(product: Product, target: Target, algorithm: str, count: int) -> list[tuple[float, MatrixSchedule]]:
+def ranked(product: Product, target: Target, algorithm: str, count: int) -> Ranking:
     """The `count` schedules of one algorithm with the least estimated times."""
     options = _OPTIONS[algorithm]
     grid: dict[str, Any] = dict(zip(options, (a.ravel() for a in np.meshgrid(*options.values())), strict=True))
@@ -85,7 +87,12 @@ def ranked(product: Product, target: Target, algorithm: str, count: int) -> list
     return [(time, MatrixSchedule(algorithm, **fields)) for time, fields in chosen]
 
 
-def matrix_space(product: Product, target: Target) -> Space[MatrixSchedule]:
+def rankings(product: Product, target: Target) -> list[Ranking]:
+    return [ranked(product, target, algorithm, _SEEDS) for algorithm in algorithms(product, target)]
+
+
+def matrix_space(product: Product, target: Target, each: Sequence[Ranking]) -> Space[MatrixSchedule]:
+    """`each` is the product's `rankings`."""
     usable = algorithms(product, target)
 
     def allows(s: MatrixSchedule) -> bool:
@@ -93,7 +100,6 @@ def matrix_space(product: Product, target: Target) -> Space[MatrixSchedule]:
         plain_dot = s.dot_product or s.algorithm not in TENSOR_ALGORITHMS
         return offered and plain_dot and bool(_possible(Tiling(product, s), target))
 
-    each = [ranked(product, target, algorithm, _SEEDS) for algorithm in usable]
     by_time = [schedule for _, schedule in sorted((pair for pairs in each for pair in pairs), key=lambda pair: pair[0])]
     if target.is_gpu:
         default = next(s for s in by_time if target.fast_local or s.algorithm == "registers")

@@ -6,14 +6,20 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from strop.backends.gpu.families.product import ONES
-from strop.backends.gpu.families.tile import Block
+from strop.backends.gpu.families.tile import Block, Tiling
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, unflatten, within
-from strop.ir.types import F32, U32
-from strop.ops.builder import constant
+from strop.ir.types import F32, U32, Array
 
 Words = Sequence[Sequence[Expr]]
+
+
+def pack(tiling: Tiling) -> Array:
+    """[batch][panel][word][column]."""
+    weights = tiling.product.packed_weights(tiling.grid[2] * tiling.columns, tiling.words * tiling.per_word)
+    weights = (weights.view(U32) if tiling.product.bytes else weights).reshape(-1, tiling.columns, tiling.words)
+    return np.ascontiguousarray(weights.transpose(0, 2, 1))
 
 
 def emit(block: Block) -> None:
@@ -100,16 +106,12 @@ def _shared_out(block: Block, outer: int, inner: int) -> list[tuple[Index, Index
 
 
 def _right_operand(block: Block) -> Callable[[Index, Index], Expr]:
-    """Gives the right operand at (word, column of the tile). Constants are packed as [batch][panel][word][column]."""
-    product, tiling = block.product, block.tiling
-    if product.weights is None:
+    """Gives the right operand at (word, column of the tile)."""
+    product, tiling, packed = block.product, block.tiling, block.weights
+    if packed is None:
         return lambda word, column: block.operands.right_element(word, block.left + column)
-    panels = tiling.grid[2]
-    weights = product.packed_weights(panels * tiling.columns, tiling.words * tiling.per_word)
-    weights = (weights.view(U32) if product.bytes else weights).reshape(-1, tiling.columns, tiling.words)
-    packed = constant(np.ascontiguousarray(weights.transpose(0, 2, 1)))
     block.kernel.prefetch(packed)
-    start = (block.batch * panels + block.panel) * (tiling.words * tiling.columns)
+    start = (block.batch * tiling.grid[2] + block.panel) * (tiling.words * tiling.columns)
     dtype = U32 if product.bytes else product.dtype
     return lambda word, column: expr.load(packed, start + word * tiling.columns + column).cast(dtype)
 

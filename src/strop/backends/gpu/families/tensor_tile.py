@@ -11,17 +11,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.backends.gpu.families.product import ONES
-from strop.backends.gpu.families.tile import STEP_WORDS, Block
+from strop.backends.gpu.families.tile import STEP_WORDS, Block, Tiling
 from strop.backends.gpu.target import WARP
 from strop.ir import expr
 from strop.ir.expr import Expr
-from strop.ir.graph import Value
 from strop.ir.index import Index, unflatten, within
-from strop.ir.types import U32
-from strop.ops.builder import constant
+from strop.ir.types import U32, Array
 
 Fragments = Sequence[Sequence[Expr]]
 _FRAGMENT_WORDS = WARP * 4
+
+
+def pack(tiling: Tiling) -> Array:
+    """[panel][step][warp][tile][instruction][line][quarter][word][half]: each lane's four registers in turn."""
+    schedule = tiling.schedule
+    words = tiling.product.packed_weights(tiling.grid[2] * tiling.columns, tiling.words * tiling.per_word)
+    shape = (-1, schedule.column_workers, 8, schedule.columns, 2, tiling.words // STEP_WORDS, 4, 2, 2)
+    return np.ascontiguousarray(words.view(U32).reshape(shape).transpose(0, 5, 1, 3, 7, 2, 6, 8, 4))
 
 
 def emit(block: Block) -> None:
@@ -47,7 +53,8 @@ class _Warp:
             ]
             shares.append((top + self.quarter * 2 + pixel, (across * 8 + line) * len(sums), sums))
         block.plan_results(shares)
-        self.weights = self._packed_weights()
+        assert block.weights is not None
+        self.weights = block.weights
         self.kernel.prefetch(self.weights)
         self.step_size = self.tiling.columns * STEP_WORDS
         self.panel = (block.batch * self.tiling.grid[2] + block.panel) * (self.tiling.words * self.tiling.columns)
@@ -55,13 +62,6 @@ class _Warp:
             (across * 2 * schedule.columns + i) * _FRAGMENT_WORDS + lane * 4 for i in range(2 * schedule.columns)
         ]
         self.steps = [self.part + step * schedule.split for step in range(self.tiling.unroll)]
-
-    def _packed_weights(self) -> Value:
-        """[panel][step][warp][tile][instruction][line][quarter][word][half]: each lane's four registers in turn."""
-        tiling, schedule = self.tiling, self.schedule
-        words = self.block.product.packed_weights(tiling.grid[2] * tiling.columns, tiling.words * tiling.per_word)
-        shape = (-1, schedule.column_workers, 8, schedule.columns, 2, tiling.words // STEP_WORDS, 4, 2, 2)
-        return constant(np.ascontiguousarray(words.view(U32).reshape(shape).transpose(0, 5, 1, 3, 7, 2, 6, 8, 4)))
 
     def emit(self) -> None:
         staged = self.schedule.algorithm == "pipeline"

@@ -12,6 +12,7 @@ from strop.backends.gpu.render.kernel import Kernel
 from strop.backends.gpu.target import WARP, Target
 from strop.ir import expr
 from strop.ir.expr import Expr
+from strop.ir.graph import Value
 from strop.ir.index import Index, unflatten, within
 from strop.kernel.space import Schedule
 
@@ -79,10 +80,10 @@ class Tiling:
 
 
 class Block:
-    """One block's tile of a product, in a new kernel."""
+    """One block's tile of a product, in a new kernel. Constant `weights` come packed."""
 
-    def __init__(self, tiling: Tiling, target: Target, storage: Storage) -> None:
-        self.tiling, self.product, self.schedule = tiling, tiling.product, tiling.schedule
+    def __init__(self, tiling: Tiling, target: Target, storage: Storage, weights: Value | None = None) -> None:
+        self.tiling, self.product, self.schedule, self.weights = tiling, tiling.product, tiling.schedule, weights
         self.kernel = Kernel(target, storage, tiling.threads, tiling.blocks)
         self.batch, down, self.panel = map(self.kernel.opaque, unflatten(self.kernel.block, tiling.grid))
         self.top, self.left = down * tiling.rows, self.panel * tiling.columns

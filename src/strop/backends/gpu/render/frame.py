@@ -1,9 +1,10 @@
 """A kernel's frame: its arguments, its local memory, and its loads and stores."""
 
 import hashlib
+import itertools
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -60,6 +61,29 @@ class Source:
     blocks: int
     local_bytes: int
     arguments: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A source that lacks its last argument. Each adds to the time of an OpenCL launch, so constants travel as one."""
+
+    source: Source
+    constants: tuple[Value, ...]
+
+    def finished(self) -> Source:
+        if not self.constants:
+            return self.source
+        offsets = _offsets(self.constants)
+        joined = np.zeros(offsets[-1] + self.constants[-1].type.nbytes, U8)
+        for tensor, offset in zip(self.constants, offsets, strict=True):
+            assert tensor.data is not None
+            joined[offset : offset + tensor.type.nbytes] = np.ascontiguousarray(tensor.data).reshape(-1).view(U8)
+        return replace(self.source, arguments=(*self.source.arguments, constant(joined)))
+
+
+def _offsets(constants: Sequence[Value]) -> list[int]:
+    sizes = (tensor.type.nbytes + -tensor.type.nbytes % _CACHE_LINE for tensor in constants)
+    return list(itertools.accumulate(sizes, initial=0))[:-1]
 
 
 class Frame(Writer):
@@ -192,7 +216,7 @@ class Frame(Writer):
         shifts = range(0, min(size, 4) * 8, dtype.itemsize * 8)
         return [scalars.from_bits(f"{word} >> {shift}" if shift else word, dtype) for word in words for shift in shifts]
 
-    def source(self, label: str) -> Source:
+    def draft(self, label: str) -> Draft:
         if self._narrows:
             self._fail(Fault.HALF_RANGE, f"peak > {np.finfo(F16).max:.1f}f")
         tensors = [tensor for tensor in self._arguments if tensor.data is None]
@@ -200,23 +224,16 @@ class Frame(Writer):
         head = ["  const i32 thread = THREAD, block = BLOCK;"]
         head += [f"  LOCAL_MEMORY(shared, {self._local_bytes // CHUNK});"] * bool(self._local_bytes)
         head += ["  float peak = 0;"] * self._narrows
-        # Each argument adds to the time of an OpenCL launch, so the constants travel as one, the largest last.
         constants = sorted((t for t in self._arguments if t.data is not None), key=lambda t: t.type.nbytes)
-        offset, parts = 0, []
-        for tensor in constants:
-            assert tensor.data is not None
+        for tensor, offset in zip(constants, _offsets(constants), strict=True):
             pointer = f"GLOBAL const {scalars.stored_type(tensor.dtype)}*"
             head.append(f"  {pointer} {self._arguments[tensor]} = ({pointer})(constants + {offset});")
-            gap = 0 if tensor is constants[-1] else -tensor.type.nbytes % _CACHE_LINE
-            parts += [np.ascontiguousarray(tensor.data).reshape(-1).view(U8), np.zeros(gap, U8)]
-            offset += tensor.type.nbytes + gap
         if constants:
-            tensors.append(constant(np.concatenate(parts)))
             parameters.append("GLOBAL const u8* RESTRICT constants")
         body = "\n".join([f"({', '.join(parameters)}) {{", *head, *self.lines, "}"])
         name = f"{label}_{hashlib.sha256(f'{self.threads}{body}'.encode()).hexdigest()[:16]}"
         text = f"KERNEL({self.threads}) {name}{body}\n"
-        return Source(name, text, self.threads, self.blocks, self._local_bytes, tuple(tensors))
+        return Draft(Source(name, text, self.threads, self.blocks, self._local_bytes, tuple(tensors)), tuple(constants))
 
     def _parameter(self, tensor: Value) -> str:
         name, written = self._arguments[tensor], tensor in self._written
