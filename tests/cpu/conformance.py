@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from strop.backends.cpu.artifact import compile_kernel
+from strop.backends.cpu.artifact import compile_kernels
 from strop.backends.cpu.backend import CpuAcc
 from strop.backends.cpu.constants import constant_for
 from strop.backends.cpu.jit import Library
@@ -78,7 +78,7 @@ def check(case, target, seed):
     backend = backend_for(target, int(rng.choice([1, 2, 3, 8])))
     fusion, kernels = backend.kernels(graph)
     schedules = [random_schedule(k.space(), rng) if seed % 4 else k.space().default for k in kernels]
-    phases = [p for k, schedule in zip(kernels, schedules, strict=True) for p in compile_kernel(k, schedule, NoCache())]
+    phases = [p for each in compile_kernels(list(zip(kernels, schedules, strict=True)), NoCache()) for p in each]
     expected = evaluate(graph, inputs)
     for at_end in (True, False):
         try:

@@ -38,14 +38,14 @@ GRAPHS = {
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_an_odd_graph(name, monkeypatch):
-    lines, compile_function = [], artifact.compile_function
+    lines, start_compiling = [], artifact.start_compiling
 
-    def counted(source, target):
+    def counted(source, *rest):
         lines.append(source.count("\n"))
         assert lines[-1] < MOST_LINES
-        return compile_function(source, target)
+        return start_compiling(source, *rest)
 
-    monkeypatch.setattr(artifact, "compile_function", counted)
+    monkeypatch.setattr(artifact, "start_compiling", counted)
     w = OnnxWriter()
     model = w.model(GRAPHS[name](w))
     expected = oracle(model)(w.arrays)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import strop
-from strop.backends.cpu import artifact
+from strop.backends.cpu import artifact, jit
 from strop.runtime.cache import FolderCache
+from tests.support.onnx_models import OnnxWriter, floats
 from tests.support.small_models import convolution_network, images
 
 NETWORK = convolution_network(size=4)
@@ -15,8 +16,8 @@ NETWORK = convolution_network(size=4)
 @pytest.fixture
 def compiles(monkeypatch):
     """A list that grows whenever CpuAcc has to generate code."""
-    calls, compile_function = [], artifact.compile_function
-    monkeypatch.setattr(artifact, "compile_function", lambda *given: calls.append(1) or compile_function(*given))
+    calls, start_compiling = [], artifact.start_compiling
+    monkeypatch.setattr(artifact, "start_compiling", lambda *given: calls.append(1) or start_compiling(*given))
     return calls
 
 
@@ -33,6 +34,29 @@ def test_the_cache_is_automatic_and_a_damaged_entry_is_rebuilt(tmp_path, monkeyp
         compiles.clear()
         strop.Session(NETWORK)
         assert not compiles
+
+
+def repeated_layers(width):
+    rng, w = np.random.default_rng(0), OnnxWriter()
+    x = w.input(floats(rng, 3, width))
+    for _ in range(4):
+        x = w.Relu(w.MatMul(x, floats(rng, width, width)))
+    return w.model(x)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_layers_that_differ_only_in_their_weights_are_compiled_once(compiles, threads):
+    assert len(strop.Session(repeated_layers(20), threads=threads, cache=False).steps) == 4
+    assert len(compiles) == 1
+
+
+def test_a_failure_in_the_compiling_thread_reaches_the_caller(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(jit.llvm.TargetMachine, "emit_object", exhausted)
+    with pytest.raises(strop.Error, match="memory"):
+        strop.Session(repeated_layers(23), threads=2, cache=False)
 
 
 def test_an_entry_answers_only_its_own_key_and_version(tmp_path, monkeypatch):

@@ -61,9 +61,13 @@ class Identity:
         self.values = list(numbers)
         self._facts = _generator_digest(generator) + repr(facts).encode()
 
+    def key(self, circumstances: object) -> str:
+        """For a result that depends on nothing but this identity and the `repr` of `circumstances`."""
+        return hashlib.sha256(self._facts + repr(circumstances).encode()).hexdigest()
+
     def recall(self, cache: CodeCache, circumstances: object, make: Callable[[], T]) -> T:
-        """What `make` gives. It may depend on nothing but this identity and the `repr` of `circumstances`."""
-        key = hashlib.sha256(self._facts + repr(circumstances).encode()).hexdigest()
+        """What `make` gives, or gave before under the same key."""
+        key = self.key(circumstances)
         if (blob := cache.get(key)) is None:
             blob = pickle.dumps(make())
             cache.put(key, blob)

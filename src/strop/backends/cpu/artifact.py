@@ -1,14 +1,16 @@
 """A compiled kernel, cached by all that went into it, so that a later load writes no IR."""
 
+import pickle
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import llvmlite
 
-from strop.backends.cpu.jit import Code, compile_function
+from strop.backends.cpu.jit import Code, start_compiling
 from strop.backends.cpu.kernels.base import Kernel
 from strop.backends.cpu.packing import Packing
-from strop.backends.cpu.phase import Packed
+from strop.backends.cpu.phase import Packed, Phase
 from strop.ir.graph import Value
 from strop.kernel.space import Schedule
 from strop.plan.backend import CodeCache
@@ -25,28 +27,49 @@ class CompiledPhase:
     arguments: list[Value | Packed]
 
 
-def compile_kernel(kernel: Kernel, schedule: Schedule, cache: CodeCache) -> list[CompiledPhase]:
-    uses = [value for node in kernel.nodes for value in node.inputs]
-    identity = Identity("backends/cpu", kernel.groups, {v for v in kernel.only_packed if uses.count(v) == 1})
-    circumstances = (llvmlite.__version__, kernel.family, kernel.machine, schedule)
-    phases = identity.recall(cache, circumstances, lambda: _build(kernel, schedule, identity.values))
+def compile_kernels(chosen: Sequence[tuple[Kernel, Schedule]], cache: CodeCache) -> list[list[CompiledPhase]]:
+    """Given a second thread, LLVM compiles each kernel while the next is being written."""
+    blobs: dict[str, bytes | None] = {}
+    compiling: list[tuple[str, Callable[[], bytes]]] = []
+    wanted = []
 
-    def restored(source: Reference, packing: Packing | None) -> Value | Packed:
-        value = referent(source, identity.values)
-        return Packed(value, packing) if packing else value
+    def collect() -> None:
+        while compiling:
+            key, result = compiling.pop()
+            blobs[key] = blob = result()
+            cache.put(key, blob)
 
-    return [
-        CompiledPhase(code, parts, scratch, [restored(*argument) for argument in arguments])
-        for code, parts, scratch, arguments in phases
-    ]
+    for kernel, schedule in chosen:
+        uses = [value for node in kernel.nodes for value in node.inputs]
+        identity = Identity("backends/cpu", kernel.groups, {v for v in kernel.only_packed if uses.count(v) == 1})
+        key = identity.key((llvmlite.__version__, kernel.family, kernel.machine, schedule))
+        wanted.append((key, identity.values))
+        if key not in blobs and blobs.setdefault(key, cache.get(key)) is None:
+            phases = list(kernel.emit(schedule))
+            collect()
+            compiling.append((key, _started(phases, identity.values, kernel.machine.threads > 1 and len(chosen) > 1)))
+    collect()
+    return [_restored(cast(bytes, blobs[key]), values) for key, values in wanted]
 
 
-def _build(kernel: Kernel, schedule: Schedule, values: list[Value]) -> list[tuple[Code, int, int, list[_Stored]]]:
+def _started(phases: Sequence[Phase], values: list[Value], aside: bool) -> Callable[[], bytes]:
+    """The result waits for the code, and gives the kernel as the cache holds it."""
+
     def stored(argument: Value | Packed) -> _Stored:
         value, packing = (argument.weights, argument.packing) if isinstance(argument, Packed) else (argument, None)
         return reference(value, values), packing
 
+    details = [(phase.parts, phase.scratch_bytes, [*map(stored, phase.arguments)]) for phase in phases]
+    codes = [start_compiling(phase.source(), phase.target, aside) for phase in phases]
+    return lambda: pickle.dumps([(code.result(), *rest) for code, rest in zip(codes, details, strict=True)])
+
+
+def _restored(blob: bytes, values: list[Value]) -> list[CompiledPhase]:
+    def argument(source: Reference, packing: Packing | None) -> Value | Packed:
+        value = referent(source, values)
+        return Packed(value, packing) if packing else value
+
     return [
-        (compile_function(p.source(), p.target), p.parts, p.scratch_bytes, [*map(stored, p.arguments)])
-        for p in kernel.emit(schedule)
+        CompiledPhase(code, parts, scratch, [argument(*stored) for stored in arguments])
+        for code, parts, scratch, arguments in pickle.loads(blob)
     ]

@@ -1,6 +1,6 @@
 """The backend that generates SIMD code for this processor."""
 
-from strop.backends.cpu.artifact import compile_kernel
+from strop.backends.cpu.artifact import compile_kernels
 from strop.backends.cpu.executable import CpuExecutable
 from strop.backends.cpu.kernels import select_kernels
 from strop.backends.cpu.kernels.base import Kernel
@@ -42,12 +42,13 @@ class CpuAcc:
 
     def compile(self, graph: Graph, choose: Chooser) -> CpuExecutable:
         fusion, kernels = self.kernels(graph)
-        compiled = []
+        steps, chosen = [], []
         for kernel in kernels:
             problem, space = kernel.problem, kernel.space()
             schedule = choose(problem, space)
-            step = Step(self.name, kernel.family, kernel.nodes, Tunable(problem, space, schedule))
-            compiled.append((step, compile_kernel(kernel, schedule, self._cache)))
+            steps.append(Step(self.name, kernel.family, kernel.nodes, Tunable(problem, space, schedule)))
+            chosen.append((kernel, schedule))
+        compiled = list(zip(steps, compile_kernels(chosen, self._cache), strict=True))
         return CpuExecutable(graph, fusion, self.machine, compiled)
 
 

@@ -3,8 +3,10 @@
 import functools
 import hashlib
 import os
+import threading
 import weakref
 from collections.abc import Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,15 +54,38 @@ def _parsed(source: str, target: Target) -> Any:
 
 
 def compile_function(source: str, target: Target) -> Code:
-    """Compile IR that defines `SYMBOL`. The emitters write it as it should run, so no optimiser goes first."""
+    return start_compiling(source, target, aside=False).result()
+
+
+def start_compiling(source: str, target: Target, aside: bool) -> Future[Code]:
+    """Compile IR that defines `SYMBOL`. The emitters write it as it should run, so no optimiser goes first.
+
+    With `aside`, a thread makes the one long call, which needs no GIL. Each short one there would wait for the GIL.
+    """
     symbol = "strop_" + hashlib.sha256(f"{target}{source}".encode()).hexdigest()[:32]
-    if (code := _recent.get(symbol)) is None:
-        with _parsed(source.replace(SYMBOL, symbol), target) as module:
-            code = Code(symbol, _shared_machine(target).emit_object(module))
-        if len(_recent) >= 512:
-            _recent.clear()
-        _recent[symbol] = code
-    return code
+    result: Future[Code] = Future()
+    if (known := _recent.get(symbol)) is not None:
+        result.set_result(known)
+        return result
+    module = _parsed(source.replace(SYMBOL, symbol), target)
+
+    def generate() -> None:
+        try:
+            with module:
+                code = Code(symbol, _shared_machine(target).emit_object(module))
+        except Exception as error:
+            result.set_exception(error)
+        else:
+            if len(_recent) >= 512:
+                _recent.clear()
+            _recent[symbol] = code
+            result.set_result(code)
+
+    if aside:
+        threading.Thread(target=generate, name="strop-compiler", daemon=False).start()
+    else:
+        generate()
+    return result
 
 
 _recent: dict[str, Code] = {}
