@@ -22,7 +22,7 @@ benchmark: $(VENV)/.with-bench
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# Installs Strop in place, with one extra.
+# Installs Strop in place, with the extras that the name lists.
 $(VENV)/.with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
