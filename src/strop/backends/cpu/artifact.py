@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import llvmlite
 
@@ -29,27 +29,31 @@ class CompiledPhase:
 
 def compile_kernels(chosen: Sequence[tuple[Kernel, Schedule]], cache: CodeCache) -> list[list[CompiledPhase]]:
     """Given a second thread, LLVM compiles each kernel while the next is being written."""
-    blobs: dict[str, bytes | None] = {}
-    compiling: list[tuple[str, Callable[[], bytes]]] = []
+    blobs: dict[str, bytes] = {}
+    compiling: dict[str, Callable[[], bytes]] = {}
     wanted = []
 
     def collect() -> None:
         while compiling:
-            key, result = compiling.pop()
-            blobs[key] = blob = result()
-            cache.put(key, blob)
+            key, result = compiling.popitem()
+            blobs[key] = result()
+            cache.put(key, blobs[key])
 
     for kernel, schedule in chosen:
         uses = [value for node in kernel.nodes for value in node.inputs]
         identity = Identity("backends/cpu", kernel.groups, {v for v in kernel.only_packed if uses.count(v) == 1})
         key = identity.key((llvmlite.__version__, kernel.family, kernel.machine, schedule))
         wanted.append((key, identity.values))
-        if key not in blobs and blobs.setdefault(key, cache.get(key)) is None:
+        if key in blobs or key in compiling:
+            continue
+        if (blob := cache.get(key)) is not None:
+            blobs[key] = blob
+        else:
             phases = list(kernel.emit(schedule))
             collect()
-            compiling.append((key, _started(phases, identity.values, kernel.machine.threads > 1 and len(chosen) > 1)))
+            compiling[key] = _started(phases, identity.values, aside=kernel.machine.threads > 1 and len(chosen) > 1)
     collect()
-    return [_restored(cast(bytes, blobs[key]), values) for key, values in wanted]
+    return [_restored(blobs[key], values) for key, values in wanted]
 
 
 def _started(phases: Sequence[Phase], values: list[Value], aside: bool) -> Callable[[], bytes]:
