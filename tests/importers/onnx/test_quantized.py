@@ -112,6 +112,12 @@ def test_padding_is_the_zero_point(backends):
 
 def test_products_of_bytes_do_not_saturate(backends):
     w = OnnxWriter()
+    y = w.MatMulInteger(w.input(np.full((1, 2), 255, np.uint8)), np.full((2, 1), 127, np.int8))
+    assert run(w, y, "i4", backends).item() == 64770
+
+
+def test_products_with_zero_points_saturate_in_neither_strop_nor_the_oracle(backends):
+    w = OnnxWriter()
     x, weights = w.input(np.full((1, 2), 255, np.uint8)), np.full((2, 1), 127, np.int8)
     y = w.MatMulInteger(x, weights, np.uint8(0), np.int8(0))
     assert run(w, y, "i4", backends).item() == 64770
