@@ -1,7 +1,7 @@
 """A model before its shapes are bound."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from strop.ir.graph import Graph, Layer
@@ -31,6 +31,13 @@ class Model(ABC):
     def boundary(self) -> tuple[list[str], list[str]]:
         """The names by which `layers` know the inputs, and the outputs."""
         return [info.name for info in self.inputs], [info.name for info in self.outputs]
+
+    def overriding(self, names: Collection[str]) -> "Model":
+        """This model, taking as further inputs those of `names` that have a default value and so are not in `inputs`.
+
+        The same names give the same object, and with no such name that is the model itself.
+        """
+        return self
 
     @abstractmethod
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> "Region":

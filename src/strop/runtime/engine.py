@@ -109,12 +109,17 @@ class Engine:
                 observer.ran(inference)
             return results
         if not self.model.state:
-            return self._run_regions(arrays)
+            return self._run_regions(self.model, arrays)
         count = len(self.model.outputs)
         with self._stateful.current:
-            results = self._run_regions(arrays + self.state)
+            results = self._run_regions(self.model, arrays + self.state)
             self.state = results[count:]
         return results[:count]
+
+    @refusing_exhaustion
+    def run_overridden(self, model: Model, arrays: list[Array]) -> list[Array]:
+        """Run a model that `Model.overriding` has made of this engine's."""
+        return self._run_regions(model, arrays)
 
     def reset_state(self) -> None:
         with self._stateful.current:
@@ -161,8 +166,8 @@ class Engine:
         if self.closed:
             raise Error(CLOSED)
 
-    def _run_regions(self, arrays: list[Array]) -> list[Array]:
-        model: Model | None = self.model
+    def _run_regions(self, first: Model, arrays: list[Array]) -> list[Array]:
+        model: Model | None = first
         self.check_open()
         observers, timed, began = self.watch.observers, [], time.perf_counter_ns()
         used: list[Compiled] = []

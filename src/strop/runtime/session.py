@@ -161,16 +161,26 @@ class Session:
         """
         if self._recipe is None:
             raise Error(CLOSED)
-        if self._may_be_on_device and type(inputs) is not np.ndarray:
-            tensors = device_tensors(self._declared, inputs)
-            if tensors:
+        if type(inputs) is not np.ndarray:
+            if model := self._overridden_by(inputs):
+                return self.engine.run_overridden(model, checked_inputs(model.inputs, inputs))
+            if self._may_be_on_device and (tensors := device_tensors(self._declared, inputs)):
                 return run_on_device(self.engine, tensors)
         return self.engine.run(checked_inputs(self._declared, inputs))
 
     def run_async(self, inputs: Inputs) -> Future[list[Array]]:
         """As `run`, on another thread. The inputs are checked and copied first, so the caller may reuse them."""
-        arrays = [array.copy() for array in checked_inputs(self._declared, inputs)]
-        return self._queue.submit(partial(self.engine.run, arrays), self._check_open)
+        model = self._overridden_by(inputs)
+        arrays = [array.copy() for array in checked_inputs(model.inputs if model else self._declared, inputs)]
+        run = partial(self.engine.run_overridden, model, arrays) if model else partial(self.engine.run, arrays)
+        return self._queue.submit(run, self._check_open)
+
+    def _overridden_by(self, inputs: Inputs) -> Model | None:
+        """The model to run if `inputs` gives, by name, a value for an input that has a default."""
+        if not isinstance(inputs, Mapping):
+            return None
+        model = self.engine.model
+        return None if (overridden := model.overriding(inputs)) is model else overridden
 
     def reset_state(self) -> None:
         """Put the tensors that a recurrent model keeps between runs back to their initial values."""

@@ -46,7 +46,10 @@ class Operation:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """The main graph, a branch, the body of a loop or that of a function. Operations are in execution order."""
+    """The main graph, a branch, the body of a loop or that of a function. Operations are in execution order.
+
+    `defaults` names those of the constants that the graph also lists as inputs, so that a run may give other values.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -54,6 +57,7 @@ class Body:
     operations: Sequence[Operation]
     captured: tuple[str, ...]
     declared: dict[str, TensorInfo]
+    defaults: tuple[str, ...] = ()
 
     def walk(self) -> Iterator[Operation]:
         """Every operation, those of inner graphs too."""

@@ -1,6 +1,7 @@
 """The main graph as a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from strop.errors import require
 from strop.importers.onnx.body import Body
@@ -19,6 +20,17 @@ class OnnxModel(Model):
         parameters = [Value(TensorType(info.dtype, ()), name=info.name) for info in self.inputs]
         scope = {**body.constants, **dict(zip(body.inputs, parameters, strict=True))}
         self._whole = Remainder(body.operations, body.outputs, scope, parameters)
+        self._body = body
+        self._overridden: dict[tuple[str, ...], Model] = {}
+
+    def overriding(self, names: Collection[str]) -> Model:
+        body = self._body
+        if not (fed := tuple(name for name in body.defaults if name in names)):
+            return self
+        if fed not in self._overridden:
+            constants = {name: value for name, value in body.constants.items() if name not in fed}
+            self._overridden[fed] = OnnxModel(replace(body, inputs=body.inputs + fed, constants=constants, defaults=()))
+        return self._overridden[fed]
 
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         region = self._whole.bind(types, values)

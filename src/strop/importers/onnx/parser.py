@@ -6,6 +6,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,9 @@ class Parser:
         for value in (*graph.input, *graph.output):
             with suppress(InvalidModel, Unsupported):  # only the main graph must declare tensors
                 body.declared[value.name] = body.declared.get(value.name) or tensors.declared(value)
-        return body
+        return replace(
+            body, defaults=tuple(v.name for v in graph.input if v.name in arrays and v.name in body.declared)
+        )
 
     def _body(
         self,
