@@ -11,6 +11,7 @@ from strop.cli.models import add_model_arguments, open_model
 from strop.cli.options import add_session_arguments, count, positive, session_keywords
 from strop.cli.terminal import say
 from strop.errors import Error
+from strop.files import writing
 from strop.profiling.report.file import profile_json, read_profile
 from strop.profiling.report.page import html_page
 from strop.profiling.report.perfetto import perfetto_trace
@@ -43,14 +44,15 @@ def run(args: argparse.Namespace) -> int:
     _check_destinations(args)
     baseline = read_profile(args.compare) if args.compare else None
     result = _saved(args) if args.model.suffix.lower() == ".json" else _measured(args)
-    files: dict[Path | None, Callable[[], bytes]] = {
-        args.save: lambda: profile_json(result).encode(),
-        args.html: lambda: html_page(result, baseline).encode(),
-        args.trace: lambda: perfetto_trace(result),
-    }
-    for path, content in files.items():  # before printing, which a reader such as `head` may cut short
+    files: list[tuple[Path | None, str, Callable[[], bytes]]] = [
+        (args.save, "the profile", lambda: profile_json(result).encode()),
+        (args.html, "the page", lambda: html_page(result, baseline).encode()),
+        (args.trace, "the trace", lambda: perfetto_trace(result)),
+    ]
+    for path, noun, content in files:  # before printing, which a reader such as `head` may cut short
         if path:
-            path.write_bytes(content())
+            with writing(path, noun) as file:
+                file.write(content())
     terminal = sys.stdout.isatty()
     top = _ROWS_ON_A_TERMINAL * terminal if args.top is None else args.top
     say(*report_lines(result, baseline, top or None, shutil.get_terminal_size().columns if terminal else None))

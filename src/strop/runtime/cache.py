@@ -13,9 +13,9 @@ import platformdirs
 
 from strop import __version__
 from strop.errors import Error
+from strop.files import writing
 from strop.plan.backend import CodeCache, NoCache
 from strop.runtime.locks import ProcessLock
-from strop.tuning.atomic import write_atomically
 from strop.tuning.file import FilePath, checked_path
 
 FOLDER_BYTES = 256 << 20
@@ -62,11 +62,12 @@ class FolderCache:
         digest = _digest(key)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_atomically(self._folder / digest.hex(), _sealed(digest, code), durable=False)
+            with writing(self._folder / digest.hex(), "the kernel", durable=False) as file:
+                file.write(_sealed(digest, code))
             self._room -= len(code) + _BLOCK
             if self._room < 0:
                 self._trim()
-        except OSError as error:
+        except (OSError, Error) as error:
             logger.info("a compiled kernel was not cached: %s", error)
 
     def _trim(self) -> None:
@@ -125,7 +126,8 @@ def write_bundle(path: FilePath, kernels: Mapping[bytes, bytes]) -> None:
     try:
         if file.exists():
             _bundle_bytes(file, len(_BUNDLE_MAGIC))
-        write_atomically(file, header + _sealed(header, zlib.compress(records)))
+        with writing(path, "the cached network") as stream:
+            stream.write(header + _sealed(header, zlib.compress(records)))
     except OSError as error:
         raise Error(f"cannot write the cached network {path}: {error.strerror}; choose another path") from None
 

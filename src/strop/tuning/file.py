@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from strop.errors import Error
-from strop.tuning.atomic import write_atomically
+from strop.files import writing
 from strop.tuning.document import decode, encode
 from strop.tuning.entries import Entry, Key, Tuning
 
@@ -57,7 +57,8 @@ def editing(path: FilePath) -> Iterator[Tuning]:
         with filelock.FileLock(file.with_name(f".{file.name}.lock"), timeout=LOCK_SECONDS):
             tuning = read_tuning(path, missing_ok=True)
             yield tuning
-            write_atomically(file, encode(tuning))
+            with writing(path, "the tuning file") as stream:
+                stream.write(encode(tuning))
     except filelock.Timeout:
         raise Error(f"another process has held the tuning file {path} for {LOCK_SECONDS} s; end it") from None
     except OSError as error:

@@ -1,5 +1,6 @@
 """Tensor files: text, `.npy` and raw bytes."""
 
+import io
 import math
 import tokenize
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from strop.cli.files import unreadable
 from strop.cli.files.numbers import read_numbers
 from strop.errors import Error
+from strop.files import writing
 from strop.ir.spelling import spelt
 from strop.ir.types import Array, DType, Shape, TensorInfo
 from strop.runtime.inputs import check_shape, implied_shapes, is_fixed
@@ -49,16 +51,14 @@ def read_tensor(path: str, info: TensorInfo, real: bool = False, role: str = "in
 
 def write_tensor(path: str, name: str | None, array: Array) -> None:
     """As `.npy`, or as ExecuteNetwork's text: its parser's, or without a name its delegate's."""
-    try:
-        with open(path, "wb") as file:
-            if is_npy(path):
-                np.save(file, array)
-            elif name is None:
-                file.write(spelt_values(array, "f").encode())
-            else:
-                file.write(f"{name}, {type_name(array.dtype)} : {spelt_values(array, 'g')}".encode())
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+    with writing(path, "the output", durable=False) as file:
+        if is_npy(path):
+            np.save(saved := io.BytesIO(), array)  # NumPy's own writing to a file fails on a pipe, and hides the cause
+            file.write(saved.getbuffer())
+        elif name is None:
+            file.write(spelt_values(array, "f").encode())
+        else:
+            file.write(f"{name}, {type_name(array.dtype)} : {spelt_values(array, 'g')}".encode())
 
 
 def spelt_values(array: Array, float_format: str) -> str:

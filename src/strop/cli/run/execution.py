@@ -21,6 +21,7 @@ from strop.cli.run.iterations import iterate, time_line
 from strop.cli.run.outputs import Outputs
 from strop.cli.terminal import say
 from strop.errors import Error
+from strop.files import writing
 from strop.ir.model import Model
 from strop.ir.spelling import spelt
 from strop.ir.types import Array, TensorInfo
@@ -125,5 +126,6 @@ def _leave_files(args: argparse.Namespace, session: Session) -> None:
         path = Path(args.model_path).with_suffix(".dot")
         if path == Path(args.model_path):
             raise Error(f"-v would write over the model {path}; rename it")
-        path.write_text(as_dot(session), encoding="utf-8")
+        with writing(path, "the graph") as file:
+            file.write(as_dot(session).encode())
         say(f"Info: Optimized graph written to {path}")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from strop.cli.terminal import say
 from strop.errors import Error
+from strop.files import writing
 from strop.ir.types import Array
 from strop.runtime.debug import debug_tensors
 from strop.runtime.session import Session
@@ -23,7 +24,8 @@ def show_intermediates(args: argparse.Namespace, session: Session, arrays: list[
             raise Error(f"{folder} belongs to another user; set TMPDIR to a folder of your own")
         for tensor in debug_tensors(session, arrays):
             name = re.sub(r"[^\w.-]", "_", tensor.layer, flags=re.ASCII)[-120:]
-            (folder / f"{tensor.guid:04}_{name}_{tensor.slot}.json").write_text(f"{tensor.line()}\n", encoding="utf-8")
+            with writing(folder / f"{tensor.guid:04}_{name}_{tensor.slot}.json", "the tensor", durable=False) as file:
+                file.write(f"{tensor.line()}\n".encode())
         say(f"Info: The outputs of each layer are in {folder}")
     elif args.print_intermediate_layers:
         for tensor in debug_tensors(session, arrays):

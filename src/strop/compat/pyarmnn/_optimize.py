@@ -11,6 +11,7 @@ from strop.compat._settings import Settings, is_usable
 from strop.compat.pyarmnn._loadable import Loadable
 from strop.compat.pyarmnn._network import INetwork
 from strop.compat.pyarmnn._options import BackendId, CreationOptions, OptimizerOptions, apply_options
+from strop.files import writing
 from strop.importers.armnn.model import ArmModel
 from strop.importers.armnn.site import LOWERINGS
 from strop.ir.graph import layers_of
@@ -50,7 +51,8 @@ class IOptimizedNetwork:
 
     @refusing_with(RuntimeRefusal)
     def SerializeToDot(self, fileName: str | os.PathLike[str]) -> None:
-        Path(fileName).write_text(as_dot(self._session), encoding="utf-8")
+        with writing(fileName, "the graph") as file:
+            file.write(as_dot(self._session).encode())
 
 
 @refusing_with(RuntimeRefusal)
