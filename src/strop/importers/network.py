@@ -40,7 +40,7 @@ _DATA_INPUT = {
     "EMBEDDING_LOOKUP": 1,
     "TRANSPOSE_CONV": 2,
 }
-_OUTPUT_TYPES = {"ARG_MAX": I32, "ARG_MIN": I32, "SHAPE": I32, "DEQUANTIZE": F32}
+_OUTPUT_TYPES = {"ARG_MAX": I32, "ARG_MIN": I32, "SHAPE": I32, "DEQUANTIZE": F32, "MULTINOMIAL": I32}
 
 
 class Network:
@@ -167,7 +167,8 @@ class Network:
     def _as_model(self) -> TFLiteModel:
         graph = self._graph
         require(graph.outputs, "the network has no output; name one with network.output(tensor)")
-        copy = Subgraph([*graph.tensors], [*graph.inputs], [*graph.outputs], [*graph.operators])
+        operators = [replace(operator) for operator in graph.operators]  # each with a random stream of its own
+        copy = Subgraph([*graph.tensors], [*graph.inputs], [*graph.outputs], operators)
         model = TFLiteModel(Document([copy]), stand_ins=True)
         model.outputs = tuple(replace(o, name=n) for o, n in zip(model.outputs, self._output_names, strict=True))
         return model

@@ -15,6 +15,8 @@ ENDLESS = f"a loop of the model has not ended after {MAX_ITERATIONS} iterations;
 
 @dataclass(frozen=True)
 class Invoke(Op):
+    pure = False  # it may draw random numbers
+
     model: Model = field(repr=False)
     outputs: tuple[TensorType, ...]
 
@@ -44,9 +46,16 @@ class While(Op):
             if not going.item():
                 return carried
             before, carried = carried, evaluate_model(body, carried)
-            if not iteration & iteration - 1 and all(map(_identical, before, carried)):
+            if self.pure and not iteration & iteration - 1 and all(map(_identical, before, carried)):
                 raise Error("a loop of the model would never end, since its body changes nothing; check the inputs")
         raise Error(ENDLESS)
+
+
+@dataclass(frozen=True)
+class RandomWhile(While):
+    """A loop that draws random numbers."""
+
+    pure = False
 
 
 class _BoundOnce(Model):

@@ -78,10 +78,10 @@ def test_all_that_is_unsupported_is_listed_at_once(batch):
     model = ModelWriter()
     branch = model.subgraph()
     branch.returns(branch.op("FlexErf", branch.input((1, 4))))
-    y = model.op("MyOperator", model.op("MULTINOMIAL", model.input((batch, 4)), [4]), shape=(1, 4))
+    y = model.op("MyOperator", model.op("LSH_PROJECTION", model.input((batch, 4)), [4]), shape=(1, 4))
     y = model.op("FULLY_CONNECTED", y, noise((4, 4)), None, weights_format=1, shape=(1, 4), name="dense")
     y = model.op("IF", [True], y, dtype="float32", then_subgraph_index=1, else_subgraph_index=1)
-    with pytest.raises(strop.Error, match=r"MULTINOMIAL, MyOperator, FlexErf; layer 'dense' .* private layout"):
+    with pytest.raises(strop.Error, match=r"LSH_PROJECTION, MyOperator, FlexErf; layer 'dense' .* private layout"):
         strop.Session(model.finish(y))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from strop.ir.graph import Layer
 from strop.ir.types import Array, DType, Quantization, Shape, TensorInfo
+from strop.ops.noise import Stream
 
 OPAQUE: DType = np.dtype(object)
 """The type of a tensor that NumPy does not hold as numbers, such as a string or a resource."""
@@ -57,6 +58,12 @@ class Operator:
     def layer(self) -> Layer:
         inputs, outputs = (tuple(t.name for t in side if t) for side in (self.inputs, self.outputs))
         return Layer(self.name or (outputs and outputs[0]) or self.kind, self.kind, inputs, outputs)
+
+    @cached_property
+    def stream(self) -> Stream:
+        """Where a random operator draws from. As in LiteRT, each seed is cut to an int32, and two zeros mean none."""
+        low, high = (((self.options[name] + 2**31) % 2**32 - 2**31) % 2**64 for name in ("seed", "seed2"))
+        return Stream(high << 64 | low or None)
 
 
 @dataclass(eq=False)

@@ -54,7 +54,7 @@ def _checked(kind: str, field: schema.Field, value: Any) -> Any:
                 return tuple(single(number + 0) for number in value)
             case "ints":
                 return tuple(map(operator.index, value))
-            case "int" | "byte":
+            case "int" | "long" | "byte":
                 return operator.index(value)
     except (TypeError, ValueError, KeyError):
         raise InvalidModel(f"the {field.name} of {kind} takes {field.kind}, not {value!r}") from None

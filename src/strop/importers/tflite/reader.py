@@ -12,7 +12,7 @@ from strop.ir.types import Quantization, Shape
 from strop.ir.verify import MAX_LAYERS, MAX_TENSORS, check_calls, check_count, check_rank
 
 T = TypeVar("T")
-_SCALARS = {"byte": "b", "int": "i", "float": "f", "bool": "?"}
+_SCALARS = {"byte": "b", "int": "i", "long": "q", "float": "f", "bool": "?"}
 
 
 def read_document(data: memoryview) -> Document:

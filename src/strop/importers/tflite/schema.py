@@ -133,6 +133,7 @@ _OPTIONS = {
         "dilation_d_factor:int=1 dilation_w_factor:int=1 dilation_h_factor:int=1",
     ),
     "VAR_HANDLE": (111, "container:text shared_name:text"),
+    "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL": (114, "seed:long seed2:long"),
     "BUCKETIZE": (115, "boundaries:floats"),
     "GELU": (116, "approximate:bool"),
     "STABLEHLO_COMPOSITE": (21, "name:text decomposition_subgraph_index:int"),

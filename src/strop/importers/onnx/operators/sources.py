@@ -16,7 +16,7 @@ from strop.ir.verify import check_type
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.builder import constant
 from strop.ops.movement import Broadcast
-from strop.ops.noise import Noise
+from strop.ops.noise import Noise, Stream
 
 
 @lowers("Constant", raw=True)
@@ -71,9 +71,9 @@ def _noise(
 ) -> tuple[Value, DType]:
     dtype = element_type(code) if code else like.dtype if like else F32
     require(dtype.kind == "f", f"random numbers are floats, not {dtype}")
-    generator = np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
+    stream = Stream(None if seed is None else int(np.float32(seed).view(np.uint32)))
     type_ = TensorType(np.promote_types(dtype, F32), like.shape if like else tuple(shape))
-    return b.add(Noise(type_, normal, generator)), dtype
+    return b.add(Noise(type_, normal, stream)), dtype
 
 
 @lowers("RandomNormal", "RandomNormalLike", raw=True)

@@ -9,7 +9,7 @@ from strop.importers.tflite.call import Call, ValuesNeeded, lowers
 from strop.importers.tflite.document import Subgraph
 from strop.ir.graph import Value
 from strop.ir.types import BOOL, DATA_DEPENDENT, TensorType
-from strop.ops.control import Invoke, While
+from strop.ops.control import Invoke, RandomWhile, While
 
 MAX_UNROLLED = 4000
 """Operators in all the iterations of a loop that is lowered in place."""
@@ -62,7 +62,9 @@ def loop(call: Call) -> Sequence[Value]:
                 return carried
             carried = call.inline(body, carried)
     test = Remainder(condition.operators, condition.inputs, condition.outputs[:1])
-    return call.b.add_many(While(test, Remainder.of(body), _unknown_shapes(call)), *call.inputs)
+    draws = any("seed" in o.options for part in (condition, body) for s in part.reachable() for o in s.operators)
+    op = (RandomWhile if draws else While)(test, Remainder.of(body), _unknown_shapes(call))
+    return call.b.add_many(op, *call.inputs)
 
 
 @lowers("READ_VARIABLE", "ASSIGN_VARIABLE")
