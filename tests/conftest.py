@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.devices import first_device
+
 BACKEND_LISTS = [["CpuRef"], ["CpuAcc", "CpuRef"], ["GpuAcc", "CpuRef"]]
 
 
@@ -31,7 +33,15 @@ def golden(models):
 @pytest.fixture(params=BACKEND_LISTS, ids=lambda names: names[0])
 def backends(request):
     """Each backend in turn, with CpuRef behind it."""
+    if "GpuAcc" in request.param:
+        first_device("opencl")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    """The address of the first OpenCL device."""
+    return first_device("opencl")
 
 
 @pytest.fixture

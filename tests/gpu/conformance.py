@@ -45,8 +45,8 @@ def check(backend, graph, inputs, choose, fp16=False):
     try:
         (assert_close_in_fp16 if fp16 else assert_meets_contract)(executable.run(inputs), evaluate(graph, inputs))
     except AssertionError as error:
-        error.add_note(f"schedules: {[step.tunable and step.tunable.schedule for step in executable.steps]}")
-        raise
+        schedules = [step.tunable and step.tunable.schedule for step in executable.steps]
+        raise AssertionError(f"{error}\nschedules: {schedules}") from None
     finally:
         executable.close()
     return executable.steps

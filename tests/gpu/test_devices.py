@@ -12,6 +12,7 @@ import pytest
 import strop
 from strop.backends.gpu.backend import GpuAcc
 from strop.backends.gpu.drivers.protocol import BlockTooLarge
+from strop.backends.gpu.render import dialect
 from strop.cli.main import main
 from strop.errors import ScheduleRefused, Unavailable
 from strop.ir.types import F32, F64, TensorType
@@ -25,7 +26,7 @@ from tests.gpu.conformance import check
 from tests.support.contract import assert_meets_contract
 
 
-def test_the_listing_names_devices_and_what_is_missing(capsys):
+def test_the_listing_names_devices_and_what_is_missing(capsys, opencl):
     assert main(["devices"]) == 0
     lines = [line.split(None, 1) for line in capsys.readouterr().out.splitlines()]
     names = {line[0] for line in lines}
@@ -33,7 +34,7 @@ def test_the_listing_names_devices_and_what_is_missing(capsys):
     assert "cuda:0" in names or any(line[0] == "cuda" and line[1].startswith("unavailable: ") for line in lines)
 
 
-def test_a_device_that_is_not_there():
+def test_a_device_that_is_not_there(opencl):
     with pytest.raises(Unavailable, match="no device opencl:99; choose from opencl:0"):
         GpuAcc(Options(device="opencl:99"))
     with pytest.raises(strop.Error, match="unknown device 'opencl:first'"):
@@ -47,6 +48,14 @@ def test_without_any_device_the_cure_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "strop.backends.gpu.drivers.cuda", None)
     with pytest.raises(Unavailable, match=r"strop\[pocl\].*strop\[cuda\]"):
         GpuAcc(Options())
+
+
+def test_a_pocl_that_is_older_than_the_processor_is_left_out(opencl, monkeypatch):
+    driver = pytest.importorskip("strop.backends.gpu.drivers.opencl")
+    monkeypatch.setattr(driver, "_devices", driver._devices.__wrapped__)
+    monkeypatch.setattr("pyopencl.Device.version", "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic")
+    with pytest.raises(Unavailable, match="too old to compile for this processor; install a newer one"):
+        GpuAcc(Options(device=opencl))
 
 
 def test_out_of_memory_is_an_error_that_leaves_the_device_working(gpu):
@@ -93,9 +102,35 @@ def test_compiled_code_is_cached_and_a_stale_entry_is_rebuilt(gpu, monkeypatch):
     cache[key] = b"not a program" * 10
     check(backend, *case, choose_default)
     assert not cache[key].startswith(b"not a program")
-    monkeypatch.setattr(backend.device, "identity", "a newer driver")
+    # OpenCL's compiler is in the driver. CUDA's is NVRTC, whose machine code outlasts an update of the driver.
+    if backend.device.target.language == "cuda":
+        monkeypatch.setattr("strop.backends.gpu.drivers.nvrtc.version", lambda: "a newer compiler")
+    else:
+        monkeypatch.setattr(backend.device, "identity", "a newer driver")
     check(backend, *case, choose_default)
     assert len(cache) == 3
+
+
+@pytest.mark.parametrize(
+    ("khronos_from", "arm_from", "expected"),
+    [(120, 120, "khronos"), (300, 120, "arm"), (300, 999, "khronos"), (999, 999, "plain")],
+)
+def test_a_listed_dot_product_is_used_only_if_it_builds(opencl, monkeypatch, khronos_from, arm_from, expected):
+    """Each extension is imitated, from the given version of OpenCL C on."""
+    backend = GpuAcc(Options(device=opencl))
+    device = backend.device
+    if khronos_from == 300 and not device.handle.version.startswith("OpenCL 3"):
+        pytest.skip("the device has no OpenCL 3")
+    for dot, version in (("khronos", khronos_from), ("arm", arm_from)):
+        body = f"\n#if __OPENCL_C_VERSION__ < {version}\n#error missing\n#endif\nreturn plain_dot4(a, b, sum);"
+        monkeypatch.setitem(dialect._DOTS, dot, body)
+    monkeypatch.setattr(device, "target", replace(device.target, dot="plain"))
+    monkeypatch.setattr(device, "_standard", device._standard)
+    with monkeypatch.context() as listing:
+        listing.setattr(type(device.handle), "extensions", "cl_arm_integer_dot_product_int8 cl_khr_integer_dot_product")
+        device._find_dot_product()
+    assert device.target.dot == expected
+    check(backend, *build("pointwise-int8"), choose_default)
 
 
 def test_threads_share_an_executable(gpu):
@@ -151,7 +186,7 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(device):
     assert done.stdout.count("'spawn'") == 2
 
 
-def test_device_tensors_need_cuda():
+def test_device_tensors_need_cuda(opencl):
     graph, inputs = build(lambda b, rng: b.reshape(b.input(TensorType(F32, (2, 3))), (6,)))
     with pytest.raises(strop.Error, match="cuda:0"):
         GpuAcc(Options(device="opencl:0")).compile(graph, choose_default).run_on_device(inputs)

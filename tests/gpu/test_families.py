@@ -29,8 +29,11 @@ TARGETS = {
     "H100": H100,
     "Orin": Target("cuda", 8, 1024, 163 << 10, 87, dot="ptx"),
     "Turing": Target("cuda", 40, 1024, 64 << 10, 75, dot="ptx"),
+    "Maxwell": Target("cuda", 16, 1024, 48 << 10, 52),
     "Mali": Target("opencl", 4, 256, 31 << 10, fast_local=False, dot="arm", float64=False),
-    "Adreno": Target("opencl", 2, 192, 15 << 10, fused_multiply_add=False, float64=False, int64=False),
+    "Adreno": Target(
+        "opencl", 2, 192, 15 << 10, fused_multiply_add=False, exact_division=False, float64=False, int64=False
+    ),
     "one thread": Target("opencl", 8, 1, 31 << 10, is_gpu=False),
 }
 
@@ -58,7 +61,7 @@ def conformance(*arguments, through=(), **environment):
     return done
 
 
-def test_small_work_groups():
+def test_small_work_groups(opencl):
     arguments = "--device opencl:0 --algorithms local -- pointwise-int8 depthwise-float row_sum softmax"
     assert "passed" in conformance(*arguments.split(), POCL_MAX_WORK_GROUP_SIZE="32").stdout
 
@@ -93,11 +96,15 @@ def test_no_bad_access_or_race_on_cuda(tool):
 
 
 @pytest.mark.parametrize(
-    ("name", "algorithm"), [("H100", "pipeline"), ("H100", "local"), ("Orin", "tensor"), ("Turing", "registers")]
+    ("name", "algorithm"),
+    [("H100", "pipeline"), ("H100", "local"), ("Orin", "tensor"), ("Turing", "registers"), ("Maxwell", "local")],
 )
 def test_cuda_kernels_compile(name, algorithm):
     pytest.importorskip("cuda.bindings", reason="the cuda extra is not installed")
-    from strop.backends.gpu.drivers.nvrtc import compile_all
+    from strop.backends.gpu.drivers.nvrtc import compile_all, supports
+
+    if not supports(TARGETS[name].capability):
+        pytest.skip(f"{name} needs the cuda12 extra")
 
     graph, _ = build(*(SAMPLE if algorithm in ("local", "registers") else FOR_TENSOR_CORES))
     sources = lower(graph, TARGETS[name], random_chooser(0, algorithm), fp16=True).sources

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import strop
+from strop.backends.gpu.backend import GpuAcc
+from strop.backends.gpu.render import dialect
 from strop.ir import expr, primitives
 from strop.ir.primitives import Rounding
 from strop.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64, TensorType
@@ -17,7 +19,7 @@ from strop.ops.builder import Builder, constant
 from strop.ops.gather import Gather, GatherNd
 from strop.ops.interpreter import evaluate
 from strop.ops.movement import Broadcast, Concat
-from strop.ops.recipes import statistics
+from strop.plan.backend import Options
 from tests.gpu.cases import build
 from tests.gpu.conformance import check
 
@@ -71,6 +73,31 @@ def test_exact_primitives(gpu, dtype):
     kinds = {"f": FLOAT, "b": "and or xor not min max eq ne"}.get(dtype.kind, f"{INTEGER} shl shr")
     for op, got, want in run_all(gpu(), [Primitive(kind) for kind in kinds.split()], pairs(dtype)):
         np.testing.assert_array_equal(got, want, err_msg=str(op))
+
+
+@pytest.mark.parametrize("error", [-4, 4])
+def test_division_and_roots_are_exact_where_the_device_is_not(opencl, monkeypatch, error):
+    """The device's own results are spoilt by as many units in the last place as OpenCL allows."""
+    backend, rng = GpuAcc(Options(device=opencl)), np.random.default_rng(0)
+    spoilt = f"""
+        #define DEVICE_DIVIDE(a, b) as_float(as_int((a) / (b)) + ((a) == 0 ? 0 : {error}))
+        #define DEVICE_SQRT(a) as_float(as_int(sqrt(a)) + {error})
+    """
+    monkeypatch.setattr(dialect, "_DEVICE_DIVISION", spoilt)
+    any_bits = rng.integers(0, 2**32, (2, 200_000), U32).view(F32)
+    scales = rng.uniform(0.001, 1, 50_000).astype(F32)
+    near_ties = [(rng.integers(-255, 255, scales.size).astype(F32) + 0.5) * scales, scales]
+    subnormal_ties = [np.arange(1, 1000, dtype=U32).view(F32), np.resize(F32.type([2, 4, 6]), 999)]
+    squares = [np.arange(1, 4096, dtype=F32) ** 2, np.arange(1, 4096, dtype=F32)]
+    limits = np.finfo(F32)
+    extremes = F32.type([*edges(F32), -0.0, limits.max, limits.tiny, limits.smallest_subnormal, 1 - limits.epsneg])
+    special = [side.ravel() for side in np.meshgrid(extremes, extremes)]
+    arrays = list(np.concatenate([any_bits, near_ties, subnormal_ties, squares, special], axis=1))
+    for corrected in (False, True):
+        monkeypatch.setattr(backend.device, "target", replace(backend.device.target, exact_division=not corrected))
+        for op, got, want in run_all(backend, [Primitive("div"), Primitive("sqrt")], arrays):
+            same = (got.view(U32) == want.view(U32)) | (np.isnan(got) & np.isnan(want))
+            assert same.all() == corrected, op
 
 
 def test_transcendental_primitives(gpu):
@@ -128,14 +155,3 @@ def test_more_inputs_than_a_kernel_takes(gpu, monkeypatch):
     graph, inputs = build(lambda b, rng: b.add(Concat(0), *(b.input(TensorType(I8, (2,))) for _ in range(20))))
     steps = check(backend, graph, inputs, choose_default)
     assert max(len(step.graph.inputs) for step in steps) <= 12
-
-
-@pytest.mark.parametrize("split", [1, 32])
-def test_a_long_sum_keeps_its_accuracy(gpu, split):
-    graph, _ = build(lambda b, rng: statistics.mean(b, b.input(TensorType(F32, (1_100_003, 2))), [0]))
-    check(
-        gpu(),
-        graph,
-        [np.full((1_100_003, 2), 0.1, F32)],
-        lambda problem, space: replace(space.default, threads=32, split=split),
-    )

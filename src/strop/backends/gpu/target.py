@@ -6,6 +6,8 @@ from typing import Literal
 from strop.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, DType
 
 WARP = 32
+DP4A_CAPABILITY = 61
+"""The first of NVIDIA's compute capabilities that has an 8-bit dot product."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Target:
     """Whether local memory is on the chip. On Mali it is ordinary memory, and staging through it only adds copies."""
     dot: Literal["ptx", "khronos", "arm", "plain"] = "plain"
     fused_multiply_add: bool = True
+    exact_division: bool = True
+    """Whether the device rounds float32 quotients and square roots correctly. Mali and Adreno need not."""
     float64: bool = True
     int64: bool = True
     max_arguments: int = 120

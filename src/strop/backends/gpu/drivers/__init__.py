@@ -7,7 +7,7 @@ from importlib import import_module
 from strop.backends.gpu.drivers.protocol import Device
 from strop.errors import Error, Unavailable
 
-DRIVERS = {"cuda": "pip install 'strop[cuda]'", "opencl": "pip install pyopencl"}
+DRIVERS = {"cuda": "pip install 'strop[cuda]', or 'strop[cuda12]' for CUDA 12", "opencl": "pip install pyopencl"}
 """In order of preference, each with how to get its Python side."""
 
 _opening = threading.Lock()

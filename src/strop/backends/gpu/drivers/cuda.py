@@ -15,7 +15,7 @@ from cuda.bindings import driver as cu
 from strop.backends.gpu.drivers import fork, nvrtc
 from strop.backends.gpu.drivers.protocol import Buffer, Launch, out_of_memory
 from strop.backends.gpu.render.frame import Source
-from strop.backends.gpu.target import Target
+from strop.backends.gpu.target import DP4A_CAPABILITY, Target
 from strop.errors import Error, ScheduleRefused, Unavailable
 from strop.ir.graph import Value
 from strop.ir.types import U8, Array
@@ -59,10 +59,14 @@ def _devices() -> tuple["CudaDevice", ...]:
         raise Unavailable(f"the NVIDIA driver offers no device ({failure})") from None
     compiler = nvrtc.version()
     if version // 1000 < int(compiler.partition(".")[0]):
-        raise Unavailable(f"the NVIDIA driver is for CUDA {version // 1000}, too old for NVRTC {compiler}; update it")
+        cure = "update it" + ", or pip install 'strop[cuda12]'" * (version // 1000 == 12)
+        raise Unavailable(f"the NVIDIA driver is for CUDA {version // 1000}, too old for NVRTC {compiler}; {cure}")
     found = tuple(CudaDevice(number, f"CUDA {version}; NVRTC {compiler}") for number in range(count))
     if not (usable := tuple(device for device in found if nvrtc.supports(device.target.capability))):
-        raise Unavailable(f"NVRTC {compiler} compiles for none of this machine's NVIDIA devices; use OpenCL")
+        raise Unavailable(
+            f"NVRTC {compiler} compiles for none of this machine's NVIDIA devices; use OpenCL, or pip install "
+            "'strop[cuda12]' for a compute capability from 5.0 to 7.2"
+        )
     return usable
 
 
@@ -73,13 +77,14 @@ class CudaDevice:
         self.name: str = _checked(cu.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode()
         self.identity = f"{self.name}; {versions}"
         self.memory_bytes: int = _checked(cu.cuDeviceTotalMem(self._handle))
+        capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.target = Target(
             "cuda",
             self._attribute("MULTIPROCESSOR_COUNT"),
             self._attribute("MAX_THREADS_PER_BLOCK"),
             self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
-            10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR"),
-            dot="ptx",
+            capability,
+            dot="ptx" if capability >= DP4A_CAPABILITY else "plain",
             max_arguments=500,
         )
         self._context: Any = None

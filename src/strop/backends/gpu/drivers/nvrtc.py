@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cuda.bindings import nvrtc
 
+from strop.backends.gpu.drivers import DRIVERS
 from strop.backends.gpu.drivers.protocol import cache_key
 from strop.backends.gpu.render.dialect import program
 from strop.backends.gpu.render.frame import Source
@@ -18,7 +19,7 @@ def version() -> str:
     try:
         _, major, minor = nvrtc.nvrtcVersion()
     except RuntimeError:
-        raise Unavailable("NVRTC was not found; pip install 'strop[cuda]'") from None
+        raise Unavailable(f"NVRTC was not found; {DRIVERS['cuda']}") from None
     return f"{major}.{minor}"
 
 

@@ -1,12 +1,14 @@
 """OpenCL 1.2 devices, through pyopencl."""
 
 import functools
+import itertools
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyopencl
@@ -16,7 +18,7 @@ from strop.backends.gpu.drivers.protocol import BlockTooLarge, Buffer, Launch, c
 from strop.backends.gpu.drivers.slots import plan_slots
 from strop.backends.gpu.render.dialect import program
 from strop.backends.gpu.render.frame import Source
-from strop.backends.gpu.target import Target
+from strop.backends.gpu.target import DP4A_CAPABILITY, Target
 from strop.errors import Error, ScheduleRefused, Unavailable
 from strop.ir.graph import Value
 from strop.ir.types import U8, Array
@@ -27,13 +29,25 @@ cl: Any = pyopencl
 
 _NO_DEVICE = (
     "no OpenCL device was found; install the GPU's OpenCL driver (Mesa's also needs RUSTICL_ENABLE, and Mali's libmali "
-    "a file in /etc/OpenCL/vendors), or pip install 'strop[pocl]' to run on the CPU"
+    "a file in /etc/OpenCL/vendors), or PoCL to run on the CPU (on Linux x86-64, pip install 'strop[pocl]')"
+)
+_UNKNOWN_PROCESSOR = re.compile(r"PoCL HSTR: \S*x86_64\S*-generic$")
+"""The version of a PoCL device whose LLVM is older than the processor. It is listed, but can build no kernel."""
+_OLD_POCL = (
+    "the installed PoCL is too old to compile for this processor; install a newer one, such as conda-forge's pocl-cpu, "
+    "and set OCL_ICD_VENDORS to its folder etc/OpenCL/vendors"
 )
 _EXHAUSTED = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_HOST_MEMORY,
     cl.status_code.INVALID_BUFFER_SIZE,
 )
+_STANDARDS = ("CL1.2", "CL3.0")
+"""Kernels are written in the first. They are built as the second only where that alone offers a dot product."""
+_DOT_PRODUCTS: dict[str, Literal["khronos", "arm"]] = {
+    "cl_khr_integer_dot_product": "khronos",
+    "cl_arm_integer_dot_product_int8": "arm",
+}
 _FLUSH_EVERY = 16
 """Mobile drivers start work only when the queue is flushed."""
 _BURST_SECONDS = 0.001
@@ -54,17 +68,17 @@ def _devices() -> tuple["OpenClDevice", ...]:
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 found += [d for d in platform.get_devices() if d.available and d.compiler_available and d.endian_little]
-    if not found:
-        raise Unavailable(_NO_DEVICE)
-    found.sort(key=lambda device: not device.type & cl.device_type.GPU)
-    return tuple(OpenClDevice(device, f"opencl:{number}") for number, device in enumerate(found))
+    if not (usable := [device for device in found if not _UNKNOWN_PROCESSOR.search(device.version)]):
+        raise Unavailable(_OLD_POCL if found else _NO_DEVICE)
+    usable.sort(key=lambda device: not device.type & cl.device_type.GPU)
+    return tuple(OpenClDevice(device, f"opencl:{number}") for number, device in enumerate(usable))
 
 
 def _target(device: Any) -> Target:
     extensions = device.extensions.split()
     nvidia = "cl_nv_device_attribute_query" in extensions
     capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if nvidia else 0
-    target = Target(
+    return Target(
         "opencl",
         device.max_compute_units,
         # Larger blocks are often refused once a kernel's registers are known, and NVIDIA promises no more.
@@ -73,16 +87,13 @@ def _target(device: Any) -> Target:
         capability,
         is_gpu=not device.type & cl.device_type.CPU,
         fast_local=device.local_mem_type == cl.device_local_mem_type.LOCAL,
+        dot="ptx" if capability >= DP4A_CAPABILITY else "plain",
         fused_multiply_add=bool(device.single_fp_config & cl.device_fp_config.FMA),
+        exact_division=bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         float64="cl_khr_fp64" in extensions,
         int64=device.profile == "FULL_PROFILE" or "cles_khr_int64" in extensions,
         max_arguments=device.max_parameter_size // 8 - 8,
     )
-    if capability >= 61:
-        return replace(target, dot="ptx")
-    if "cl_khr_integer_dot_product" in extensions:
-        return replace(target, dot="khronos")
-    return replace(target, dot="arm") if "cl_arm_integer_dot_product_int8" in extensions else target
 
 
 class OpenClDevice:
@@ -94,22 +105,28 @@ class OpenClDevice:
         self.identity = f"{self.name}; " + "; ".join(dict.fromkeys(" ".join(text.split()) for text in versions))
         self.memory_bytes: int = device.global_mem_size
         self.target = _target(device)
-        exact_division = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        self._options = "-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact_division)
+        self._standard = _STANDARDS[0]
         self._context: Any = None
         fork.abandon_in_children(self)
         self._opening = threading.Lock()
-        if self.target.dot in ("khronos", "arm") and not self._builds_dot():
-            self.target = replace(self.target, dot="plain")
+        if self.target.dot == "plain":
+            self._find_dot_product()
 
-    def _builds_dot(self) -> bool:
-        """A listed extension is not always offered to OpenCL C 1.2."""
+    def _find_dot_product(self) -> None:
+        """Take the first 8-bit dot product that builds. A listed extension is not always offered to OpenCL C 1.2."""
         probe = "KERNEL(1) probe(GLOBAL i32* p) { p[0] = dot4(p[1], p[2], p[3]); }"
-        try:
-            self._build(program(self.target, [probe]))
-        except cl.Error:
-            return False
-        return True
+        listed = [dot for extension, dot in _DOT_PRODUCTS.items() if extension in self.handle.extensions.split()]
+        for standard, dot in itertools.product(_STANDARDS, listed):
+            self._standard, target = standard, replace(self.target, dot=dot)
+            with suppress(cl.Error):
+                cl.Kernel(self._build(program(target, [probe])), "probe")
+                self.target = target
+                return
+        self._standard = _STANDARDS[0]
+
+    @property
+    def _options(self) -> str:
+        return f"-cl-std={self._standard} -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * self.target.exact_division
 
     @property
     def context(self) -> Any:
@@ -124,7 +141,7 @@ class OpenClDevice:
         try:
             built._build(self._options.encode(), [self.handle])
         except cl.Error as error:
-            error.add_note(built.get_build_info(self.handle, cl.program_build_info.LOG)[:500])
+            error.build_log = built.get_build_info(self.handle, cl.program_build_info.LOG)[:500]
             raise
         return built
 
@@ -148,7 +165,7 @@ class OpenClDevice:
         except cl.Error as error:
             if error.code in _EXHAUSTED:
                 raise out_of_memory(self) from None
-            reason = " ".join([str(error), *getattr(error, "__notes__", ())])
+            reason = f"{error} {getattr(error, 'build_log', '')}"
             raise ScheduleRefused(f"{self.address} could not build a kernel: {' '.join(reason.split())}") from None
         return kernels
 

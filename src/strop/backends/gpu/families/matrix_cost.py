@@ -10,8 +10,9 @@ import numpy as np
 
 from strop.backends.gpu.families.family import ceil_div
 from strop.backends.gpu.families.tile import ALGORITHMS, TENSOR_ALGORITHMS, Tiling
+from strop.backends.gpu.render.kernel import LONGEST_RUN
 from strop.backends.gpu.target import WARP, Target
-from strop.ir.types import Array
+from strop.ir.types import F32, Array
 
 # Nanoseconds for each count, under each of ALGORITHMS.
 _WEIGHTS = {
@@ -38,10 +39,12 @@ def registers(tiling: Tiling) -> Any:
     """Roughly how many registers a thread needs."""
     s = tiling.schedule
     live_steps = tiling.unroll if s.algorithm in ("registers", "tensor") else 1
+    # A long float sum keeps a partial sum beside each accumulator.
+    sums = s.rows * s.columns * (1 + (tiling.rounds * tiling.additions > LONGEST_RUN) * (tiling.product.dtype == F32))
     if s.algorithm in TENSOR_ALGORITHMS:
-        return 24 + 4 * s.rows * s.columns + (4 * s.rows + 8 * s.columns) * live_steps
+        return 24 + 4 * sums + (4 * s.rows + 8 * s.columns) * live_steps
     staged = (tiling.rows + tiling.columns) * tiling.round_words // tiling.threads * (s.algorithm == "local")
-    return 24 + s.rows * s.columns + 4 * (s.rows + s.columns) * live_steps + staged
+    return 24 + sums + 4 * (s.rows + s.columns) * live_steps + staged
 
 
 def _step(tiling: Tiling, whole_words: bool) -> tuple[Any, Any, Any]:

@@ -26,8 +26,8 @@ def emit(block: Block) -> None:
     kernel, schedule, tiling = block.kernel, block.schedule, block.tiling
     down, part, across = unflatten(kernel.thread, (schedule.row_workers, schedule.split, schedule.column_workers))
     rows, column = [down + i * schedule.row_workers for i in range(schedule.rows)], across * schedule.columns
-    sums = [block.zeros(schedule.columns) for _ in rows]
-    row_sums = block.zeros(len(rows)) if block.product.centre else []
+    sums = [block.accumulators(schedule.columns) for _ in rows]
+    row_sums = block.accumulators(len(rows)) if block.product.centre else []
     block.plan_results(
         [
             (row, column, [block.operands.centred(total, row_sums[i] if row_sums else None) for total in sums[i]])
@@ -60,7 +60,7 @@ def emit(block: Block) -> None:
         if tiling.rounds == 1:
             kernel.preload(itertools.chain(*weights_of(Index())))
         block.await_inputs()
-        with kernel.loop(tiling.rounds, 1) as turn:
+        with block.rounds() as turn:
             multiply(
                 [block.operands.left_words([(row, w) for w in words_of(turn)]) for row in readable], weights_of(turn)
             )
@@ -69,7 +69,7 @@ def emit(block: Block) -> None:
         left_tile = kernel.local(dtype, tiling.rows * stride)
         right_tile = kernel.local(dtype, tiling.round_words * tiling.columns)
         block.await_inputs()
-        with kernel.loop(tiling.rounds, 1) as turn:
+        with block.rounds() as turn:
             start, width = turn * tiling.round_words, min(schedule.columns, 4)
             copies = []
             for row, chunk, guards in _shared_out(block, tiling.rows, tiling.round_words // 4):

@@ -43,8 +43,8 @@ class _Warp:
         line, self.quarter = unflatten(lane, (8, 4))
         tops = [(down * schedule.rows + i) * 8 for i in range(schedule.rows)]
         self.rows = [top + line for top in tops]
-        self.sums = [[block.zeros(4) for _ in range(schedule.columns)] for _ in tops]
-        self.row_sums = [block.zeros(4) for _ in tops] if block.product.centre else []
+        self.sums = [[block.accumulators(4) for _ in range(schedule.columns)] for _ in tops]
+        self.row_sums = [block.accumulators(4) for _ in tops] if block.product.centre else []
         shares = []
         for (i, top), pixel in itertools.product(enumerate(tops), range(2)):
             row_sum = self.row_sums[i][pixel] if self.row_sums else None
@@ -95,7 +95,7 @@ class _Warp:
         if tiling.rounds == 1:
             kernel.preload(word for step in steps_of(Index()) for words in weights_of(step) for word in words)
         block.await_inputs()
-        with kernel.loop(tiling.rounds, 1) as turn:
+        with block.rounds() as turn:
             work = []
             for step in steps_of(turn):
                 words = [step * STEP_WORDS + self.quarter * 4 + i for i in range(4)]
@@ -142,7 +142,7 @@ class _Warp:
         for early in range(ahead):
             copy_pixels(Index((), early), Index((), early))
             kernel.line("COMMIT_COPIES();")
-        with kernel.loop(tiling.rounds, 1) as turn:
+        with block.rounds() as turn:
             kernel.line(f"AWAIT_COPIES({ahead - 1});")
             kernel.barrier()
             if ahead < tiling.rounds:

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from strop.backends.gpu.families.family import ceil_div
@@ -59,6 +60,8 @@ class Tiling:
         steps = ceil_div(product.length, self.per_word * self.step_words * schedule.split)
         self.rounds = ceil_div(steps, schedule.unroll)
         self.unroll = ceil_div(steps, self.rounds)
+        # To each sum in a round. A tensor core adds the products of a whole instruction at once.
+        self.additions = self.unroll * (2 if tensor else self.step_words)
         self.round_words = self.unroll * schedule.split * self.step_words
         self.words = self.rounds * self.round_words
         self.slots = self.rounds + (schedule.stages - self.rounds) * (schedule.stages < self.rounds)
@@ -88,11 +91,18 @@ class Block:
         self.batch, down, self.panel = map(self.kernel.opaque, unflatten(self.kernel.block, tiling.grid))
         self.top, self.left = down * tiling.rows, self.panel * tiling.columns
         self.operands = Operands(self.product, self.kernel, self.batch, tiling.per_word, tiling.words)
+        self._accumulators: list[Expr] = []
         self._stores: list[Store] = []
         self._shares: list[tuple[Index, Index, list[Expr]]] = []
         self._gathers: list[tuple[Index, Index, list[Expr]]] = []
 
-    def zeros(self, count: int) -> list[Expr]:
+    def accumulators(self, count: int) -> list[Expr]:
+        """New sums, for the loop of `rounds` to add to."""
+        sums = self._zeros(count)
+        self._accumulators += sums
+        return sums
+
+    def _zeros(self, count: int) -> list[Expr]:
         return [self.kernel.variable(expr.const(0, self.product.dtype)) for _ in range(count)]
 
     def plan_results(self, shares: Sequence[tuple[Index, Index, list[Expr]]]) -> None:
@@ -109,11 +119,15 @@ class Block:
         for first in range(0, size // width, tiling.threads):
             task = kernel.thread + first
             row, vector = unflatten(kernel.clamped(task, size // width), (tiling.rows, tiling.columns // width))
-            self._gathers.append((row, vector * width, self.zeros(width)))
+            self._gathers.append((row, vector * width, self._zeros(width)))
             sums = self._gathers[-1][2]
             self._stores += self.operands.stores(
                 self.top + row, self.left + vector * width, sums, within(task, size // width)
             )
+
+    def rounds(self) -> AbstractContextManager[Index]:
+        """The loop along the sums."""
+        return self.kernel.summing_loop(self.tiling.rounds, 1, self._accumulators, self.tiling.additions)
 
     def await_inputs(self) -> None:
         """What a small epilogue reads is asked for now, so that it arrives while the loop runs."""

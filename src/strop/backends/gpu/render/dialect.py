@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from strop.backends.gpu.render import division
 from strop.backends.gpu.target import Target
 
 _OPENCL = """\
@@ -64,6 +65,9 @@ _WITHOUT_CALLS = """\
 #define HIGH_PRODUCT(a, b) ((i32)((i64)(a) * (b) >> 32))
 """
 
+_DEVICE_DIVISION = "#define DEVICE_DIVIDE(a, b) ((a) / (b))\n#define DEVICE_SQRT sqrt\n"
+_UNCORRECTED = "#define DIVIDE DEVICE_DIVIDE\n#define SQRT DEVICE_SQRT\n"
+
 _DOTS = {
     "ptx": 'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b)); return sum;',
     "khronos": "return (i32)((u32)sum + (u32)dot_4x8packed_ss_int(a, b));",
@@ -119,6 +123,8 @@ def prelude(target: Target) -> str:
         parts += ["#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable\n"] * (target.dot == "arm")
     parts += [
         _arithmetic(target),
+        _DEVICE_DIVISION,
+        _UNCORRECTED if target.exact_division else division.CORRECTED,
         _PTX_HALVES if target.capability else _HALVES,
         _PTX_TO_HALVES if target.capability >= 80 else _TO_HALVES,
         _INTEGERS,

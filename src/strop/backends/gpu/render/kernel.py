@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from strop.backends.gpu.render import scalars
@@ -16,8 +17,10 @@ from strop.ir.index import Computed, Index, unflatten, within
 from strop.ir.types import F16, F32
 from strop.ops.builder import constant
 
-_LONGEST_RUN = 1024
-"""A float32 sum loses accuracy with its length, so a longer one is a sum of partial sums."""
+LONGEST_RUN = 1024
+"""Each addition can cost a float32 sum 2**-24 of its value, so a longer sum is a tree of partial sums."""
+_BRANCHES = 64
+"""How many partial sums meet at each node of that tree."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,32 @@ class Kernel(Frame):
 
     def assign(self, variable: Expr, code: str) -> None:
         self.line(f"{variable.attribute} = {code};")
+
+    @contextmanager
+    def summing_loop(self, count: int, unroll: int, sums: Sequence[Expr], additions: int = 1) -> Iterator[Index]:
+        """A loop whose every turn adds to each of `sums` so many times. Long float32 sums keep their accuracy."""
+        sums = [total for total in sums if total.dtype == F32]
+        spans, span = [], max(LONGEST_RUN // additions, 1)
+        while sums and span < count:
+            spans.append(span)
+            span *= _BRANCHES
+        with ExitStack() as levels:
+            start, stop = "0", None
+            for span in reversed(spans):
+                start = self.index(levels.enter_context(self.loop(count, 1, start, stop, span)))
+                stop = self.let("i32", f"min({start} + {span}, {count})")
+                levels.enter_context(self._partial_sums(sums))
+            yield levels.enter_context(self.loop(count, unroll, start, stop))
+
+    @contextmanager
+    def _partial_sums(self, sums: Sequence[Expr]) -> Iterator[None]:
+        """Set the values of `sums` aside, so that they start from zero, and add those back afterwards."""
+        earlier = [self.declare("float", total.attribute) for total in sums]
+        for total in sums:
+            self.assign(total, "0.0f")
+        yield
+        for total, value in zip(sums, earlier, strict=True):
+            self.assign(total, f"{value} + {total.attribute}")
 
     def preload(self, roots: Iterable[Expr]) -> None:
         """Issue the loads of `roots` now, to be under way together. Before `await_inputs`, only those of constants."""
@@ -125,32 +154,18 @@ class Kernel(Frame):
     def _reduce(self, fold: Fold, nodes: Sequence[Expr]) -> None:
         team, self.team = self.team, None  # a reduction inside this one is each thread's own
         dtypes = [F32 if node.dtype == F16 else node.dtype for node in nodes]
-        starts = [expr.identity(fold.combine, dtype) for dtype in dtypes]
-        totals = list(map(self.variable, starts))
+        totals = [self.variable(expr.identity(fold.combine, dtype)) for dtype in dtypes]
         extents = tuple(variable.extent for variable in fold.variables)
         length, size = math.prod(extents), team.size if team else 1
         turns = -(-length // size)
-
-        def combine(into: Sequence[Expr], terms: Sequence[Expr]) -> None:
-            for total, code in zip(into, self.values(terms), strict=True):
-                self.assign(total, scalars.primitive(fold.combine, total.dtype, [total.attribute, code]))
-
-        def take(into: Sequence[Expr], first: Index, count: int) -> None:
-            if count > _LONGEST_RUN:
-                part = _LONGEST_RUN ** (2 if count > _LONGEST_RUN**2 else 1)
-                with self.loop(-(-count // part), 1) as number:
-                    partial = list(map(self.variable, starts))
-                    take(partial, first + number * part, part)
-                    combine(into, partial)
-                return
-            with self.loop(count, count if count * len(nodes) <= 128 else 4) as turn:
-                at = (first + turn) * size + team.member if team else first + turn
-                with self.when(within(at, length)), self.scope():
-                    for variable, index in zip(fold.variables, unflatten(at, extents), strict=True):
-                        self.bind(variable, index)
-                    combine(into, [node.args[0] for node in nodes])
-
-        take(totals, Index(), turns)
+        unroll = turns if turns * len(nodes) <= 128 else 4
+        with self.summing_loop(turns, unroll, totals if fold.combine == "add" else ()) as turn:
+            at = turn * size + team.member if team else turn
+            with self.when(within(at, length)), self.scope():
+                for variable, index in zip(fold.variables, unflatten(at, extents), strict=True):
+                    self.bind(variable, index)
+                for total, code in zip(totals, self.values([node.args[0] for node in nodes]), strict=True):
+                    self.assign(total, scalars.primitive(fold.combine, total.dtype, [total.attribute, code]))
         if team:
             self._combine(fold.combine, totals, team)
         for node, total in zip(nodes, totals, strict=True):

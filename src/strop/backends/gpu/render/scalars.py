@@ -25,6 +25,7 @@ _OPERATORS = {
 }
 _COMPARISONS = ("lt", "le", "eq", "ne")
 _FLOAT_FUNCTIONS = {"abs": "fabs", "rem": "fmod", "fma": "MULTIPLY_ADD"}
+_CORRECTLY_ROUNDED = {"div": "DIVIDE", "sqrt": "SQRT"}
 
 
 def c_type(dtype: DType) -> str:
@@ -91,6 +92,8 @@ def primitive(kind: str, dtype: DType, args: Sequence[str]) -> str:
     if kind in ("min", "max"):
         wins = f"{a} {'<' if kind == 'min' else '>'} {b}"
         return f"({wins} || {a} != {a}) ? {a} : {b}" if dtype.kind == "f" else f"{wins} ? {a} : {b}"
+    if kind in _CORRECTLY_ROUNDED and dtype in (F16, F32):
+        return f"{_CORRECTLY_ROUNDED[kind]}({', '.join(args)})"
     if kind in _COMPARISONS or (kind in _OPERATORS and dtype.kind in "fb"):
         return f"{a} {_OPERATORS[kind]} {b}"
     if dtype.kind == "f":

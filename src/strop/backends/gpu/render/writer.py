@@ -48,15 +48,20 @@ class Writer(ABC):
         self.line("}")
 
     @contextmanager
-    def loop(self, count: int, unroll: int | None = None) -> Iterator[Index]:
-        """`unroll` is how many turns the compiler writes out; None leaves that to it."""
+    def loop(
+        self, count: int, unroll: int | None = None, start: str = "0", stop: str | None = None, step: int = 1
+    ) -> Iterator[Index]:
+        """A loop over [0, count), or over the part of it from `start` to `stop`, which are C expressions.
+
+        `unroll` is how many turns the compiler writes out; None leaves that to it.
+        """
         if count == 1:
             yield Index()
             return
         name = f"turn{next(self._numbers)}"
         if unroll is not None:
             self.line("#pragma unroll" if unroll >= count else f"#pragma unroll {unroll}")
-        with self.scope(f"for (i32 {name} = 0; {name} < {count}; {name}++)"):
+        with self.scope(f"for (i32 {name} = {start}; {name} < {stop or count}; {name} += {step})"):
             yield self.named(name, count)
 
     @contextmanager
