@@ -80,10 +80,11 @@ class Builder:
     # The commonest operators, which add no node where they would change nothing.
 
     def reshape(self, x: Value, shape: Iterable[int]) -> Value:
-        """One size may be -1: whatever is left."""
+        """One size may be -1: whatever is left. Beside a size of 0, that is what is left of the sizes that are not 0."""
         sizes = tuple(map(int, shape))
-        if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
-            sizes = tuple(x.type.size // rest if size == -1 else size for size in sizes)
+        if sizes.count(-1) == 1 and (rest := -math.prod(filter(None, sizes))) > 0:
+            whole = math.prod(filter(None, x.shape)) if 0 in sizes else x.type.size
+            sizes = tuple(whole // rest if size == -1 else size for size in sizes)
         return x if sizes == x.shape else self.add(Reshape(sizes), x)
 
     def transpose(self, x: Value, axes: Iterable[int]) -> Value:

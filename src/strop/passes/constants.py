@@ -18,5 +18,10 @@ def _fold(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value] | Non
     if not node.op.pure or any(DATA_DEPENDENT in value.shape for value in node.outputs):
         return None
     if all(value.type.size == 0 for value in node.outputs):
-        return [constant(np.empty(value.shape, value.dtype)) for value in node.outputs]
+        return [_empty(value) for value in node.outputs]
+    inputs = [value if value.type.size else _empty(value) for value in inputs]
     return b.add_many(node.op, *inputs) if all(value.data is not None for value in inputs) else None
+
+
+def _empty(like: Value) -> Value:
+    return constant(np.empty(like.shape, like.dtype))

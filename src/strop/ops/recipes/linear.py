@@ -17,7 +17,8 @@ from strop.ops.window import Window
 def dense(b: Builder, x: Value, weights: Value, zero_point: int = 0, wide: bool = False) -> Value:
     """[..., inputs] times weights [outputs, inputs]; types as for Conv."""
     require(x.rank >= 1 and weights.rank == 2, f"a dense layer cannot apply weights {weights.type} to {x.type}")
-    rows = b.reshape(x, (1, 1, math.prod(x.shape[:-1]), x.shape[-1]))
+    count = math.prod(x.shape[:-1])
+    rows = b.reshape(x, (1, 1, count, x.shape[-1]) if count else (0, 1, 1, x.shape[-1]))  # no window fits a width of 0
     filters = b.reshape(weights, (weights.shape[0], 1, 1, weights.shape[1]))
     product = b.add(Conv(Window.valid((1, 1)), 1, zero_point, wide), rows, filters)
     return b.reshape(product, (*x.shape[:-1], weights.shape[0]))
