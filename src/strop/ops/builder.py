@@ -80,7 +80,7 @@ class Builder:
     # The commonest operators, which add no node where they would change nothing.
 
     def reshape(self, x: Value, shape: Iterable[int]) -> Value:
-        """One size may be -1: whatever is left. Beside a size of 0, that is what is left of the sizes that are not 0."""
+        """One size may be -1: whatever is left. If another size is 0, the axes that are not empty decide it."""
         sizes = tuple(map(int, shape))
         if sizes.count(-1) == 1 and (rest := -math.prod(filter(None, sizes))) > 0:
             whole = math.prod(filter(None, x.shape)) if 0 in sizes else x.type.size
