@@ -43,12 +43,12 @@ def campaign(target, examples, seeds, folder):
             outcomes = [line.rstrip("\n") for line in lines]
         if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
             outcomes.append("hang" if -status in (signal.SIGPROF, signal.SIGALRM) else f"crash with status {status}")
-        for outcome in outcomes:
+        for found in outcomes:
             seed = waiting.pop()
-            if outcome in SOUND:
-                counts[outcome] += 1
+            if found in SOUND:
+                counts[found] += 1
             else:
-                findings[seed] = outcome
+                findings[seed] = found
     return counts, findings
 
 
@@ -56,22 +56,28 @@ def _work(target, examples, seeds, folder, pipe):
     status = 1
     try:
         sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 (it lasts as long as the process)
-        cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + EXTRA_BYTES
-        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        confine()
         for seed in seeds:
             suffix, data = mutated(target, examples, seed)
             (path := folder / f"case{suffix}").write_bytes(data)
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
             signal.alarm(10 * CPU_SECONDS)
-            os.write(pipe, f"{_outcome(target, path)}\n".encode())
+            os.write(pipe, f"{outcome(target, path)}\n".encode())
             path.unlink()
         status = 0
     finally:
         os._exit(status)
 
 
-def _outcome(target, path):
+def confine():
+    """Cap this process's memory, and let it leave no core dump."""
+    cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + EXTRA_BYTES
+    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def outcome(target, path):
+    """One of SOUND, or the exception and the line that raised it."""
     try:
         return target.use(path)
     except strop.Error:
