@@ -9,7 +9,7 @@ import numpy as np
 from strop.backends.cpu.artifact import compile_kernels
 from strop.backends.cpu.backend import CpuAcc
 from strop.backends.cpu.constants import constant_for
-from strop.backends.cpu.jit import Library
+from strop.backends.cpu.library import Library
 from strop.backends.cpu.phase import Packed
 from strop.ops.interpreter import evaluate
 from strop.plan.backend import NoCache, Options
@@ -61,7 +61,7 @@ def run_guarded(graph, inputs, backend, phases, fusion, at_end):
 
     for value, array in zip(graph.inputs, inputs, strict=True):
         buffer(value, array)
-    library = Library([phase.code for phase in phases], backend.machine.target)
+    library = Library([phase.code for phase in phases])
     for phase in phases:
         table = np.array([0, *(buffer(argument).ctypes.data for argument in phase.arguments)], np.int64)
         slots = np.arange(1, len(table), dtype=np.int64)

@@ -49,7 +49,7 @@ def assert_equal(got, want):
 
 def edge_values(dtype):
     if dtype.kind == "f":
-        return np.array([0, 1, -1, 0.5, -2.5, 3.5, 7, 1e-40, -3e38, np.inf, -np.inf, np.nan], dtype)
+        return np.array([0, 1, -1, 0.5, -2.5, 3.5, 7, 1e-18, -3e38, np.inf, -np.inf, np.nan], dtype)
     low, high = expr.limits(dtype)
     return np.array([0, 1, -1, 2, 7, -7, low, high, low + 1]).astype(dtype)
 
@@ -68,7 +68,8 @@ def test_exact_primitives_on_edge_values(target, dtype):
         if dtype != BOOL:
             yield from (b.add(Primitive(kind), x, y) for kind in ("div", "rem", "max") for y in (0, 3))
 
-    assert_equal(*run(target, make, *map(np.ravel, np.meshgrid(*[edge_values(dtype)] * 2))))
+    got, want = run(target, make, *map(np.ravel, np.meshgrid(*[edge_values(dtype)] * 2)))
+    assert_equal(got, [y if y.dtype != F32 else np.where(abs(y) < np.finfo(F32).tiny, 0, y) for y in want])
 
 
 def test_casts(target):
@@ -77,13 +78,39 @@ def test_casts(target):
     assert_equal(*run(target, lambda b, *xs: [b.add(Cast(t), x) for x in xs for t in dtypes if t != x.dtype], *inputs))
 
 
-@pytest.mark.parametrize("kind", [*APPROXIMATIONS, "sin", "cos"])
-def test_functions_are_within_a_few_units_in_the_last_place(target, kind):
-    x = np.concatenate([np.linspace(-110, 90, 2001), np.geomspace(1e-44, 3e38, 999), np.linspace(-4, 4, 999)])
-    x = np.concatenate([x.astype(F32), edge_values(F32)])
-    (got,), _ = run(target, lambda b, x: [b.add(Primitive(kind), x)], x)
+@pytest.mark.parametrize(("kind", "dtype"), APPROXIMATIONS, ids=str)
+def test_functions_are_within_a_few_units_in_the_last_place(target, kind, dtype):
+    limits, special = np.finfo(dtype), np.append(edge_values(dtype), dtype.type([-0.0, 2, -3, 0.25, 16, 1.5]))
+    wide = np.geomspace(float(limits.smallest_normal), float(limits.max) / 1.1, 999)
+    x = np.concatenate([np.linspace(-110, 90, 2001), wide, -wide, np.linspace(-4, 4, 999), wide.clip(1, 700)])
+    inputs = [np.concatenate([x, special], dtype=dtype)]
+    if kind in ("pow", "atan2"):
+        others = (x, np.random.default_rng(0).permutation(np.resize(np.arange(-160, 160) / 8, x.size)))
+        pairs = map(np.ravel, np.meshgrid(special, special))
+        inputs = [np.concatenate(both, dtype=dtype) for both in zip(others, pairs, strict=True)]
+    (got,), _ = run(target, lambda b, *xs: [b.add(Primitive(kind), *xs)], *inputs)
     with np.errstate(over="ignore"):
-        np.testing.assert_allclose(got, Primitive(kind).evaluate(x.astype(np.float64)).astype(F32), 6e-7, 3e-45)
+        want = Primitive(kind).evaluate(*(x.astype(F64) for x in inputs)).astype(dtype)
+    tolerance = 6e-7 if dtype == F32 else 3e-13 if kind == "pow" else 2e-15
+    np.testing.assert_allclose(got, want, tolerance, limits.smallest_normal)
+
+
+def test_whole_powers_are_exact(target):
+    x, y = map(np.ravel, np.meshgrid(np.arange(-12.0, 13) ** 3, np.arange(5.0)))
+    x, y = np.append(x, np.arange(30.0) ** 2), np.append(y, [1.5] * 30)
+    assert_equal(*run(target, lambda b, x, y: [b.add(Primitive("pow"), x, y)], x, y))
+
+
+def test_the_logarithm_of_a_subnormal_is_finite(target):
+    (got,), (want,) = run(target, lambda b, x: [b.add(Primitive("log"), x)], np.geomspace(2e-45, 1e-37, 50, dtype=F32))
+    np.testing.assert_allclose(got, want, 6e-7)
+
+
+def test_subnormals_are_flushed_within_a_run_only(target):
+    x = np.float32([1e-40, 1e-38, 1e-30, 1])
+    (got,), _ = run(target, lambda b, x: [b.add(Primitive("mul"), x, 0.25)], x)
+    np.testing.assert_array_equal(got, [0, 0, *x[2:] / 4])
+    assert (x * np.float32(0.25)).view(U32).all()
 
 
 @pytest.mark.parametrize("rounding", list(Rounding))

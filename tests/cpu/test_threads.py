@@ -41,8 +41,7 @@ def test_workers_fall_asleep_and_wake():
     executable, inputs, (expected,) = compiled(3)
     for _ in range(3):
         np.testing.assert_array_equal(executable.run(inputs)[0], expected)
-        pool = POOLS.take(3)
-        POOLS.give_back(3, pool)
+        pool = POOLS.made[3][0]
         deadline = time.monotonic() + 120
         while pool.sleeping < 2 and time.monotonic() < deadline:
             time.sleep(0.01)

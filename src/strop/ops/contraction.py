@@ -13,6 +13,9 @@ from strop.ir.types import F64, I8, I16, I32, I64, U8, Array, DType, TensorType
 from strop.ops.base import Reader, Reduction, broadcast
 from strop.ops.window import Window
 
+_LONGEST_FLOAT32_SUM = 2048
+"""NumPy takes longer sums in float64, since adding equal terms one after another could break the numeric contract."""
+
 
 @dataclass(frozen=True)
 class Conv(Reduction):
@@ -51,10 +54,11 @@ class Conv(Reduction):
         x, w = inputs
         result = self.infer(TensorType.of(x), TensorType.of(w))
         integer = x.dtype.kind != "f"
-        if integer:  # float64 holds these sums exactly, and has a fast matrix product
+        if integer or w.shape[3] > _LONGEST_FLOAT32_SUM:  # float64 holds integer sums exactly, and multiplies fast
             x, w = x.astype(F64) - self.zero_point, w.astype(F64)
         pixels, per_group = math.prod(result.shape[:3]), w.shape[0] // self.groups
-        total = np.zeros((pixels, self.groups, per_group), x.dtype)
+        many_taps = math.prod(self.window.size) > _LONGEST_FLOAT32_SUM
+        total = np.zeros((pixels, self.groups, per_group), F64 if many_taps else x.dtype)
         for (row, column), seen in self.window.taps(x, 0):
             seen = seen.reshape(pixels, self.groups, w.shape[3])
             weights = w[:, row, column].reshape(self.groups, per_group, w.shape[3])
@@ -62,7 +66,7 @@ class Conv(Reduction):
                 total += seen * weights[:, :, 0]
             else:
                 total += (seen.transpose(1, 0, 2) @ weights.transpose(0, 2, 1)).transpose(1, 0, 2)
-        return (total.astype(I64).astype(result.dtype) if integer else total).reshape(result.shape)
+        return (total.astype(I64) if integer else total).astype(result.dtype, copy=False).reshape(result.shape)
 
     def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
         x, w = inputs
@@ -88,7 +92,10 @@ class MatMul(Reduction):
         return self.infer(*inputs).size * inputs[0].shape[-1]
 
     def evaluate(self, *inputs: Array) -> Array:
-        return np.asarray(inputs[0] @ inputs[1])
+        a, b = inputs
+        if a.dtype.kind == "f" and a.shape[-1] > _LONGEST_FLOAT32_SUM:
+            return np.asarray(a.astype(F64) @ b.astype(F64), a.dtype)
+        return np.asarray(a @ b)
 
     def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
         a, b = inputs

@@ -111,13 +111,14 @@ class Elu(Elementwise):
     alpha: float = 1.0
 
     def expression(self, x: Expr) -> Expr:
-        return where(x < 0, (apply("exp", x) - 1) * self.alpha, x)
+        series = x + x * x * (x * (1 / 6) + 0.5)  # near zero, exp(x) - 1 would cancel
+        return where(x < 0, where(x > -0.02, series, apply("exp", x) - 1) * self.alpha, x)
 
 
 @dataclass(frozen=True)
 class HardSwish(Elementwise):
     def expression(self, x: Expr) -> Expr:
-        return x * clamp(x + 3, 0, 6) * (1 / 6)
+        return x * (clamp(x + 3, 0, 6) * (1 / 6))
 
 
 @dataclass(frozen=True)

@@ -72,9 +72,11 @@ class Pool(Reduction):
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
         window, neutral = self.window.trimmed(TensorType.of(x)), expr.identity(self.combine, x.dtype).attribute
+        total = x.astype(np.float64) if x.dtype.kind == "f" and self.combine == "add" else x
         for axis in range(len(window.size)):
-            x = functools.reduce(UFUNCS[self.combine], (seen for _, seen in window.along(axis).taps(x, neutral)))
-        return x
+            taps = window.along(axis).taps(total, neutral)
+            total = functools.reduce(UFUNCS[self.combine], (seen for _, seen in taps))
+        return total.astype(x.dtype, copy=False)
 
     def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
         (x,) = inputs

@@ -14,8 +14,8 @@ import platformdirs
 from strop import __version__
 from strop.errors import Error
 from strop.files import writing
+from strop.locks import ProcessLock
 from strop.plan.backend import CodeCache, NoCache
-from strop.runtime.locks import ProcessLock
 from strop.tuning.file import FilePath, checked_path
 
 FOLDER_BYTES = 256 << 20

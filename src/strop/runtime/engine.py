@@ -16,13 +16,13 @@ from strop.ir.model import Model, Region, StaticModel
 from strop.ir.types import Array, Shape, TensorInfo, TensorType
 from strop.ir.verify import check_type
 from strop.kernel.space import Chooser, choose_default
+from strop.locks import ProcessLock
 from strop.passes import simplify
 from strop.plan.backend import Backend
 from strop.plan.program import Program
 from strop.profiling.records import Inference, ProgramRun
 from strop.runtime.garbage import abandoned, weight_bytes
 from strop.runtime.inputs import is_fixed
-from strop.runtime.locks import ProcessLock
 from strop.runtime.watch import Watch
 
 CLOSED = "the session is closed; make a new one"

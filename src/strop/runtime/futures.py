@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from strop.ir.types import Array
-from strop.runtime.locks import ProcessLock
+from strop.locks import ProcessLock
 
 
 class Queue:

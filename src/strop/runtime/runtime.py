@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from strop.errors import Error
 from strop.importers import ModelSource
+from strop.locks import ProcessLock
 from strop.profiling.records import Inference
 from strop.profiling.timeline.guids import PROCESS_GUIDS
 from strop.profiling.timeline.handlers import PacketHandler
@@ -14,7 +15,6 @@ from strop.profiling.timeline.network import Network
 from strop.profiling.timeline.service import Service, State
 from strop.profiling.timeline.settings import Settings
 from strop.profiling.timeline.transport import GATORD
-from strop.runtime.locks import ProcessLock
 from strop.runtime.session import Session
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from strop.locks import ProcessLock
 from strop.profiling.records import Observer, Phase
-from strop.runtime.locks import ProcessLock
 
 PHASES_KEPT = 1024
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import llvmlite
 
-from strop.backends.cpu.jit import Code, start_compiling
+from strop.backends.cpu.jit import start_compiling
 from strop.backends.cpu.kernels.base import Kernel
 from strop.backends.cpu.packing import Packing
 from strop.backends.cpu.phase import Packed, Phase
@@ -21,7 +21,7 @@ _Stored: TypeAlias = tuple[Reference, Packing | None]
 
 @dataclass(frozen=True)
 class CompiledPhase:
-    code: Code
+    code: bytes
     parts: int
     scratch_bytes: int
     arguments: list[Value | Packed]

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import logging
 import struct
 from collections.abc import Sequence
 
@@ -11,8 +12,8 @@ from strop.backends.cpu.alignment import ALIGNMENT, aligned_empty
 from strop.backends.cpu.artifact import CompiledPhase
 from strop.backends.cpu.constants import constant_for
 from strop.backends.cpu.driver import Job, driver
-from strop.backends.cpu.jit import Library
-from strop.backends.cpu.phase import FAULT_SLOT, Machine, Packed
+from strop.backends.cpu.library import Library
+from strop.backends.cpu.phase import STATUS_SLOT, Machine, Packed, Status
 from strop.backends.cpu.pool import POOLS
 from strop.errors import Error
 from strop.ir.graph import Graph, Value
@@ -22,6 +23,8 @@ from strop.ops.gather import INDEX_OUT_OF_RANGE
 from strop.plan.memory import plan_arena
 from strop.plan.spans import Spans, TickSpans
 from strop.plan.step import Step
+
+logger = logging.getLogger(__name__)
 
 
 class _Workspace:
@@ -40,13 +43,14 @@ class _Workspace:
             Job.ARRAYS: owner.arrays,
             Job.SCRATCH: self.scratch.ctypes.data,
             Job.SCRATCH_STRIDE: owner.scratch_bytes,
+            Job.TASK: driver().task,
         }
         job = np.array([fields.get(field, 0) for field in Job], I64)
         self.job, self.slots, self.address = job.data, self.table.data, ctypes.c_void_p(job.ctypes.data)
 
 
 class CpuExecutable:
-    """The address table holds the fault slot, the inputs, the stored outputs, then constants and the arena."""
+    """The address table holds the status, the inputs, the stored outputs, then constants and the arena."""
 
     def __init__(
         self, graph: Graph, fusion: Fusion, machine: Machine, kernels: Sequence[tuple[Step, list[CompiledPhase]]]
@@ -66,7 +70,7 @@ class CpuExecutable:
         self.arrays = len(external)
         self._set_arrays = struct.Struct(f"{self.arrays}Q").pack_into
         slots = self._plan_memory(external, phases)
-        self._library = Library([phase.code for phase in phases], machine.target)
+        self._library = Library([phase.code for phase in phases])
         self._arguments = [np.array([slots[argument] for argument in phase.arguments], I64) for phase in phases]
         rows = zip(phases, self._arguments, strict=True)
         self.phases = np.array([(self._library.address(p.code), a.ctypes.data, p.parts) for p, a in rows], I64)
@@ -74,6 +78,7 @@ class CpuExecutable:
         self.scratch_bytes = max((phase.scratch_bytes for phase in phases), default=0) + ALIGNMENT
         self._idle: list[_Workspace] = []
         self._native = driver().run
+        self._told_of_winograd = False
 
     def _plan_memory(self, external: list[Value], phases: Sequence[CompiledPhase]) -> dict[Value | Packed, int]:
         tensors: dict[Value | Packed, None] = dict.fromkeys(external)
@@ -88,7 +93,7 @@ class CpuExecutable:
         every = [None, *tensors]
         self.addresses = np.array([places.get(tensor, 0) for tensor in every], I64)
         self.in_arena = np.array([tensor in sizes for tensor in every], I64)
-        return {tensor: slot for slot, tensor in enumerate(tensors, FAULT_SLOT + 1)}
+        return {tensor: slot for slot, tensor in enumerate(tensors, STATUS_SLOT + 1)}
 
     def _take_workspace(self) -> _Workspace:
         try:
@@ -100,15 +105,14 @@ class CpuExecutable:
         space = workspace or self._take_workspace()
         outputs = [np.empty(shape, dtype) for shape, dtype in self._stored]
         self._set_arrays(space.slots, 8, *map(id, inputs), *map(id, outputs))
-        if self.threads == 1:
-            self._native(space.address)
-        else:
-            self._run_with_pool(space)
-        failed = space.slots[FAULT_SLOT]
+        if self.threads > 1:
+            space.job[Job.POOLS] = POOLS.first(self.threads)
+        self._native(space.address)
+        status = space.slots[STATUS_SLOT]
         if workspace is None:
             self._idle.append(space)
-        if failed:
-            raise Error(INDEX_OUT_OF_RANGE)
+        if status:
+            self._act_on(status.to_bytes(8, "little"))
         if self._views is None:
             return outputs
         arrays = [*inputs, *outputs]
@@ -116,17 +120,14 @@ class CpuExecutable:
             arrays[i].reshape(shape).copy() if copied else arrays[i].reshape(shape) for i, shape, copied in self._views
         ]
 
-    def _run_with_pool(self, space: _Workspace) -> None:
-        pool = POOLS.take(self.threads)
-        try:
-            space.job[Job.POOL] = pool.address if pool else 0
-            if pool:
-                pool.begin()
-            self._native(space.address)
-        finally:
-            if pool:
-                pool.end()
-                POOLS.give_back(self.threads, pool)
+    def _act_on(self, status: bytes) -> None:
+        if status[Status.INDEX_OUT_OF_RANGE]:
+            raise Error(INDEX_OUT_OF_RANGE)
+        if status[Status.POOLS_BUSY]:
+            POOLS.grow(self.threads)
+        if status[Status.WINOGRAD_AVOIDED] and not self._told_of_winograd:
+            self._told_of_winograd = True
+            logger.info("some tiles of a 3x3 convolution span too wide a range for Winograd, and take the slower way")
 
     def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], Spans]:
         space = self._take_workspace()

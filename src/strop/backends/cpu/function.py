@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from strop.backends.cpu.target import Target
 from strop.backends.cpu.vector import Vec, constant, element_type, vector_type
 from strop.ir.index import Atom, Computed, Index, Quotient, Remainder, Var
 from strop.ir.types import BOOL, I64, U8, U32, DType
@@ -70,7 +71,8 @@ class Pointer:
 class Function:
     """A function under construction. Identical pure instructions are written once in each scope."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
@@ -79,9 +81,19 @@ class Function:
         self._numbers = itertools.count()
         self._block = "entry"
 
-    def text(self, signature: str) -> str:
-        body = "\n".join(["entry:", *self._entry, *self._lines, "ret void"])
-        return "\n".join([f"define void {signature} {{", body, "}", *self._declarations, ""])
+    def text(self, parameters: str) -> str:
+        """A large frame touches each page of the stack itself, since Windows grows a stack one page at a time."""
+        vector_bits = 32 * self.target.lanes
+        attributes = {
+            "min-legal-vector-width": vector_bits,
+            "prefer-vector-width": vector_bits,
+            "tune-cpu": self.target.cpu,
+            "probe-stack": "inline-asm",
+            "no-jump-tables": "true",
+        }
+        listed = " ".join(f'"{name}"="{value}"' for name, value in attributes.items())
+        header = f"define {self.target.calling_convention} void @function({parameters}) nounwind noredzone {listed} {{"
+        return "\n".join([header, "entry:", *self._entry, *self._lines, "ret void", "}", *self._declarations, ""])
 
     def declare(self, declaration: str) -> None:
         self._declarations[declaration] = None

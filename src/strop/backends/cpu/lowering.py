@@ -2,18 +2,21 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from strop.backends.cpu.fixed_point import match_rescale, rescaled
 from strop.backends.cpu.lanes import LANE, Lanes, lane
-from strop.backends.cpu.phase import Phase
+from strop.backends.cpu.phase import Phase, Status
 from strop.backends.cpu.tables import looked_up
 from strop.backends.cpu.vector import INSTRUCTIONS, Vec
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, Var
-from strop.ir.types import BOOL, F32, I32, U8
-from strop.kernel.approximations import APPROXIMATIONS
+from strop.ir.types import BOOL, F32, I32, I64
+from strop.kernel.approximations import APPROXIMATIONS, rounded
 
 _UNROLLED_TERMS = 9
 _TERMS_PER_SUM = 512
@@ -63,8 +66,10 @@ class Lowering:
                 if condition.name in ("true", "false"):
                     return self.value(node.args[1 if condition.name == "true" else 2])
                 return condition.select(self.value(node.args[1]), self.value(node.args[2]))
-            case kind if kind in APPROXIMATIONS and node.dtype == F32:
-                return self.value(APPROXIMATIONS[kind](node.args[0]))
+            case kind if (kind, node.dtype) in APPROXIMATIONS:
+                return self.value(APPROXIMATIONS[kind, node.dtype](*node.args))
+            case "floor" | "ceil" | "trunc" | "rint" if not self.phase.target.has_rounding:
+                return self.value(rounded(node.kind, node.args[0]))
         first, *others = map(self.value, node.args)
         match node.kind:
             case "cast":
@@ -84,6 +89,8 @@ class Lowering:
                 return self._extreme(kind, a, others[0])
             case "div" | "rem" if not is_float:
                 return _divide(kind, *a.matched(others[0]))
+            case "rem":
+                return self._float_remainder(*a.matched(others[0]))
             case "shl" | "shr" if not others[0].is_literal:
                 return a.binary(kind, others[0] & (8 * a.dtype.itemsize - 1))
             case "neg":
@@ -105,19 +112,24 @@ class Lowering:
         result = (b < a if kind == "min" else a < b).select(b, a)
         return result if b.is_literal and not b.name.startswith(("0x7FF8", "0xFFF8")) else b.equals(b).select(result, b)
 
+    def _float_remainder(self, a: Vec, b: Vec) -> Vec:
+        """C's fmod, by long division in binary. Each step takes off the divisor times a power of two, exactly."""
+        bits, fraction = (I32, 23) if a.dtype == F32 else (I64, 52)
+        size, divisor = a.function("fabs"), b.function("fabs")
+        defined = (size < math.inf) & (divisor >= float(np.finfo(a.dtype).smallest_normal))
+        rest = [defined.select(size, math.nan)]
+        with self.phase.repeat(rest) as again:
+            doublings = rest[0].bitcast(bits) - divisor.bitcast(bits) >> fraction
+            multiple = (divisor.bitcast(bits) + (doublings << fraction)).bitcast(a.dtype)
+            rest[0] = (rest[0] >= divisor).select(rest[0] - multiple, rest[0])
+            again.append((defined & (rest[0] >= divisor)).any())
+        return rest[0].function("copysign", a)
+
     def _checked(self, x: Vec, extent: int) -> Vec:
         inside = x.max(0).min(extent - 1)
-        with self.phase.when(self._across("max", inside.binary("ne", x).cast(U8)).cast(BOOL)):
-            self.phase.fault()
+        with self.phase.when(inside.binary("ne", x).any()):
+            self.phase.report(Status.INDEX_OUT_OF_RANGE)
         return inside.cast(I32)
-
-    def _across(self, combine: str, x: Vec) -> Vec:
-        """Combine the lanes of a vector."""
-        if x.width == 1:
-            return x
-        half = x.width // 2
-        folded = self._across(combine, self._primitive(combine, x.lanes(0, half), x.lanes(half, half)))
-        return self._primitive(combine, folded, x.lanes(x.width - 1, 1)) if x.width % 2 else folded
 
     def _within(self, variable: Var, index: Index) -> "Lowering":
         return Lowering(self.phase, {**self._bindings, variable: index}, self._known, self._along)
@@ -140,7 +152,7 @@ class Lowering:
                 width //= 2
                 total = self._primitive(node.attribute.combine, total.lanes(0, width), total.lanes(width, width))
         assert total is not None
-        return self._across(node.attribute.combine, total)
+        return total.across(functools.partial(self._primitive, node.attribute.combine))
 
     def _terms(self, node: Expr, variable: Var, start: Index, count: int, step: int, inner: Sequence[Var]) -> Vec:
         """Combine the terms at `start + i * step` for each i below `count`."""
@@ -149,18 +161,21 @@ class Lowering:
         def term(i: Index | int) -> Vec:
             return self._within(variable, start + i * step)._reduce(node, inner)
 
-        def block(i: Index | int, size: int = _TERMS_PER_SUM) -> Vec:
-            return self._terms(node, variable, start + i * (_TERMS_PER_SUM * step), size, step, inner)
-
         if count * functools.reduce(lambda n, v: n * v.extent, inner, 1) <= _UNROLLED_TERMS:
             return functools.reduce(combine, map(term, range(count)))
-        blocks, rest = divmod(count, _TERMS_PER_SUM)
-        long = blocks > 1 and node.dtype.kind == "f"
+        size = 1
+        while node.dtype.kind == "f" and count >= 2 * size * _TERMS_PER_SUM:
+            size *= _TERMS_PER_SUM
+
+        def block(i: Index | int, terms: int) -> Vec:
+            return self._terms(node, variable, start + i * (size * step), terms, step, inner)
+
+        blocks, rest = divmod(count, size)
         width = step * self._output_lanes()
         total = [self.value(expr.identity(node.attribute.combine, node.dtype)).splat(width)]
-        with self.phase.loop(blocks if long else count, total) as i:
-            total[0] = combine(total[0], block(i) if long else term(i))
-        return combine(total[0], block(blocks, rest)) if long and rest else total[0]
+        with self.phase.loop(blocks, total) as i:
+            total[0] = combine(total[0], block(i, size) if size > 1 else term(i))
+        return combine(total[0], block(blocks, rest)) if rest else total[0]
 
     def _output_lanes(self) -> int:
         atoms = itertools.chain.from_iterable(index.atoms() for index in self._bindings.values())

@@ -12,7 +12,8 @@ import numpy as np
 from strop.backends.cpu.alignment import aligned_empty
 from strop.backends.cpu.dot import DOTS, Instruction
 from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.jit import Library, compile_function
+from strop.backends.cpu.jit import compile_function
+from strop.backends.cpu.library import Library
 from strop.backends.cpu.phase import Machine, Phase
 from strop.backends.cpu.vector import Vec
 from strop.ir.types import I32, I64
@@ -82,7 +83,7 @@ def _passes(phase: Phase, carried: list[Vec]) -> Iterator[None]:
 def _passes_per_second(phase: Phase, scratch_bytes: int) -> float:
     """The best of several trials, in each of which the threads start together, each with its own zeroed scratch."""
     code, threads = compile_function(phase.source(), phase.target), phase.machine.threads
-    library = Library([code], phase.target)
+    library = Library([code])
     function, together = _SIGNATURE(library.address(code)), threading.Barrier(threads)
     scratches = [aligned_empty(scratch_bytes) for _ in range(threads)]
     for scratch in scratches:

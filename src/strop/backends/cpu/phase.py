@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import IntEnum
 
 from strop.backends.cpu.alignment import ALIGNMENT
 from strop.backends.cpu.function import Function, Pointer
@@ -11,11 +12,16 @@ from strop.backends.cpu.target import Target
 from strop.backends.cpu.vector import Vec
 from strop.ir.graph import Value
 from strop.ir.index import Index
-from strop.ir.types import I64, Array, DType, TensorType
+from strop.ir.types import I64, U8, Array, DType, TensorType
 
-SYMBOL = "STROP_PHASE"
-FAULT_SLOT = 0
-"""The entry of the address table that a kernel sets when an index is out of range."""
+STATUS_SLOT = 0
+"""The entry of the address table in which a run reports what happened: one byte for each member of `Status`."""
+
+
+class Status(IntEnum):
+    INDEX_OUT_OF_RANGE = 0
+    WINOGRAD_AVOIDED = 1
+    POOLS_BUSY = 2
 
 
 @dataclass(frozen=True)
@@ -42,17 +48,14 @@ class Phase(Function):
     """
 
     def __init__(self, machine: Machine, parts: int) -> None:
-        super().__init__()
-        self.machine, self.target, self.parts = machine, machine.target, parts
+        super().__init__(machine.target)
+        self.machine, self.parts = machine, parts
         self.arguments: dict[Value | Packed, str] = {}
         self.scratch_bytes = 0
         self._tables: dict[Hashable, Value] = {}
 
     def source(self) -> str:
-        vector_bits = 32 * self.target.lanes
-        attributes = f'nounwind "min-legal-vector-width"="{vector_bits}" "prefer-vector-width"="{vector_bits}"'
-        attributes += f' "tune-cpu"="{self.target.cpu}"'
-        return self.text(f"@{SYMBOL}(ptr %table, ptr %arguments, i64 %part, ptr %scratch) {attributes}")
+        return self.text("ptr %table, ptr %arguments, i64 %part, ptr %scratch")
 
     def pointer(self, tensor: Value | Packed) -> Pointer:
         """The first element of a tensor, which becomes an argument."""
@@ -78,9 +81,8 @@ class Phase(Function):
         self.scratch_bytes += -(-count * dtype.itemsize // ALIGNMENT) * ALIGNMENT + ALIGNMENT
         return Pointer(self, self.perform(f"getelementptr i8, ptr %scratch, i64 {start}", True), dtype)
 
-    def fault(self) -> None:
-        """Mark the run as failed."""
-        (Pointer(self, "%table", I64) + FAULT_SLOT).store(self.constant(1))
+    def report(self, status: Status) -> None:
+        (Pointer(self, "%table", U8) + (8 * STATUS_SLOT + status)).store(self.constant(1, U8))
 
     @property
     def part(self) -> Index:

@@ -1,90 +1,103 @@
-"""Worker threads. Pools belong to the process, are made when first needed, and serve one run at a time."""
+"""Worker threads. Pools belong to the process, are made when first needed, and serve one run at a time.
 
+Native code takes a pool, wakes its workers and gives it back, so a KeyboardInterrupt cannot lose one.
+"""
+
+import _thread
 import ctypes
+import logging
 import os
 import sys
-import threading
 from collections import defaultdict
-from contextlib import suppress
-from queue import SimpleQueue
+from typing import Any
 
 from strop.backends.cpu.alignment import aligned_empty
-from strop.backends.cpu.driver import LINE, State, driver
+from strop.backends.cpu.driver import LINE, Pool, Thread, driver
+from strop.locks import ProcessLock
 from strop.plan.cpus import allowed_cpus
 
+logger = logging.getLogger(__name__)
 
-def _yield_function() -> int:
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
+
+def _address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-class Pool:
-    """`threads - 1` workers, which spin while runs keep coming and otherwise sleep."""
+def _yield_function() -> Any:
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
+
+
+def _new_alarm() -> int:
+    """One of CPython's own locks, held. They need no GIL, and work alike on every system."""
+    lock: int = ctypes.PYFUNCTYPE(ctypes.c_void_p)(_address(ctypes.pythonapi.PyThread_allocate_lock))()
+    ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
+    return lock
+
+
+class ThreadPool:
+    """The memory that a caller and its `threads - 1` workers share."""
 
     def __init__(self, threads: int) -> None:
-        memory = aligned_empty(8 * LINE * threads)
+        memory = aligned_empty(8 * (Thread.CLAIMS + LINE * threads))
         memory.fill(0)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))  # workers may still read it while Python exits
-        self.address, self._state = memory.ctypes.data, memory.data.cast("q")
-        self._state[State.YIELD] = _yield_function()
-        self._asleep: list[SimpleQueue[None]] = []
-        for part in range(1, threads):
-            threading.Thread(target=self._work, args=(part,), name=f"strop-worker-{part}", daemon=True).start()
+        self.address, self.fields = memory.ctypes.data, memory.data.cast("q")
+        self.fields[Pool.SHARE], self.fields[Pool.THREADS] = driver().share, threads
+        self.fields[Pool.YIELD] = _address(_yield_function())
+        self.fields[Pool.SLEEP] = _address(ctypes.pythonapi.PyThread_acquire_lock)
+        self.fields[Pool.WAKE] = _address(ctypes.pythonapi.PyThread_release_lock)
+        for thread in range(1, threads):
+            self.fields[Thread.ALARM + thread * LINE] = _new_alarm()
+        self._unstarted = iter([(self.address, thread) for thread in range(1, threads)])
 
-    def _work(self, part: int) -> None:
-        alarm: SimpleQueue[None] = SimpleQueue()
-        while True:
-            driver().work(self.address, part)
-            self._asleep.append(alarm)
-            if self._state[State.RUNNING]:  # a run began just as this worker gave up
-                self._wake()
-            alarm.get()
-
-    def _wake(self) -> None:
-        with suppress(IndexError):
-            for _ in range(len(self._asleep)):
-                self._asleep.pop().put(None)
+    def start(self) -> None:
+        """Start the workers that have not been started. A caller does the parts of any that are missing."""
+        try:
+            for arguments in self._unstarted:
+                _thread.start_new_thread(driver().work, arguments)
+        except RuntimeError as error:
+            logger.warning("running on fewer threads than were asked for: %s", error)
 
     @property
     def sleeping(self) -> int:
-        return len(self._asleep)
-
-    def begin(self) -> None:
-        self._state[State.RUNNING] = 1
-        if self._asleep:
-            self._wake()
-
-    def end(self) -> None:
-        self._state[State.RUNNING] = 0
+        return sum(self.fields[Thread.ASLEEP :: LINE])
 
 
 class Pools:
-    """Lends pools of one size, as many at once as the processors can serve."""
+    """A linked list of pools for each size, with as many as the processors can serve at once."""
 
     def __init__(self) -> None:
-        self._idle: defaultdict[int, list[Pool]] = defaultdict(list)
-        self._made: defaultdict[int, int] = defaultdict(int)
+        self.made: defaultdict[int, list[ThreadPool]] = defaultdict(list)
+        self._first: dict[int, int] = {}
+        self._lock = ProcessLock()
 
-    def take(self, threads: int) -> Pool | None:
-        """None if all are busy: the caller then works alone."""
-        try:
-            return self._idle[threads].pop()
-        except IndexError:
-            if self._made[threads] >= max(allowed_cpus() // threads, 1):
-                return None
-            self._made[threads] += 1
-            return Pool(threads)
+    def first(self, threads: int) -> int:
+        """The address of the head of the list."""
+        if threads not in self._first:
+            self._extend(threads, 1)
+        return self._first[threads]
 
-    def give_back(self, threads: int, pool: Pool) -> None:
-        self._idle[threads].append(pool)
+    def grow(self, threads: int) -> None:
+        """Add a pool if there are processors for it, after a run that found none free and so worked alone."""
+        self._extend(threads, min(len(self.made[threads]) + 1, allowed_cpus() // threads))
+
+    def _extend(self, threads: int, count: int) -> None:
+        """Each step can be repeated, in case an interrupt ended an earlier call."""
+        with self._lock.current:
+            pools = self.made[threads]
+            if len(pools) < count:
+                pools.append(ThreadPool(threads))
+            for pool, following in zip(pools, [*pools[1:], None], strict=True):
+                pool.start()
+                pool.fields[Pool.NEXT] = following.address if following else 0
+            self._first[threads] = pools[0].address
 
     def forget(self) -> None:
         """A forked child has none of its parent's threads."""
-        self._idle.clear()
-        self._made.clear()
+        self.made.clear()
+        self._first.clear()
 
 
 POOLS = Pools()

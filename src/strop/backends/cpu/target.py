@@ -14,6 +14,9 @@ from strop.errors import Unavailable
 L1_BYTES, L2_BYTES = 32 * 1024, 512 * 1024
 """What defaults assume that a core has for itself. Tuning finds what it really has."""
 
+SYSTEMS = ("linux", "windows", "macos")
+HOST_SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+
 
 @dataclass(frozen=True)
 class Target:
@@ -29,12 +32,21 @@ class Target:
     registers: int
     dot: str
     cpu: str = "generic"
+    system: str = HOST_SYSTEM
 
     @property
     def triple(self) -> str:
-        _, _, system = llvm.get_process_triple().partition("-")
-        # The in-memory linker reads ELF and Mach-O, but not COFF.
-        return f"{self.architecture}-{system}" + ("-elf" if sys.platform == "win32" else "")
+        """Code imports nothing and is linked by Strop, so the system matters only to the calling convention."""
+        return f"{self.architecture}-unknown-linux-gnu"
+
+    @property
+    def has_rounding(self) -> bool:
+        """Whether one instruction rounds a float to a whole number. The oldest x86-64 processors have none."""
+        return self.architecture != "x86_64" or bool(self.features)
+
+    @property
+    def calling_convention(self) -> str:
+        return "win64cc" if (self.system, self.architecture) == ("windows", "x86_64") else "ccc"
 
 
 _AVX2 = ("avx2", "fma", "bmi2")
@@ -85,6 +97,8 @@ def host_features() -> frozenset[str]:
 def runnable_targets() -> dict[str, Target]:
     """The targets that this machine can run, the best first."""
     architecture = _host_architecture()
+    if architecture not in ("x86_64", "aarch64"):
+        raise Unavailable(f"it generates code for x86-64 and AArch64, and this processor is {architecture}")
     found = {
         name: target
         for name, target in TARGETS.items()

@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
@@ -14,6 +15,8 @@ from strop.backends.cpu.vector import Vec
 from strop.ir.index import Index
 
 AUTO = "auto"
+LONGEST_SUM = 2048
+"""The most floats that are added one after another. Equal terms, the worst case, then lose up to 6e-5 of their sum."""
 _LATENCY = 4
 _PER_CYCLE = 2
 """Dot products, and loads, that a core starts in a cycle."""
@@ -136,6 +139,35 @@ class Lookahead:
             (self.start + offset).prefetch()
 
 
+def _partial_sum_steps(steps: int) -> int:
+    """The length of the partial sums that a long one is made of. One that divides it spares the code for a rest."""
+    if steps > LONGEST_SUM**2 // 8:
+        return LONGEST_SUM**2 // 16
+    return next((size for size in range(LONGEST_SUM // 2, 255, -4) if steps % size == 0), LONGEST_SUM // 2)
+
+
+@contextmanager
+def summing_loop(phase: Phase, count: int, terms: int, sums: list[Vec]) -> Iterator[Index]:
+    """A loop each pass of which adds `terms` terms to `sums`.
+
+    Where that makes a float sum too long, each pass starts from zero while the totals wait in scratch.
+    """
+    if count == 1 or count * terms <= LONGEST_SUM or sums[0].dtype.kind != "f":
+        with phase.loop(count, sums) as i:
+            yield i
+        return
+    waiting = phase.scratch(sums[0].dtype, len(sums) * phase.target.lanes)
+    totals = [waiting + number * phase.target.lanes for number in range(len(sums))]
+    for total, value in zip(totals, sums, strict=True):
+        total.store(value)
+    with phase.loop(count) as i:
+        sums[:] = [phase.constant(0, value.dtype, value.width) for value in sums]
+        yield i
+        for total, value in zip(totals, sums, strict=True):
+            total.store(total.load(value.width) + value)
+    sums[:] = [total.load(value.width) for total, value in zip(totals, sums, strict=True)]
+
+
 def accumulate_run(
     phase: Phase,
     dot: Dot,
@@ -148,6 +180,18 @@ def accumulate_run(
     """Take `steps` steps."""
     vectors = len(sums) // dot.rows(len(pixels))
     step_size, unroll = vectors * dot.lanes * dot.depth, dot.steps_per_load
+    if steps > LONGEST_SUM and sums[0].dtype.kind == "f":
+
+        def take(first: Index, count: int) -> None:
+            at, later = [(pixel + first * dot.depth).pinned() for pixel in pixels], ahead and ahead.after(first)
+            accumulate_run(phase, dot, sums, at, (weights + first * step_size).pinned(), count, later)
+
+        size = _partial_sum_steps(steps)
+        if rest := steps % size:  # first, while the sums are still small
+            take(Index((), steps - rest), rest)
+        with summing_loop(phase, steps // size, LONGEST_SUM, sums) as block:
+            take(block * size, size)
+        return
     if dot.unrolls and steps * len(sums) <= 128:
         unroll = steps
     elif dot.unrolls and dot.fits(len(pixels), vectors, spare=1):

@@ -26,6 +26,16 @@ class Transform:
         return np.asarray(both @ taps).reshape(-1, 1, 1, weights.shape[3])
 
 
+def _four_by_four(a: float, b: float) -> Transform:
+    """Interpolation at 0, a, -a, b, -b and infinity."""
+    pairs = ((a, b), (-a, b), (b, a), (-b, a))
+    ends = ((a * b) ** 2, 0, -(a * a + b * b), 0, 1)
+    inputs = ((*ends, 0), *((0, -p * q * q, -q * q, p, 1, 0) for p, q in pairs), (0, *ends))
+    inner = (tuple(p**k / (2 * p * p * (p * p - q * q)) for k in range(3)) for p, q in pairs)
+    outputs = tuple((k == 0, *(p**k for p, _ in pairs), k == 3) for k in range(4))
+    return Transform(inputs, ((1 / ends[0], 0, 0), *inner, (0, 0, 1)), outputs)
+
+
 TRANSFORMS = {
     # Interpolation at 0, 1, -1 and infinity. G is doubled, so that integers stay whole and their results exact.
     2: Transform(
@@ -34,24 +44,6 @@ TRANSFORMS = {
         ((1, 1, 1, 0), (0, 1, -1, -1)),
         gain=4,
     ),
-    # At 0, 1, -1, 2, -2 and infinity; floats only. Its error is about 3e-6 of the largest output.
-    4: Transform(
-        (
-            (4, 0, -5, 0, 1, 0),
-            (0, -4, -4, 1, 1, 0),
-            (0, 4, -4, -1, 1, 0),
-            (0, -2, -1, 2, 1, 0),
-            (0, 2, -1, -2, 1, 0),
-            (0, 4, 0, -5, 0, 1),
-        ),
-        (
-            (1 / 4, 0, 0),
-            (-1 / 6, -1 / 6, -1 / 6),
-            (-1 / 6, 1 / 6, -1 / 6),
-            (1 / 24, 1 / 12, 1 / 6),
-            (1 / 24, -1 / 12, 1 / 6),
-            (0, 0, 1),
-        ),
-        ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1)),
-    ),
+    # Floats only. These points give a third of the error of the usual 1 and 2.
+    4: _four_by_four(5 / 8, 3 / 2),
 }

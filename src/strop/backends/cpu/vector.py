@@ -159,6 +159,21 @@ class Vec:
         """`self * factor + addend`; for floats, fused where the processor can."""
         return self.function("fmuladd", factor, addend) if self.dtype.kind == "f" else self * factor + addend
 
+    def any(self) -> "Vec":
+        """Whether any of these conditions holds."""
+        if self.width == 1:
+            return self
+        bits = self.writer.compute(f"bitcast {self} to i{self.width}")
+        return self.derive(f"icmp ne i{self.width} {bits}, 0", width=1)
+
+    def across(self, combine: Callable[["Vec", "Vec"], "Vec"]) -> "Vec":
+        """Combine the lanes into one."""
+        if self.width == 1:
+            return self
+        half = self.width // 2
+        folded = combine(self.lanes(0, half), self.lanes(half, half)).across(combine)
+        return combine(folded, self.lanes(self.width - 1, 1)) if self.width % 2 else folded
+
     def select(self, then: "Vec", otherwise: Operand) -> "Vec":
         a, b = (value.splat(max(value.width, self.width)) for value in then.matched(otherwise))
         return a.derive(f"select {self}, {a}, {b}")

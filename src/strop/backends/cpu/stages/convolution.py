@@ -9,6 +9,7 @@ import numpy as np
 
 from strop.backends.cpu.fixed_point import shifted
 from strop.backends.cpu.packing import BF16
+from strop.backends.cpu.tiles import LONGEST_SUM
 from strop.ir import expr
 from strop.ir.expr import Expr, Ranged
 from strop.ir.graph import Value
@@ -84,6 +85,9 @@ class Convolution:
             return None
         conv = Convolution(group)
         if conv.input.dtype == F64 or (conv.input.dtype == I16 and conv.op.zero_point):
+            return None
+        joined = conv.groups == 1 and conv.window.dilations[1] == 1
+        if conv.is_float and max(conv.window.size[: 1 if joined else 2]) > LONGEST_SUM:  # a stage sums taps in one loop
             return None
         if conv.op.wide and conv.largest_sum >= 2**31:
             return None

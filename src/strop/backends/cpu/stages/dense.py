@@ -12,7 +12,7 @@ from strop.backends.cpu.packing import Packing
 from strop.backends.cpu.phase import Machine, Packed, Phase
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
-from strop.backends.cpu.tiles import AUTO, Lookahead, Product, Tile, accumulate_run
+from strop.backends.cpu.tiles import AUTO, Lookahead, Product, Tile, accumulate_run, summing_loop
 from strop.backends.cpu.vector import Vec
 from strop.ir import expr
 from strop.ir.graph import Value
@@ -188,9 +188,9 @@ class Dense(Stage):
                 for tap in range(product.runs):
                     take_run(known_rows[tap // tap_columns], *divmod(tap, tap_columns))
             else:
-                with phase.loop(tap_rows, sums) as tap_row:
+                with summing_loop(phase, tap_rows, tap_columns * steps, sums) as tap_row:
                     start = row(tap_row)
-                    with phase.loop(tap_columns, sums) as tap_column:
+                    with summing_loop(phase, tap_columns, steps, sums) as tap_column:
                         take_run(start, tap_row, tap_column)
             yield x, lambda pixel, start, count: dot.total(sums, tile.pixels, pixel, start, count)
 

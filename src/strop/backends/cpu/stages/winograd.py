@@ -1,19 +1,21 @@
 """A 3x3 convolution by Winograd's method: transform tiles, multiply at each position, transform back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from strop.backends.cpu.dot import Dot, sixteen_bit_dot
 from strop.backends.cpu.function import Pointer
 from strop.backends.cpu.packing import Packing
-from strop.backends.cpu.phase import Machine, Packed, Phase
+from strop.backends.cpu.phase import Machine, Packed, Phase, Status
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
-from strop.backends.cpu.tiles import Lookahead, Product, accumulate_run
+from strop.backends.cpu.stages.winograd_guard import TileCheck
+from strop.backends.cpu.tiles import LONGEST_SUM, Lookahead, Product, accumulate_run, summing_loop
 from strop.backends.cpu.transforms import TRANSFORMS, Matrix
 from strop.backends.cpu.vector import Vec
 from strop.ir.index import Index, within
+from strop.ir.types import F32
 
 
 def winograd_sizes(conv: Convolution, machine: Machine) -> tuple[int, ...]:
@@ -23,7 +25,7 @@ def winograd_sizes(conv: Convolution, machine: Machine) -> tuple[int, ...]:
     if not plain or min(conv.outputs, conv.input.shape[3]) < 8 or min(conv.height, conv.width) < 4:
         return ()
     if conv.is_float:
-        return (2, 4)
+        return (2, 4) if conv.input.shape[3] <= LONGEST_SUM else ()
     # Sums may wrap on the way, as long as the final one fits.
     exact = conv.input.dtype.itemsize == 1 and max(map(abs, conv.weight_range)) < 256 and conv.largest_sum < 2**29
     return (2,) if exact and machine.target.dot == sixteen_bit_dot(machine.target) else ()
@@ -50,6 +52,7 @@ class Winograd(Stage):
         extent = (self.height * size + 2, self.width * size + 2)
         encoding = Encoding(self.tile.dot.instruction.activations, conv.op.zero_point)
         self.intake = Intake(encoding, *extent, self._inputs, self._span, size, margin=(pads[0][0], pads[1][0]))
+        self._guarded = conv.is_float and not machine.fast_math
         self._transformed: Pointer
 
     def _plane(self, channels: int) -> int:
@@ -71,26 +74,69 @@ class Winograd(Stage):
                     corner = x * self._size * source.pixel_stride + part.start
                     at = [[row + corner + j * source.pixel_stride for j in range(span)] for row in inputs]
                     into = self._transformed + (first + x) * self._inputs + part.start
-                    for i, j, value in _transformed(phase, TRANSFORMS[self._size].inputs, at, part.count):
+                    for i, j, value in _transformed(TRANSFORMS[self._size].inputs, at, part.count):
                         (into + (i * span + j) * plane).store(value)
 
     def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
-        conv, size, span = self.conv, self._size, self._span
-        products, plane = self._multiply(phase, rows, channels), self._plane(self.tile.columns)
-        bias = phase.pointer(phase.table(self, lambda: np.array(conv.bias))) + channels.start
+        span, products, plane = self._span, self._multiply(phase, rows, channels), self._plane(self.tile.columns)
         with phase.loop_between(*rows, self.height) as y:
             first = phase.bounded(phase.index(y) - rows[0], self.height) * self.width
             with phase.loop(self.width) as x:
                 for part in panels_of(phase, channels.count, phase.target.lanes, 1, Index(), 1):
                     start = products + (first + x) * self.tile.columns + part.start
                     at = [[start + (i * span + j) * plane for j in range(span)] for i in range(span)]
-                    for i, j, value in _transformed(phase, TRANSFORMS[size].outputs, at, part.count):
-                        row, column = y * size + i, x * size + j
-                        guards = within(row, conv.height) + within(column, conv.width)
-                        value = value if conv.is_float else value >> TRANSFORMS[size].gain.bit_length() - 1
-                        total = value + (bias + part.start).load(part.count)
-                        with phase.when(phase.all_of(guards)) if guards else phase.loop(1):
-                            sink.row(row)(column, 1, channels.start + part.start, part.count, _whole(total))
+                    self._finish(phase, source, sink, (y, x), at, channels.start + part.start, part.count)
+
+    def _finish(
+        self,
+        phase: Phase,
+        source: Image,
+        sink: Sink,
+        tile: tuple[Index, Index],
+        products: list[list[Pointer]],
+        channel: Index,
+        count: int,
+    ) -> None:
+        """Transform `count` channels of one tile back, and store them."""
+        conv, size, transform = self.conv, self._size, TRANSFORMS[self._size]
+        bias = phase.pointer(phase.table(self, lambda: np.array(conv.bias))) + channel
+        top, left = (index * size for index in tile)
+
+        def store(row: Index, column: Index, total: Vec) -> None:
+            guards = within(row, conv.height) + within(column, conv.width)
+            with phase.when(phase.all_of(guards)) if guards else phase.loop(1):
+                sink.row(row)(column, 1, channel, count, _whole(total))
+
+        check = TileCheck(transform) if self._guarded else None
+        for i, j, value in _transformed(transform.outputs, products, count, check.note_product if check else None):
+            total = (value if conv.is_float else value >> transform.gain.bit_length() - 1) + bias.load(count)
+            if check:
+                check.note_pixel(total, phase.all_of(within(top + i, conv.height) + within(left + j, conv.width)))
+            store(top + i, left + j, total)
+        if check:
+            with phase.when(check.failed), phase.loop(size) as row:
+                phase.report(Status.WINOGRAD_AVOIDED)
+                sums = self._direct_row(phase, source, top + row, left, channel, bias.load(count))
+                with phase.loop(size) as column:
+                    store(top + row, left + column, (sums + column * count).load(count))
+
+    def _direct_row(self, phase: Phase, source: Image, row: Index, left: Index, channel: Index, bias: Vec) -> Pointer:
+        """The sums of one row of a tile without Winograd, as [pixel][channel]. It is small code, for rare use."""
+        lanes, inputs = phase.target.lanes, self._inputs
+        weights = phase.pointer(Packed(self.conv.weights, Packing(F32, 1, 1, 1, lanes, lanes))) + channel * (9 * inputs)
+        sums = [bias] * self._size
+        with summing_loop(phase, 9, inputs, sums) as tap:
+            pixels = (source.row(row + tap // 3) + (left + tap % 3) * source.pixel_stride).pinned()
+            with phase.loop(inputs, sums) as depth:
+                weight = (weights + (tap * inputs + depth) * lanes).load(bias.width)
+                for pixel in range(self._size):
+                    sums[pixel] = weight.multiply_add(
+                        (pixels + pixel * source.pixel_stride + depth).load(), sums[pixel]
+                    )
+        stored = phase.scratch(F32, self._size * bias.width)
+        for pixel, total in enumerate(sums):
+            (stored + pixel * bias.width).store(total)
+        return stored
 
     def _multiply(self, phase: Phase, rows: Rows, channels: Channels) -> Pointer:
         """Returns the products, as [position][tile][channel of the panel]."""
@@ -121,9 +167,17 @@ def _whole(sums: Vec) -> Total:
     return lambda pixel, start, count: sums.lanes(start, count)
 
 
-def _transformed(phase: Phase, matrix: Matrix, at: list[list[Pointer]], width: int) -> Iterator[tuple[int, int, Vec]]:
-    """(row, column, value) of `matrix @ tile @ matrix.T`, where the tile's vectors lie at `at`."""
-    columns = [_applied(matrix, [row[j].load(width) for row in at]) for j in range(len(at))]
+def _transformed(
+    matrix: Matrix, at: list[list[Pointer]], width: int, seen: Callable[[int, int, Vec], None] | None = None
+) -> Iterator[tuple[int, int, Vec]]:
+    """(row, column, value) of `matrix @ tile @ matrix.T`. The tile's vectors lie at `at`, and `seen` is shown each."""
+    columns = []
+    for j in range(len(at)):
+        column = [row[j].load(width) for row in at]
+        if seen:
+            for i, value in enumerate(column):
+                seen(i, j, value)
+        columns.append(_applied(matrix, column))
     for i in range(len(matrix)):
         for j, value in enumerate(_applied(matrix, [column[i] for column in columns])):
             yield i, j, value
