@@ -5,7 +5,7 @@ Integer arithmetic wraps. Float arithmetic is IEEE, and is never contracted into
 
 import math
 from collections.abc import Callable
-from enum import StrEnum
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from strop.ir.types import Array
 
 
-class Rounding(StrEnum):
+class Rounding(str, Enum):
     """How `rescale` rounds `x * multiplier * 2**(shift - 31)`."""
 
     ONCE = "once"

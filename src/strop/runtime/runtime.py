@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from strop.errors import Error
 from strop.importers import ModelSource
@@ -16,6 +16,9 @@ from strop.profiling.timeline.service import Service, State
 from strop.profiling.timeline.settings import Settings
 from strop.profiling.timeline.transport import GATORD
 from strop.runtime.session import Session
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Runtime:
@@ -96,7 +99,7 @@ class Runtime:
         if self._service:
             self._service.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from strop.runtime.watch import Watch
 from strop.tuning.entries import Tuning
 from strop.tuning.file import FilePath, read_tuning
 from strop.tuning.lookup import Lookup
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 logger = logging.getLogger(__name__)
 
@@ -204,7 +207,7 @@ class Session:
             raise Error(CLOSED)
         return recipe
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:

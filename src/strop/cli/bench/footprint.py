@@ -1,5 +1,6 @@
 """A model's load time and peak memory, measured in a process that does nothing else."""
 
+import ctypes
 import json
 import pickle
 import subprocess
@@ -15,14 +16,16 @@ from strop.runtime.session import Session
 
 
 class Footprint(NamedTuple):
-    """`peak_bytes` is the whole process's, Python included; None where the system does not tell."""
+    """`peak_bytes` is the whole process's, Python included."""
 
     load_seconds: float
-    peak_bytes: int | None
+    peak_bytes: int
 
 
 def footprint_in_new_process(model: ModelSource, keywords: dict[str, Any]) -> Footprint:
-    command = [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve()"]
+    # With this process's import path, the new one imports nothing from the working folder.
+    script = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as module; module.serve()"
+    command = [sys.executable, "-c", script, *sys.path]
     done = subprocess.run(command, input=pickle.dumps((model, keywords), 5), capture_output=True)
     if done.returncode:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -42,10 +45,13 @@ def serve() -> None:
         print(json.dumps(Footprint(time.perf_counter() - start, peak)))
 
 
-def peak_memory() -> int | None:
+def peak_memory() -> int:
     """The most that this process has had resident, in bytes."""
     if sys.platform == "win32":
-        return None
+        # PROCESS_MEMORY_COUNTERS is two 32-bit fields, then eight sizes, of which the first is the peak working set.
+        counters, this_process = (ctypes.c_uint64 * 9)(), ctypes.c_void_p(-1)
+        ctypes.windll.kernel32.K32GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
+        return counters[1]
     if sys.platform == "linux":  # where getrusage would count the parent's memory too
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
     import resource

@@ -21,18 +21,18 @@ class Measured(NamedTuple):
     median_ms: float
     p90_ms: float
     p99_ms: float
-    peak_memory_mb: float | None
+    peak_memory_mb: float
     runs: int
 
     @staticmethod
     def of(footprint: Footprint, seconds: Sequence[float]) -> "Measured":
         median, p90, p99 = (round(float(value) * 1e3, 4) for value in np.percentile(seconds, [50, 90, 99]))
-        peak = footprint.peak_bytes and round(footprint.peak_bytes / 1e6, 1)
+        peak = round(footprint.peak_bytes / 1e6, 1)
         return Measured(round(footprint.load_seconds * 1e3, 1), median, p90, p99, peak, len(seconds))
 
     def cells(self) -> list[str]:
         times = (f"{time:.3f}" for time in (self.median_ms, self.p90_ms, self.p99_ms))
-        return [f"{self.load_ms:.0f}", *times, f"{self.peak_memory_mb:.0f}" if self.peak_memory_mb else "-"]
+        return [f"{self.load_ms:.0f}", *times, f"{self.peak_memory_mb:.0f}"]
 
 
 class Result(NamedTuple):

@@ -97,8 +97,10 @@ def _pixels(path: str, mode: str, height: int | str, width: int | str) -> Array:
     from PIL import Image, ImageOps
 
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:
-            picture = ImageOps.exif_transpose(stored)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            with Image.open(path, formats=_FORMATS) as stored:
+                picture = ImageOps.exif_transpose(stored)
             if picture.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(U8))
             size = (

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from strop.compat.pyarmnn._enums import CONSTANTS, member_name
 from strop.importers.armnn.document import Info
 from strop.ir.types import F32, Array, DType, Quantization, Shape
 from strop.runtime import quantization
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _DTYPES = {
     "Float16": "float16", "Float32": "float32", "Signed32": "int32", "Signed64": "int64", "Boolean": "bool",
@@ -79,7 +82,7 @@ class TensorInfo:
         self._constant = isConstant
 
     @classmethod
-    def _of(cls, name: str, shape: Shape, dtype: DType, q: Quantization | None) -> Self:
+    def _of(cls, name: str, shape: Shape, dtype: DType, q: Quantization | None) -> "Self":
         """Arm NN has no rank 0."""
         kind = next((kind for kind, numpy_name in _DTYPES.items() if numpy_name == dtype.name), None)
         if kind is None:

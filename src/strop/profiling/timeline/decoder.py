@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from strop.errors import Error
 from strop.profiling.text import printable
@@ -13,6 +13,9 @@ from strop.profiling.timeline import messages
 from strop.profiling.timeline.counters import Counter, read_capture, read_counter_directory
 from strop.profiling.timeline.messages import Link, Message, Relationship
 from strop.profiling.timeline.packets import FRAME, MAGIC, Cursor, Header, ProtocolError, whole_packets
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 T = TypeVar("T")
 
@@ -68,7 +71,7 @@ class Timeline:
         self._events: dict[int, messages.Event] = {}
 
     @classmethod
-    def read(cls, capture: str | os.PathLike[str] | bytes) -> Self:
+    def read(cls, capture: str | os.PathLike[str] | bytes) -> "Self":
         """Decode a capture, given as a path or as its bytes."""
         data = capture if isinstance(capture, bytes) else _file_bytes(capture)
         timeline = cls()

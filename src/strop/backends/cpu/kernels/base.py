@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from strop.backends.cpu.phase import Machine, Phase
 from strop.ir.graph import Graph, Node, Value
 from strop.kernel.fusion import Fusion, Group
 from strop.kernel.space import Problem, Space
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _CYCLES_PER_THREAD = 1500
 """Less work than this does not repay a barrier and the move of its data to another core."""
@@ -39,7 +42,7 @@ class Kernel(ABC):
 
     @classmethod
     @abstractmethod
-    def claim(cls, group: Group, context: Context) -> Self | None:
+    def claim(cls, group: Group, context: Context) -> "Self | None":
         """A kernel for `group` and any neighbours that it fuses with, or None if the family does not apply."""
 
     @abstractmethod

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING
 
 from strop.backends.cpu.kernels.base import Context, Kernel
 from strop.backends.cpu.kernels.conv import default_direct, dense_cycles, dense_phase, unroll_options
@@ -19,6 +19,9 @@ from strop.backends.cpu.tiles import AUTO, tile_names
 from strop.ir.graph import Value
 from strop.kernel.fusion import Group
 from strop.kernel.space import Choice, Schedule, Space
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class BlockKernel(Kernel):
         super().__init__([conv.group for conv in (head, middle, tail) if conv], machine)
 
     @classmethod
-    def claim(cls, group: Group, context: Context) -> Self | None:
+    def claim(cls, group: Group, context: Context) -> "Self | None":
         middle = Convolution.of(group)
         if middle is None or not middle.is_depthwise:
             return None

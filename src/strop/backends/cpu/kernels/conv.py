@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING
 
 from strop.backends.cpu.kernels.base import Context, Kernel
 from strop.backends.cpu.phase import Machine, Phase
@@ -16,6 +16,9 @@ from strop.backends.cpu.tiles import AUTO, tile_names
 from strop.ir.graph import Value
 from strop.kernel.fusion import Group
 from strop.kernel.space import Choice, Schedule, Space
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _STREAMED_BYTES_PER_CYCLE = 10
 """How fast weights come from beyond a core's own caches."""
@@ -102,7 +105,7 @@ class ConvKernel(Kernel):
     family = "conv"
 
     @classmethod
-    def claim(cls, group: Group, context: Context) -> Self | None:
+    def claim(cls, group: Group, context: Context) -> "Self | None":
         return cls([group], context.machine) if Convolution.of(group) else None
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING
 
 from strop.backends.cpu.kernels.base import Context, Kernel
 from strop.backends.cpu.phase import Phase
@@ -10,6 +10,9 @@ from strop.backends.cpu.sweep import row_major, sweep
 from strop.kernel.fusion import Group
 from strop.kernel.space import Schedule, Space
 from strop.ops.reduction import Pool
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class FormulaKernel(Kernel):
     family = "formula"
 
     @classmethod
-    def claim(cls, group: Group, context: Context) -> Self:
+    def claim(cls, group: Group, context: Context) -> "Self":
         return cls([group], context.machine)
 
     def space(self) -> Space[FormulaSchedule]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING
 
 from strop.backends.cpu.dot import Dot
 from strop.backends.cpu.function import Pointer
@@ -24,6 +24,9 @@ from strop.kernel.fusion import Group
 from strop.kernel.space import Schedule, Space
 from strop.ops.contraction import MatMul
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 
 @dataclass(frozen=True)
 class MatMulSchedule(Schedule):
@@ -37,7 +40,7 @@ class MatMulKernel(Kernel):
     family = "matmul"
 
     @classmethod
-    def claim(cls, group: Group, context: Context) -> Self | None:
+    def claim(cls, group: Group, context: Context) -> "Self | None":
         anchor = group.anchor
         suits = anchor and isinstance(anchor.op, MatMul) and anchor.output.dtype == F32
         return cls([group], context.machine) if anchor and suits and min(anchor.output.shape[-2:]) >= 4 else None
