@@ -48,7 +48,7 @@ def test_nodes_out_of_order_run():
         ("y = Softmax<axis=3>(x)", 21, InvalidModel, r"layer 'Softmax_0' \(Softmax\): axis 3"),
         ("y = Less(x, x)", 21, InvalidModel, "is bool, not float32"),
         ('y = Gelu<approximate="sigmoid">(x)', 21, Unsupported, "approximate is 'sigmoid'"),
-        ("t = Cast<to=16>(x)  y = Cast<to=1>(t)", 21, Unsupported, "bfloat16"),
+        ("t = Cast<to=14>(x)  y = Cast<to=1>(t)", 21, Unsupported, "complex64"),
         ("y = Add(x, x)", 6, Unsupported, "opset 6.*version_converter"),
         ("y = Add(x, x)", 99, Unsupported, "opset 99"),
     ],

@@ -18,6 +18,7 @@ class Lowering:
     function: Callable[..., Any]
     raw: bool = False
     moves: bool = False
+    typed_as: tuple[int | None, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,13 @@ from strop.importers.onnx.body import Body
 from strop.importers.onnx.regions import Remainder
 from strop.ir.graph import Value
 from strop.ir.model import Model, Region
-from strop.ir.types import DATA_DEPENDENT, Array, TensorType
+from strop.ir.types import DATA_DEPENDENT, F32, Array, TensorInfo, TensorType
 
 
 class OnnxModel(Model):
     def __init__(self, body: Body) -> None:
         self.inputs = tuple(body.declared[name] for name in body.inputs)
-        self.outputs = tuple(body.declared[name] for name in body.outputs)
+        self.outputs = tuple(body.declared.get(name) or TensorInfo(name, None, F32) for name in body.outputs)
         self.layers = tuple(operation.layer for operation in body.walk() if operation.layer)
         self.deciding = _switches(body)
         parameters = [Value(TensorType(info.dtype, ()), name=info.name) for info in self.inputs]
@@ -36,7 +36,9 @@ class OnnxModel(Model):
         region = self._whole.bind(types, values)
         if region.rest is None:
             for info, value in zip(self.outputs, region.graph.outputs, strict=True):
-                fits = info.dtype == value.dtype or DATA_DEPENDENT in value.shape
+                fits = (
+                    info.dtype == value.dtype or DATA_DEPENDENT in value.shape or info.name not in self._body.declared
+                )
                 require(fits, f"the output {info.name!r} is {value.dtype}, not {info.dtype}")
         return region
 

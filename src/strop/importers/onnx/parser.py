@@ -42,11 +42,13 @@ class Parser:
         if self._functions:
             check_calls([None], lambda key: self._calls(self._functions[key].node if key else graph.node))
         body = _supported(self._graph(graph, opsets, {}, True, weights))
+        if any(map(tensors.is_untyped, graph.output)):
+            body.declared.update(tensors.inferred_outputs(self._model) | body.declared)
         if body.captured:
             raise InvalidModel(f"nothing in the model computes {body.captured[0]!r}; export it again")
-        for value in (*graph.input, *graph.output):
-            if value.name not in body.constants or value.name in body.outputs:
-                tensors.declared(value)
+        inputs = [value for value in graph.input if value.name in body.inputs]
+        for value in (*inputs, *(value for value in graph.output if not tensors.is_untyped(value))):
+            tensors.declared(value)
         return body
 
     def _calls(self, nodes: Sequence[onnx.NodeProto]) -> tuple[int, list[_FunctionKey | None]]:
@@ -195,6 +197,11 @@ class Parser:
 
 def _supported(body: Body) -> Body:
     if missing := dict.fromkeys(name for operation in body.walk() for name in operation.unsupported):
+        if any(name.startswith("com.microsoft.nchwc.") for name in missing):
+            raise Unsupported(
+                "ONNX Runtime has rearranged the model's weights for one processor (com.microsoft.nchwc), and the file "
+                "does not say which; use the original model, or optimise it at the level ORT_ENABLE_EXTENDED"
+            )
         raise Unsupported(f"the model needs operators that Strop does not have: {', '.join(missing)}")
     return body
 

@@ -8,7 +8,7 @@ from strop.importers.onnx.body import Item, Operation
 from strop.importers.onnx.site import Quantized, Site, Undecided, tensors_in
 from strop.ir.graph import Value
 from strop.ir.model import Model, Region
-from strop.ir.types import Array, TensorType
+from strop.ir.types import Array, DType, TensorType
 from strop.ops.builder import constant
 
 
@@ -23,12 +23,15 @@ class Remainder(Model):
     deciding: tuple[int, ...] = ()
     quantized: Mapping[Value, Quantized] = field(default_factory=dict)
     """The bytes behind those of the constants that are dequantised."""
+    narrow: Mapping[Value, DType] = field(default_factory=dict)
+    """As for `Site`."""
 
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         b = Site()
         b.quantized.update(self.quantized)
         given = {p: b.input(type_, p.name) for p, type_ in zip(self.parameters, types, strict=True)}
         given.update((self.parameters[position], constant(array)) for position, array in values.items())
+        b.narrow.update((given.get(value, value), dtype) for value, dtype in self.narrow.items())
         scope = {name: _mapped(item, given) for name, item in self.scope.items()}
         later, needed = [], set()
         for operation in self.operations:
@@ -53,7 +56,9 @@ class Remainder(Model):
         deciding = tuple(position for position, value in enumerate(passed) if value in needed)
         rest = {name: _mapped(item, parameters) for name, item in live.items()}
         weights = {v: b.quantized[v] for v in tensors_in(live.values()) if v.data is not None and v in b.quantized}
-        return Region(b.finish(passed), Remainder(later, self.results, rest, [*parameters.values()], deciding, weights))
+        narrow = {parameters.get(v, v): b.narrow[v] for v in tensors_in(live.values()) if v in b.narrow}
+        remainder = Remainder(later, self.results, rest, [*parameters.values()], deciding, weights, narrow)
+        return Region(b.finish(passed), remainder)
 
 
 def _mapped(item: Item, replaced: Mapping[Value, Value]) -> Item:

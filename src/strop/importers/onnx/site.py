@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from strop.errors import InvalidModel, Unsupported, require
+from strop.importers.onnx import narrow
 from strop.importers.onnx.body import Body, Item, Operation
 from strop.importers.onnx.sharing import share
 from strop.importers.onnx.tensors import is_computable
 from strop.ir.graph import Value
 from strop.ir.op import Op
-from strop.ir.types import DATA_DEPENDENT, F16, F32, I8, I32, U8, Array
+from strop.ir.types import DATA_DEPENDENT, F16, F32, I8, I32, U8, Array, DType
 from strop.ir.verify import MAX_NODES
-from strop.ops.arithmetic import Mul, Sub
+from strop.ops.arithmetic import Cast, Mul, Sub
 from strop.ops.base import Formula
-from strop.ops.builder import Builder
+from strop.ops.builder import Builder, constant
 
 _Choice = TypeVar("_Choice")
 
@@ -57,6 +58,8 @@ class Site(Builder):
         super().__init__()
         self.quantized: dict[Value, Quantized] = {}
         """The floats that are dequantised integers."""
+        self.narrow: dict[Value, DType] = {}
+        """The tensors that hold the values of a narrow type, with that type."""
         self._unrounded: dict[Value, Value] = {}
         self._halves: dict[Value, Value] = {}
         self._lowered = 0
@@ -104,9 +107,26 @@ class Site(Builder):
         self.quantized[real] = quantized
         return real
 
+    def type_of(self, x: Value) -> DType:
+        """The type that the model gives a tensor, which may be a narrow one."""
+        return self.narrow.get(x, x.dtype)
+
+    def holding(self, x: Value, dtype: DType) -> Value:
+        """A tensor of a narrow type, whose values `x` holds."""
+        held = self.add(Cast(x.dtype), x)  # others may read `x` as what it is
+        self.narrow[held] = dtype
+        return held
+
     def computable(self, x: Value) -> Value:
-        if not is_computable(x.dtype):
-            raise Unsupported(f"{x.dtype} is supported only for constants that are dequantised or cast")
+        """A constant of a narrow type in the type that holds it, and any other tensor as it is."""
+        if is_computable(x.dtype):
+            return x
+        return self.holding(constant(self.known(x).astype(narrow.holder(x.dtype))), x.dtype)
+
+    def plain(self, x: Value) -> Value:
+        """`x`, for an operator that cannot take a narrow type."""
+        if not is_computable(dtype := self.type_of(x)):
+            raise Unsupported(f"it cannot take {dtype}; cast that to another type first")
         return x
 
     def widened(self, x: Value) -> Value:
@@ -176,21 +196,32 @@ class Site(Builder):
             ]
         else:
             results = self._applied(inputs)
-        halves = {i for i, item in enumerate(items) if isinstance(item, Value) and item.dtype == F16}
-        return [
-            self.narrowed(v) if isinstance(v, Value) and v.dtype == F32 and _typed_as(operation, i, halves) else v
-            for i, v in enumerate(results)
-        ]
+        types = {i: self.type_of(item) for i, item in enumerate(items) if isinstance(item, Value)}
+        widened = {i: dtype for i, dtype in types.items() if dtype == F16 or not is_computable(dtype)}
+        for position, dtype in widened.items():
+            results = [
+                self.restored(v, dtype) if isinstance(v, Value) and _typed_as(operation, i, position) else v
+                for i, v in enumerate(results)
+            ]
+        return results
+
+    def restored(self, x: Value, dtype: DType) -> Value:
+        """A result that was computed in the type that holds `dtype`, which is float16 or narrow, as that type."""
+        if x.dtype != narrow.holder(dtype) or x in self.narrow:
+            return x
+        if dtype == F16:
+            return self.narrowed(x)
+        return self.holding(narrow.rounded(self, x, dtype) if dtype.name == "bfloat16" else x, dtype)
 
     def _applied(self, inputs: Sequence[Item]) -> Sequence[Item]:
         results = self.operation.lowering.function(self, *inputs, **self.operation.attributes)
         return results if isinstance(results, list) else [results]
 
 
-def _typed_as(operation: Operation, output: int, inputs: set[int]) -> bool:
-    """Whether the operator gives this output the type of any of these inputs."""
-    if not inputs or operation.schema is None:
-        return bool(inputs)
+def _typed_as(operation: Operation, output: int, position: int) -> bool:
+    """Whether the operator gives this output the type of the input at `position`."""
+    if operation.schema is None:
+        return not operation.lowering.typed_as or operation.lowering.typed_as[output] == position
     formal_inputs, formal_outputs = operation.schema.inputs, operation.schema.outputs
     kind = formal_outputs[min(output, len(formal_outputs) - 1)].type_str
-    return any(formal_inputs[min(i, len(formal_inputs) - 1)].type_str == kind for i in inputs)
+    return bool(formal_inputs[min(position, len(formal_inputs) - 1)].type_str == kind)

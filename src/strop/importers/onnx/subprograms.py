@@ -76,7 +76,6 @@ class Loop(Op):
 
     program: Subprogram
     carried: int
-    conditional: bool
 
     def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
         carried = [TensorType(type_.dtype, (DATA_DEPENDENT,)) for type_ in inputs[2 : 2 + self.carried]]
@@ -92,7 +91,7 @@ class Loop(Op):
         require(limit.size == 1, "a loop's trip count must be one value")
         for iteration in range(int(limit.item())):
             require(going.size == 1, "a loop's condition must be one value")
-            if self.conditional and not going.item():
+            if not going.item():
                 break
             if iteration == MAX_ITERATIONS:
                 raise Error(ENDLESS)

@@ -1,6 +1,7 @@
 """ONNX's element types, stored tensors and declarations of tensors."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,19 @@ def element_type(code: int) -> DType:
 def _unsupported(code: int) -> Unsupported:
     name = onnx.TensorProto.DataType.Name(code).lower()
     return Unsupported(f"{name} tensors are not supported; export the model with bool, integer and float16/32/64 only")
+
+
+def is_untyped(value: onnx.ValueInfoProto) -> bool:
+    return value.type.WhichOneof("value") in (None, "tensor_type") and not value.type.tensor_type.elem_type
+
+
+def inferred_outputs(model: onnx.ModelProto) -> dict[str, TensorInfo]:
+    """Those of the model's outputs whose element type ONNX's own inference finds."""
+    try:
+        outputs = onnx.shape_inference.infer_shapes(model).graph.output
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return {}
+    return {value.name: replace(declared(value), shape=None) for value in outputs if not is_untyped(value)}
 
 
 def declared(value: onnx.ValueInfoProto) -> TensorInfo:

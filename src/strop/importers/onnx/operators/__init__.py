@@ -2,17 +2,21 @@
 
 from strop.importers.onnx.body import Lowering
 from strop.importers.onnx.operators import (  # noqa: F401
+    activations,
+    casts,
     control,
     convolution,
     detection,
     einsum,
     elementwise,
+    fused,
     indexing,
     matrices,
     microsoft,
     normalization,
     pooling,
     quantization,
+    random_numbers,
     recurrent,
     reductions,
     resize,
@@ -26,8 +30,11 @@ from strop.importers.onnx.operators import (  # noqa: F401
 )
 from strop.importers.onnx.registry import LOWERINGS
 
-UNOFFICIAL = {"LayerNormalization", "SimplifiedLayerNormalization"}
-"""ONNX Runtime's tools write these in the default domain, in opsets that do not have them."""
+UNOFFICIAL = {
+    *("LayerNormalization", "SimplifiedLayerNormalization"),
+    *("Affine", "ParametricSoftplus", "ScaledTanh", "ThresholdedRelu"),
+}
+"""ONNX Runtime runs these in the default domain, in opsets that do not have them."""
 
 
 def find(operator: str) -> Lowering | None:

@@ -38,7 +38,7 @@ def branch(b: Site, condition: Value, *, then_branch: Body, else_branch: Body) -
 
 @lowers("Loop", raw=True)
 def loop(b: Site, count: Value | None = None, condition: Value | None = None, *carried: Item, body: Body) -> list[Item]:
-    require(count or condition, "it has neither a trip count nor a condition, so it never ends")
+    """As on ONNX Runtime, the body's condition ends the loop even if the loop is given no first condition."""
     require(len(body.inputs) == 2 + len(carried) <= 1 + len(body.outputs), "its body does not fit its inputs")
     try:
         if (results := _unrolled(b, count, condition, carried, body)) is not None:
@@ -48,7 +48,7 @@ def loop(b: Site, count: Value | None = None, condition: Value | None = None, *c
     program, captured = Subprogram.of(body, b.scope, {})
     limit = b.reshape(count, ()) if count else constant(2**63 - 1, I64)
     first = b.reshape(condition, ()) if condition else constant(True)
-    op = Loop(program, len(carried), conditional=condition is not None)
+    op = Loop(program, len(carried))
     return list(b.add_many(op, limit, first, *Subprogram.tensors(carried), *captured))
 
 
@@ -59,10 +59,10 @@ def _unrolled(
     forced = not all(isinstance(item, Value) for item in carried)
     most = (100 if forced else 1) * MAX_UNROLLED // (len(body.operations) + 1)
     limit, going = b.number(count) if count else 2**63 - 1, condition or constant(True, BOOL)
-    if condition is None and limit > most:
+    if count and condition is None and limit > most and not forced:
         return None
     rows: list[Sequence[Item]] = []
-    while len(rows) < limit and (condition is None or b.number(going)):
+    while len(rows) < limit and b.number(going):
         if len(rows) > most:
             return None
         flag, *results = b.call(body, [constant(len(rows), I64), going, *carried])

@@ -27,21 +27,39 @@ def convolution(
     auto_pad: str = "NOTSET",
     group: int = 1,
 ) -> Value:
+    contract = contraction(b, kernel_shape, strides, dilations, pads, auto_pad, group)
+    if b.operation.operator == "Conv":
+        return of_reals(b, contract, *inputs)
+    if b.operation.operator == "ConvInteger":
+        return channels_first(b, _sums(b, contract, *inputs))
+    return channels_first(b, of_bytes(b, contract, *inputs))
+
+
+def contraction(
+    b: Site,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Sequence[int],
+    auto_pad: str,
+    group: int,
+) -> integers.Contraction:
     def contract(x: Value, weights: Value, zero_point: int) -> Value:
         window = window_over(x.shape[1:-1], kernel_shape or weights.shape[1:-1], strides, dilations, pads, auto_pad)
         return linear.convolution(b, Conv(window, group, zero_point), x, weights)
 
-    if b.operation.operator == "Conv":
-        return _real(b, contract, *inputs)
-    if b.operation.operator == "ConvInteger":
-        return channels_first(b, _sums(b, contract, *inputs))
+    return contract
+
+
+def of_bytes(b: Site, contract: integers.Contraction, *inputs: Value) -> Value:
+    """QLinearConv, with the result's channels last."""
     x, x_scale, x_zero, weights, weight_scale, weight_zero, scale, zero_point, *bias = inputs
     sums = _sums(b, contract, x, weights, x_zero, weight_zero)
     real = integers.scaled_sums(b, b.add(Add(), sums, bias[0]) if bias else sums, x_scale, weight_scale, None)
-    return channels_first(b, integers.quantize(b, real, b.reshape(scale, ()), b.reshape(zero_point, ())))
+    return integers.quantize(b, real, b.reshape(scale, ()), b.reshape(zero_point, ()))
 
 
-def _real(b: Site, contract: integers.Contraction, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def of_reals(b: Site, contract: integers.Contraction, x: Value, weights: Value, bias: Value | None = None) -> Value:
     if operands := integers.quantized_operands(b, x, weights, axis=0):
         first, second = operands
         sums = _sums(b, contract, first.stored, second.stored, first.zero_point, second.zero_point)

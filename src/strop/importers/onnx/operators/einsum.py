@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.errors import require
-from strop.importers.onnx.operators import matrices
+from strop.importers.onnx.operators import matrices, reductions
 from strop.importers.onnx.operators.reductions import without_axes
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ops.arithmetic import Mul
 from strop.ops.recipes.resample import take
-from strop.ops.recipes.statistics import reduce
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
@@ -84,7 +83,7 @@ def _distinct(b: Site, x: Value, labels: list[str]) -> _Operand:
 
 def _summed(b: Site, x: _Operand, kept: Collection[str]) -> _Operand:
     axes = [axis for axis, label in enumerate(x.labels) if label not in kept]
-    return _Operand(without_axes(b, reduce(b, "add", x.value, axes), axes), [n for n in x.labels if n in kept])
+    return _Operand(without_axes(b, reductions.total(b, x.value, axes), axes), [n for n in x.labels if n in kept])
 
 
 def _product(b: Site, x: _Operand, y: _Operand, kept: set[str]) -> _Operand:

@@ -1,18 +1,16 @@
-"""Arithmetic, comparisons, activations and casts."""
+"""Arithmetic, comparisons and functions of one number."""
 
 import functools
 import math
 
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
-from strop.importers.onnx.tensors import element_type, is_computable
 from strop.ir.graph import Value
 from strop.ir.op import Op
-from strop.ir.types import F16, F64, DType
+from strop.ir.types import F64
 from strop.ops import arithmetic as a
 from strop.ops import elementary as e
 from strop.ops import functions as f
-from strop.ops.builder import constant
 
 _ONE_FOR_ONE: dict[str, Op] = {
     **{
@@ -59,7 +57,12 @@ def power(b: Site, x: Value, exponent: Value) -> Value:
         if exponent.data is not None and exponent.shape == () and exponent.data == 2:
             return b.add(a.Mul(), x, x)
         return b.add(f.Pow(), x, b.cast(exponent, x.dtype))
-    return b.cast(b.add(f.Pow(), b.cast(x, F64), b.cast(exponent, F64)), x.dtype)
+    result = b.cast(b.add(f.Pow(), b.cast(x, F64), b.cast(exponent, F64)), x.dtype)
+    if exponent.type.size == 1:  # ONNX Runtime multiplies squares and cubes out, which keeps the bits beyond 2**53
+        square = b.add(a.Mul(), x, x)
+        for degree, exact in ((2, square), (3, b.add(a.Mul(), square, x))):
+            result = b.add(a.Select(), b.add(a.Equal(), exponent, degree), exact, result)
+    return result
 
 
 @lowers("Mod")
@@ -97,45 +100,3 @@ def clip(
         return b.add(a.Clamp(b.number(low) if low else min, b.number(high) if high else max), x)
     x = b.add(a.Maximum(), x, b.reshape(low, ())) if low else x
     return b.add(a.Minimum(), x, b.reshape(high, ())) if high else x
-
-
-@lowers("LeakyRelu")
-def leaky_relu(b: Site, x: Value, *, alpha: float = 0.01) -> Value:
-    return b.add(f.PRelu(), x, alpha)
-
-
-@lowers("Elu")
-def elu(b: Site, x: Value, *, alpha: float = 1.0) -> Value:
-    return b.add(f.Elu(alpha), x)
-
-
-@lowers("HardSigmoid")
-def hard_sigmoid(b: Site, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return b.add(a.Clamp(0, 1), b.add(a.Add(), b.add(a.Mul(), x, alpha), beta))
-
-
-@lowers("Gelu", "com.microsoft.Gelu")
-def gelu(b: Site, x: Value, *, approximate: str = "none") -> Value:
-    return b.add(f.Gelu(b.choose("approximate", approximate, {"none": False, "tanh": True})), x)
-
-
-@lowers("Cast", raw=True)
-def cast(b: Site, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """`saturate` and `round_mode` concern only casts to float8."""
-    return _cast(b, x, element_type(to))
-
-
-@lowers("CastLike", raw=True)
-def cast_like(b: Site, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return _cast(b, x, b.computable(like).dtype)
-
-
-def _cast(b: Site, x: Value, dtype: DType) -> Value:
-    if not is_computable(x.dtype):
-        return constant(b.known(x).astype(dtype))
-    return b.cast(x, dtype) if dtype == F16 else b.cast(b.widened(x), dtype)
-
-
-@lowers("BitCast", raw=True)
-def bit_cast(b: Site, x: Value, *, to: int) -> Value:
-    return b.add(e.BitCast(element_type(to)), b.computable(x))

@@ -54,7 +54,8 @@ def averaged(b: Site, x: Value, total: Callable[[Value], Value], count: Array | 
 
 
 def mean(b: Site, x: Value, axes: Sequence[int]) -> Value:
-    count = math.prod(x.shape[axis] for axis in {normalized_axis(axis, x.rank) for axis in axes})
+    """The mean of no elements is zero, as on ONNX Runtime."""
+    count = max(math.prod(x.shape[axis] for axis in {normalized_axis(axis, x.rank) for axis in axes}), 1)
     return averaged(b, x, lambda values: reduce(b, "add", values, axes), count)
 
 

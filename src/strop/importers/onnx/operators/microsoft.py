@@ -1,4 +1,4 @@
-"""ONNX Runtime's own operators, as its quantiser and its optimiser write them."""
+"""ONNX Runtime's own operators, as its quantiser writes them."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,9 @@ import numpy as np
 
 from strop.errors import require
 from strop.importers.onnx.operators import (
-    elementwise,
+    activations,
     integers,
     matrices,
-    normalization,
     pooling,
     reductions,
     shapes,
@@ -22,7 +21,7 @@ from strop.ir.graph import Value
 from strop.ir.types import Array
 from strop.ops.arithmetic import Add, Mul, Select
 from strop.ops.builder import constant
-from strop.ops.functions import Gelu, Sigmoid
+from strop.ops.functions import Sigmoid
 
 
 def _real(b: Site, x: Value, scale: Value, zero_point: Value | None) -> Value:
@@ -46,7 +45,7 @@ def quantized_sigmoid(b: Site, *inputs: Value) -> Value:
 
 @lowers("com.microsoft.QLinearLeakyRelu")
 def quantized_leaky_relu(b: Site, *inputs: Value, alpha: float = 0.01) -> Value:
-    return _stored(b, elementwise.leaky_relu(b, _real(b, *inputs[:3]), alpha=alpha), inputs[0], *inputs[3:])
+    return _stored(b, activations.leaky_relu(b, _real(b, *inputs[:3]), alpha=alpha), inputs[0], *inputs[3:])
 
 
 @lowers("com.microsoft.QLinearSoftmax")
@@ -174,48 +173,3 @@ def packed_product(
         zeros = b.known(zero_points) if zero_points.dtype.kind == "f" else unpacked(zero_points)[:, : steps.shape[1]]
     weights = (unpacked(packed).reshape(N, -1, block_size) - zeros.reshape(steps.shape)) * steps
     return matrices.affine(b, x, constant(weights.reshape(N, -1)[:, :K], x.dtype), True, bias)
-
-
-@lowers("com.microsoft.BiasGelu", "com.microsoft.FastGelu")
-def gelu_with_bias(b: Site, x: Value, bias: Value | None = None) -> Value:
-    return b.add(Gelu(b.operation.operator.endswith("FastGelu")), b.add(Add(), x, bias) if bias else x)
-
-
-@lowers("com.microsoft.QuickGelu")
-def quick_gelu(b: Site, x: Value, *, alpha: float = 1.702) -> Value:
-    return b.add(Mul(), x, b.add(Sigmoid(), b.add(Mul(), x, alpha)))
-
-
-@lowers("com.microsoft.SkipLayerNormalization")
-def skip_layer_normalization(
-    b: Site,
-    x: Value,
-    skip: Value,
-    scale: Value,
-    shift: Value | None = None,
-    bias: Value | None = None,
-    *,
-    epsilon: float = 1e-12,
-) -> list[Value]:
-    total = b.add(Add(), b.add(Add(), x, bias) if bias else x, skip)
-    results = normalization.layer_normalization(b, total, scale, shift, epsilon=epsilon)
-    return [*results, total]
-
-
-@lowers("com.microsoft.FusedMatMul")
-def scaled_product(
-    b: Site,
-    x: Value,
-    y: Value,
-    *,
-    alpha: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-    transBatchA: int = 0,
-    transBatchB: int = 0,
-) -> Value:
-    def arranged(v: Value, rows_first: int, swapped: int) -> Value:
-        v = b.transpose(v, (*range(1, v.rank - 1), 0, -1)) if rows_first else v
-        return b.transpose(v, (*range(v.rank - 2), -1, -2)) if swapped and v.rank > 1 else v
-
-    return b.add(Mul(), matrices.product(b, arranged(x, transBatchA, transA), arranged(y, transBatchB, transB)), alpha)

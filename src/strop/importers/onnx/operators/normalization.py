@@ -1,12 +1,14 @@
 """Normalisation layers. Those that the standard defines as functions are here if its formula loses precision."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from strop.errors import Unsupported
+from strop.importers.onnx.operators.casts import converted
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
-from strop.importers.onnx.tensors import element_type
+from strop.importers.onnx.tensors import stored_type
 from strop.ir.graph import Value
 from strop.ops.arithmetic import Abs, Add, Div, Equal, Mul, Select, Sub
 from strop.ops.base import normalized_axis
@@ -19,7 +21,9 @@ from strop.ops.window import Window
 
 def _moments(b: Site, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
     """The mean, the deviations from it and the variance."""
-    centre = mean(b, x, axes)
+    count = max(math.prod(x.shape[axis] for axis in axes), 1)
+    share = 0.5 ** count.bit_length()  # a power of two changes no digit, and keeps the sum of a mask finite
+    centre = b.add(Div(), reduce(b, "add", b.add(Mul(), x, share), axes), count * share)
     deviations = b.add(Sub(), x, centre)
     return centre, deviations, mean(b, b.add(Mul(), deviations, deviations), axes)
 
@@ -65,7 +69,7 @@ def batch_normalization(
 @lowers("InstanceNormalization")
 def instance_normalization(b: Site, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     shape, source = x.shape, x.producer.inputs[0] if x.producer and isinstance(x.producer.op, Reshape) else x
-    if source.rank > x.rank and source.shape[0] == shape[0] and source.shape[1] % shape[1] == 0:
+    if x.type.size and source.rank > x.rank and source.shape[0] == shape[0] and source.shape[1] % shape[1] == 0:
         # PyTorch writes group normalisation so. With the spatial axes kept apart, it needs no transpose.
         x = b.reshape(source, (*shape[:2], -1, *source.shape[2:]))
     _, deviations, variance = _moments(b, x, range(2, x.rank))
@@ -84,7 +88,7 @@ def group_normalization(
     return b.reshape(_affine(b, b.add(Mul(), deviations, _inverse_root(b, variance, epsilon)), scale, bias), x.shape)
 
 
-@lowers("LayerNormalization")
+@lowers("LayerNormalization", typed_as=(1, None, None))
 def layer_normalization(
     b: Site,
     x: Value,
@@ -97,16 +101,26 @@ def layer_normalization(
 ) -> list[Value]:
     centre, deviations, variance = _moments(b, x, range(normalized_axis(axis, x.rank), x.rank))
     factor = _inverse_root(b, variance, epsilon)
-    stashed = [b.cast(value, element_type(stash_type)) for value in (centre, factor)][: len(b.operation.outputs) - 1]
-    return [_affine(b, b.add(Mul(), deviations, factor), scale, bias), *stashed]
+    return [_affine(b, b.add(Mul(), deviations, factor), scale, bias), *_stashed(b, stash_type, centre, factor)]
 
 
-@lowers("RMSNormalization", "SimplifiedLayerNormalization")
+def _stashed(b: Site, stash_type: int, *statistics: Value) -> list[Value]:
+    return [converted(b, value, stored_type(stash_type)) for value in statistics]
+
+
+@lowers("RMSNormalization", "SimplifiedLayerNormalization", typed_as=(1, None))
 def rms_normalization(
     b: Site, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+) -> list[Value]:
     squares = mean(b, b.add(Mul(), x, x), range(normalized_axis(axis, x.rank), x.rank))
-    return _affine(b, b.add(Mul(), x, _inverse_root(b, squares, epsilon)), scale, None)
+    factor = _inverse_root(b, squares, epsilon)
+    return [_affine(b, b.add(Mul(), x, factor), scale, None), *_stashed(b, stash_type, factor)]
+
+
+@lowers("MeanVarianceNormalization")
+def mean_variance_normalization(b: Site, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    _, deviations, variance = _moments(b, x, sorted({normalized_axis(axis, x.rank) for axis in axes or range(x.rank)}))
+    return b.add(Div(), deviations, b.add(Add(), b.add(Sqrt(), variance), epsilon))
 
 
 @lowers("LpNormalization")
@@ -121,6 +135,8 @@ def lp_normalization(b: Site, x: Value, *, axis: int = -1, p: int = 2) -> Value:
 def local_response(
     b: Site, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
+    if not x.type.size:
+        return x
     last = b.transpose(x, (0, *range(2, x.rank), 1))
     window = replace(Window.valid((size,)), pads=(((size - 1) // 2, size // 2),))
     sums = b.add(Pool("add", window), b.reshape(b.add(Mul(), last, last), (-1, x.shape[1], 1)))

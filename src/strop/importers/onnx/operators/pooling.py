@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from strop.errors import require
 from strop.importers.onnx.operators import integers
 from strop.importers.onnx.operators.windows import channels_first, channels_last, window_over
 from strop.importers.onnx.registry import lowers
@@ -18,23 +19,35 @@ from strop.ops.builder import constant
 from strop.ops.functions import Pow
 from strop.ops.movement import Pad
 from strop.ops.recipes import statistics
-from strop.ops.reduction import Pool
+from strop.ops.reduction import Combine, Pool
 from strop.ops.window import Window
 
 
 def _overhangs(window: Window, spatial: Shape, ceil_mode: int) -> list[int]:
-    """How far the last window reaches beyond the padding. One that would start in the end padding is dropped."""
+    """How far the last window reaches beyond the padding. One that would start in the end padding is dropped.
+
+    As on ONNX Runtime, a window that is longer than the padded input overhangs it even without `ceil_mode`.
+    """
     overhangs = []
     for size, span, stride, (before, after) in zip(spatial, window.spans, window.strides, window.pads, strict=True):
         start = max(-((span - size - before - after) // stride), 0) * stride
         start -= stride if start >= size + before else 0
-        overhangs.append(start + span - size - before - after if ceil_mode else 0)
+        overhangs.append(start + span - size - before - after if ceil_mode or span > size + before + after else 0)
     return overhangs
 
 
 def _extended(window: Window, overhangs: Sequence[int]) -> Window:
     pads = ((before, max(after + more, 0)) for (before, after), more in zip(window.pads, overhangs, strict=True))
     return replace(window, pads=tuple(pads))
+
+
+def _pooled(b: Site, x: Value, combine: Combine, window: Window, overhangs: Sequence[int]) -> Value:
+    """`x` pooled, with its channels last. A window that is too long by a stride or more has no position at all."""
+    axes = zip(x.shape[2:], window.spans, window.strides, window.pads, strict=True)
+    excess = [(span - size - sum(pads)) // stride for size, span, stride, pads in axes]
+    require(max(excess) < 2, f"a window that spans {list(window.spans)} does not fit {x.type}")
+    pooled = b.add(Pool(combine, _extended(window, overhangs)), channels_last(b, x))
+    return b.slice(pooled, [slice(None), *(slice(0 if strides > 0 else None) for strides in excess)])
 
 
 @lowers("MaxPool", moves=True)
@@ -51,13 +64,17 @@ def max_pool(
     storage_order: int = 0,
 ) -> list[Value]:
     window = window_over(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    window = _extended(window, _overhangs(window, x.shape[2:], ceil_mode))
-    greatest = channels_first(b, b.add(Pool("max", window), channels_last(b, x)))
-    return [greatest, _positions(b, x, greatest, window, storage_order)] if b.wants(1) else [greatest]
+    overhangs = _overhangs(window, x.shape[2:], ceil_mode)
+    greatest = channels_first(b, _pooled(b, x, "max", window, overhangs))
+    if not b.wants(1):
+        return [greatest]
+    return [greatest, _positions(b, x, greatest, _extended(window, overhangs), storage_order)]
 
 
 def _positions(b: Site, x: Value, greatest: Value, window: Window, column_major: int) -> Value:
     """Where in `x`, flattened, each window first meets its greatest element."""
+    if not greatest.type.size:
+        return constant(np.empty(greatest.shape, I64))
     plane = math.prod(x.shape[2:])
     within = np.arange(plane).reshape(x.shape[2:], order="F" if column_major else "C")
     planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * within.ndim) * plane
@@ -90,10 +107,13 @@ def average_pool(
     overhangs = _overhangs(window, spatial, ceil_mode)
     counted = whole = _extended(window, overhangs)
     if count_include_pad:  # the padding counts as input, but an overhang does not
-        counted = replace(whole, pads=tuple((0, max(more, 0)) for more in overhangs))
+        counts_whole_window = (
+            b.operation.operator == "AveragePool" and b.opset < 19 and not ceil_mode
+        )  # as ONNX Runtime
+        counted = replace(whole, pads=tuple((0, 0 if counts_whole_window else max(more, 0)) for more in overhangs))
         spatial = tuple(n + sum(p) - c[1] for n, p, c in zip(spatial, whole.pads, counted.pads, strict=True))
     counts = statistics.window_counts(counted, spatial)
-    return channels_first(b, integers.averaged(b, x, lambda v: b.add(Pool("add", whole), channels_last(b, v)), counts))
+    return channels_first(b, integers.averaged(b, x, lambda v: _pooled(b, v, "add", window, overhangs), counts))
 
 
 @lowers("LpPool")
@@ -110,8 +130,7 @@ def lp_pool(
     p: int = 2,
 ) -> Value:
     window = window_over(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    window = _extended(window, _overhangs(window, x.shape[2:], ceil_mode))
-    total = b.add(Pool("add", window), channels_last(b, b.add(Pow(), b.add(Abs(), x), p)))
+    total = _pooled(b, b.add(Pow(), b.add(Abs(), x), p), "add", window, _overhangs(window, x.shape[2:], ceil_mode))
     return channels_first(b, b.add(Pow(), total, 1 / p))
 
 

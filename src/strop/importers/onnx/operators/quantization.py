@@ -3,15 +3,15 @@
 import numpy as np
 
 from strop.errors import Unsupported, require
+from strop.importers.onnx import narrow
 from strop.importers.onnx.operators import integers
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Quantized, Site
-from strop.importers.onnx.tensors import element_type, is_computable
+from strop.importers.onnx.tensors import element_type, is_computable, stored_type
 from strop.ir.graph import Value
 from strop.ir.types import F16, F32, I8, I16, U8, U16
-from strop.ops.arithmetic import Div, Equal, Maximum, Minimum, Neg, Select, Sub
+from strop.ops.arithmetic import Clamp, Div, Equal, Maximum, Minimum, Neg, Select, Sub
 from strop.ops.base import normalized_axis
-from strop.ops.builder import constant
 from strop.ops.recipes import statistics
 from strop.ops.recipes.resample import take
 
@@ -40,16 +40,24 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    """`saturate` concerns only float8."""
-    dtype = zero_point.dtype if zero_point else element_type(output_dtype) if output_dtype else U8
-    if dtype not in (I8, U8, I16, U16):
-        raise Unsupported(f"it quantises to {dtype}; Strop has 8-bit and 16-bit integers")
+    dtype = b.type_of(zero_point) if zero_point else stored_type(output_dtype) if output_dtype else U8
+    if is_computable(dtype) and dtype not in (I8, U8, I16, U16):
+        raise Unsupported(f"it quantises to {dtype}; Strop has integers of up to 16 bits, float8 and float4")
     x = b.cast(x, np.promote_types(element_type(precision) if precision else scale.dtype, F32))
     scale, zero_point = (
         _spread(b, scale, x, axis, block_size),
         zero_point and _spread(b, zero_point, x, axis, block_size),
     )
-    return integers.quantize(b, x, scale, zero_point, dtype)
+    if is_computable(dtype):
+        return integers.quantize(b, x, scale, zero_point, dtype)
+    if limits := narrow.INTEGER_RANGES.get(dtype.name):
+        return b.holding(b.add(Clamp(*limits), integers.quantize(b, x, scale, zero_point, I8)), dtype)
+    _check_no_offset(b, zero_point)
+    return b.holding(narrow.rounded(b, b.add(Div(), x, b.cast(scale, x.dtype)), dtype, bool(saturate)), dtype)
+
+
+def _check_no_offset(b: Site, zero_point: Value | None) -> None:
+    require(not zero_point or not b.known(zero_point).astype(F32).any(), "the zero point of floats must be zero")
 
 
 @lowers("DequantizeLinear", "com.microsoft.DequantizeLinear", raw=True)
@@ -63,19 +71,14 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    dtype = element_type(output_dtype) if output_dtype else b.computable(scale).dtype
-    x, scale = _unpacked(b, x), b.widened(_unpacked(b, scale))
+    dtype = stored_type(output_dtype) if output_dtype else b.type_of(scale)
+    x, scale = b.computable(x), b.widened(b.computable(scale))
     if zero_point and x.dtype.kind == "f":
-        require(not b.known(zero_point).astype(F32).any(), f"the zero point of {zero_point.dtype} must be zero")
+        _check_no_offset(b, zero_point)
         zero_point = None
-    zero_point = zero_point and _spread(b, _unpacked(b, zero_point), x, axis, block_size)
+    zero_point = zero_point and _spread(b, b.computable(zero_point), x, axis, block_size)
     real = b.dequantize(Quantized(x, _spread(b, scale, x, axis, block_size), zero_point))
-    return b.narrowed(real) if dtype == F16 else b.cast(real, dtype)
-
-
-def _unpacked(b: Site, x: Value) -> Value:
-    """A constant of a type such as int4 or float8, in one that holds its values."""
-    return x if is_computable(x.dtype) else constant(b.known(x).astype(I8 if "int" in x.dtype.name else F32))
+    return b.restored(real, dtype) if dtype == F16 or not is_computable(dtype) else b.cast(real, dtype)
 
 
 @lowers("DynamicQuantizeLinear")

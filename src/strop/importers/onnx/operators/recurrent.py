@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from strop.errors import require
-from strop.importers.onnx.operators import elementwise, matrices
+from strop.importers.onnx.operators import matrices
+from strop.importers.onnx.operators.activations import (
+    affine,
+    elu,
+    hard_sigmoid,
+    leaky_relu,
+    scaled_tanh,
+    softsign,
+    thresholded_relu,
+)
 from strop.importers.onnx.operators.indexing import positions
 from strop.importers.onnx.operators.microsoft import dynamic_product
 from strop.importers.onnx.operators.shapes import expand_to, split_by
@@ -14,7 +23,7 @@ from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.types import I64
-from strop.ops.arithmetic import Abs, Add, Clamp, Div, Greater, Less, Mul, Select, Sub
+from strop.ops.arithmetic import Add, Clamp, Less, Mul, Select, Sub
 from strop.ops.builder import constant
 from strop.ops.elementary import Softplus
 from strop.ops.functions import Sigmoid, Tanh
@@ -28,13 +37,13 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "tanh": (lambda b, x: b.add(Tanh(), x), ()),
     "sigmoid": (lambda b, x: b.add(Sigmoid(), x), ()),
     "softplus": (lambda b, x: b.add(Softplus(), x), ()),
-    "softsign": (lambda b, x: b.add(Div(), x, b.add(Add(), b.add(Abs(), x), 1)), ()),
-    "elu": (elementwise.elu, (1.0,)),
-    "leakyrelu": (elementwise.leaky_relu, (0.01,)),
-    "thresholdedrelu": (lambda b, x, alpha: b.add(Select(), b.add(Greater(), x, alpha), x, 0), (1.0,)),
-    "hardsigmoid": (elementwise.hard_sigmoid, (0.2, 0.5)),
-    "affine": (lambda b, x, alpha, beta: b.add(Add(), b.add(Mul(), x, alpha), beta), (1.0, 0.0)),
-    "scaledtanh": (lambda b, x, alpha, beta: b.add(Mul(), b.add(Tanh(), b.add(Mul(), x, beta)), alpha), (1.0, 1.0)),
+    "softsign": (softsign, ()),
+    "elu": (elu, (1.0,)),
+    "leakyrelu": (leaky_relu, (0.01,)),
+    "thresholdedrelu": (thresholded_relu, (1.0,)),
+    "hardsigmoid": (hard_sigmoid, (0.2, 0.5)),
+    "affine": (affine, (1.0, 0.0)),
+    "scaledtanh": (scaled_tanh, (1.0, 1.0)),
 }
 """Each function, with the defaults of its alpha and beta, if it takes them."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from strop.importers.onnx.operators import integers
+from strop.importers.onnx.operators import integer_reductions, integers
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
@@ -28,17 +28,30 @@ def _log_sum_exp(b: Site, x: Value, axes: Sequence[int]) -> Value:
 
 
 def _in_floats(reducer: _Reducer) -> _Reducer:
-    return lambda b, x, axes: b.cast(reducer(b, x if x.dtype.kind == "f" else b.cast(x, F64), axes), x.dtype)
+    return _either(
+        reducer, lambda b, x, axes: integer_reductions.from_floats(b, reducer(b, b.cast(x, F64), axes), x.dtype)
+    )
+
+
+def _saturating(reducer: _Reducer) -> _Reducer:
+    return _either(reducer, lambda b, x, axes: integer_reductions.saturating(b, lambda v: reducer(b, v, axes), x))
+
+
+def _either(of_floats: _Reducer, of_integers: _Reducer) -> _Reducer:
+    return lambda b, x, axes: (of_integers if x.dtype.kind in "iu" else of_floats)(b, x, axes)
+
+
+total = _either(lambda b, x, axes: reduce(b, "add", x, axes), integer_reductions.total)
 
 
 _REDUCERS: dict[str, _Reducer] = {
-    "ReduceSum": lambda b, x, axes: reduce(b, "add", x, axes),
-    "ReduceProd": lambda b, x, axes: reduce(b, "mul", x, axes),
+    "ReduceSum": total,
+    "ReduceProd": _saturating(lambda b, x, axes: reduce(b, "mul", x, axes)),
     "ReduceMin": lambda b, x, axes: reduce(b, "min", x, axes),
     "ReduceMax": lambda b, x, axes: reduce(b, "max", x, axes),
-    "ReduceMean": integers.mean,
-    "ReduceSumSquare": lambda b, x, axes: reduce(b, "add", b.add(Mul(), x, x), axes),
-    "ReduceL1": lambda b, x, axes: reduce(b, "add", b.add(Abs(), x), axes),
+    "ReduceMean": _either(integers.mean, integer_reductions.mean),
+    "ReduceSumSquare": _saturating(lambda b, x, axes: reduce(b, "add", b.add(Mul(), x, x), axes)),
+    "ReduceL1": _saturating(lambda b, x, axes: reduce(b, "add", b.add(Abs(), x), axes)),
     "ReduceL2": _in_floats(lambda b, x, axes: b.add(Sqrt(), reduce(b, "add", b.add(Mul(), x, x), axes))),
     "ReduceLogSum": _in_floats(lambda b, x, axes: b.add(Log(), reduce(b, "add", x, axes))),
     "ReduceLogSumExp": _in_floats(_log_sum_exp),
@@ -73,6 +86,8 @@ def arg_extreme(b: Site, x: Value, *, axis: int = 0, keepdims: int = 1, select_l
 
 
 def _hardmax(b: Site, x: Value, axis: int) -> Value:
+    if not x.type.size:
+        return x
     found = statistics.arg_extreme(b, "max", x, axis)
     positions = np.arange(x.shape[axis]).reshape(-1, *(1,) * (x.rank - axis - 1))
     return b.cast(b.add(Equal(), found, constant(positions, found.dtype)), x.dtype)

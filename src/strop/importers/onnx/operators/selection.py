@@ -21,16 +21,18 @@ def non_zero(b: Site, x: Value) -> Value:
 
 
 def _along(b: Site, x: Value, axis: int | None) -> tuple[Value, int]:
+    """float16 stays as it is, since no cast may follow a result of unknown shape."""
+    x = b.computable(x)
     return (b.reshape(x, (x.type.size,)), 0) if axis is None else (x, normalized_axis(axis, x.rank))
 
 
-@lowers("Unique")
+@lowers("Unique", raw=True)
 def unique(b: Site, x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
     x, axis = _along(b, x, axis)
     return list(b.add_many(Unique(axis, bool(sorted)), x))
 
 
-@lowers("Compress")
+@lowers("Compress", raw=True)
 def compress(b: Site, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x, axis = _along(b, x, axis)
     return b.add(Compress(axis), x, condition)

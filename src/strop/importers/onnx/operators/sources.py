@@ -1,7 +1,6 @@
 """Operators that make a tensor from attributes, shapes and single numbers."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,10 @@ from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import element_type
 from strop.ir.graph import Value
-from strop.ir.types import F32, I64, Array, DType, TensorType
+from strop.ir.types import F32, I64, Array, TensorType
 from strop.ir.verify import check_type
-from strop.ops.arithmetic import Add, Mul
 from strop.ops.builder import constant
 from strop.ops.movement import Broadcast
-from strop.ops.noise import Noise, Stream
 
 
 @lowers("Constant", raw=True)
@@ -38,7 +35,7 @@ def constant_value(
 @lowers("ConstantOfShape")
 def constant_of_shape(b: Site, shape: Value, *, value: Array | None = None) -> Value:
     fill = constant(np.float32(0) if value is None else value.reshape(()))
-    return b.add(Broadcast(tuple(b.integers(shape))), b.computable(fill))
+    return b.add(Broadcast(tuple(b.integers(shape))), fill)
 
 
 @lowers("Shape", raw=True)
@@ -63,44 +60,4 @@ def arithmetic_range(b: Site, start: Value, limit: Value, delta: Value, *, stash
 @lowers("EyeLike", raw=True)
 def eye_like(b: Site, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require(x.rank == 2, f"it takes a matrix, not {x.type}")
-    return constant(np.eye(x.shape[0], x.shape[1], k, element_type(dtype) if dtype else b.computable(x).dtype))
-
-
-def _noise(
-    b: Site, like: Value | None, shape: Sequence[int], code: int, seed: float | None, normal: bool
-) -> tuple[Value, DType]:
-    dtype = element_type(code) if code else like.dtype if like else F32
-    require(dtype.kind == "f", f"random numbers are floats, not {dtype}")
-    stream = Stream(None if seed is None else int(np.float32(seed).view(np.uint32)))
-    type_ = TensorType(np.promote_types(dtype, F32), like.shape if like else tuple(shape))
-    return b.add(Noise(type_, normal, stream)), dtype
-
-
-@lowers("RandomNormal", "RandomNormalLike", raw=True)
-def random_normal(
-    b: Site,
-    like: Value | None = None,
-    *,
-    shape: Sequence[int] = (),
-    dtype: int = 0,
-    seed: float | None = None,
-    mean: float = 0.0,
-    scale: float = 1.0,
-) -> Value:
-    noise, to = _noise(b, like, shape, dtype, seed, normal=True)
-    return b.cast(b.add(Add(), b.add(Mul(), noise, scale), mean), to)
-
-
-@lowers("RandomUniform", "RandomUniformLike", raw=True)
-def random_uniform(
-    b: Site,
-    like: Value | None = None,
-    *,
-    shape: Sequence[int] = (),
-    dtype: int = 0,
-    seed: float | None = None,
-    low: float = 0.0,
-    high: float = 1.0,
-) -> Value:
-    noise, to = _noise(b, like, shape, dtype, seed, normal=False)
-    return b.cast(b.add(Add(), b.add(Mul(), noise, high - low), low), to)
+    return constant(np.eye(x.shape[0], x.shape[1], k, element_type(dtype) if dtype else b.plain(x).dtype))
