@@ -2,10 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo quick test lint benchmark
 
 demo: $(VENV)/.with-pocl
 	$(BIN)/strop bench
+
+# The compiler's core and the API, without emulators, oracles' models or the GPU.
+QUICK := tests/ir tests/kernel tests/passes tests/plan tests/runtime tests/importers/test_network.py \
+	tests/cli/test_main.py
+
+quick: $(VENV)/.with-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal -k 'not GpuAcc' $(QUICK) $(PYTEST_FLAGS)
 
 test: $(VENV)/.with-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal $(PYTEST_FLAGS)
