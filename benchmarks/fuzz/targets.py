@@ -137,19 +137,19 @@ _INPUTS = (TensorInfo("x", _SHAPE, F32), TensorInfo("q", ("n", *_SHAPE[1:]), I8,
 
 def _tensor_files(count, folder):
     array, files = np.arange(12, dtype=F32).reshape(_SHAPE) / 4, []
-    for name, header in (("example.npy", None), ("example.txt", None), ("example.txt", "x")):
+    for name, header in [(f"example.{kind}", "x") for kind in ("npy", "npz", "pb", "txt")] + [("example.txt", None)]:
         write_tensor(str(folder / name), header, array)
         files.append((Path(name).suffix, (folder / name).read_bytes()))
     for suffix in ("png", "bmp", "jpeg", "gif", "ppm", "tiff", "webp"):
         Image.new("RGB", (3, 3), "teal").save(stream := io.BytesIO(), suffix)
         files.append((f".{suffix}", stream.getvalue()))
     texts = (repr(array), " ".join(map(str, array.flat)).replace(".", ","))
-    return [*files[:3] * 3, *files[3:], (".bin", array.tobytes()), *((".txt", text.encode()) for text in texts)]
+    return [*files[:5] * 3, *files[5:], (".bin", array.tobytes()), *((".txt", text.encode()) for text in texts)]
 
 
 def _use_tensor(path):
     for info in _INPUTS:
-        if path.suffix in (".npy", ".txt", ".bin"):
+        if path.suffix in (".npy", ".npz", ".pb", ".txt", ".bin"):
             read_tensor(str(path), info, real=True)
         else:
             read_picture(str(path), info, Normalisation())

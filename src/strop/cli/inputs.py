@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from strop.cli.files.arrays import holds_all
 from strop.cli.files.pictures import Normalisation, is_picture, read_picture
 from strop.cli.files.tensors import read_tensor
 from strop.cli.options import comma_list
@@ -24,7 +25,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         type=comma_list,
         action="extend",
         metavar="FILES",
-        help="one file for each input (text, .npy, raw .bin or a picture), or several such sets",
+        help="one file for each input (text, .npy, .npz, ONNX .pb, raw .bin or a picture), or several such sets",
     )
     group.add_argument(
         "-i", "--input-name", type=comma_list, metavar="NAMES", help="the inputs, in the order of -d and -s"
@@ -58,6 +59,8 @@ def read_input_sets(args: argparse.Namespace, infos: Sequence[TensorInfo]) -> li
     paths = args.input_tensor_data or []
     if not paths:
         return []
+    if len(paths) == 1 < len(infos) and holds_all(paths[0], [info.name for info in infos]):
+        paths = paths * len(infos)
     if not infos or len(paths) % len(infos):
         raise Error(f"-d names {len(paths)} file(s), but the model has {len(infos)} input(s): {listed(infos)}")
     positions = _positions(args, infos)

@@ -1,6 +1,7 @@
 """The argument parser of every subcommand."""
 
 import argparse
+import logging
 import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -10,17 +11,31 @@ from strop.errors import Error
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _BACKEND_NAMES = re.compile(r"[\w,][\w, -]*")
 
+logger = logging.getLogger(__name__)
+
+
+class _Store(argparse.Action):
+    """Keeps a flag's last value, as ExecuteNetwork does, and warns if that drops another."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
+        if flag and parser.given.setdefault(self.dest, values) != values:
+            logger.warning("%s is given more than once, and only its last value is used", "/".join(self.option_strings))
+        setattr(namespace, self.dest, values)
+
 
 class Parser(argparse.ArgumentParser):
     """Refuses with strop.Error, takes no abbreviated flags, and lets every switch be written `--flag=true|false`."""
 
     def __init__(self, **keywords: Any) -> None:
         super().__init__(**{**keywords, "allow_abbrev": False})
+        self.register("action", None, _Store)
+        self.given: dict[str, Any] = {}
 
     def error(self, message: str) -> NoReturn:
         raise Error(f"{message}; see '{self.prog} --help'")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self.given = {}
         return super().parse_known_args(self._joined_lists(self._plain_switches(args)), namespace)
 
     def _plain_switches(self, words: Sequence[str]) -> list[str]:

@@ -1,20 +1,22 @@
 """Pictures as model inputs."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from strop.cli.files import unreadable
+from strop.cli.files.pixels import read_pixels
 from strop.errors import Error, refusing_exhaustion
 from strop.ir.spelling import spelt
 from strop.ir.types import I8, U8, Array, TensorInfo
 from strop.runtime.quantization import quantize
 
-_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_SUFFIXES = {
+    ".apng", ".avif", ".bmp", ".dib", ".gif", ".heic", ".heif", ".ico", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg",
+    ".jpg", ".jxl", ".mpo", ".pbm", ".pfm", ".pgm", ".png", ".pnm", ".ppm", ".qoi", ".svg", ".tga", ".tif", ".tiff",
+    ".webp",
+}  # fmt: skip
 _MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _MID_GREY = 127.5
 
@@ -51,7 +53,7 @@ def is_picture(path: str) -> bool:
 def read_picture(path: str, info: TensorInfo, normalisation: Normalisation) -> Array:
     """The picture, stretched to the input's size, in its layout and type. A free size is the picture's own."""
     height, width, channels, channels_first = _layout(info)
-    pixels = _pixels(path, _MODES[channels], height, width)
+    pixels = read_pixels(path, _MODES[channels], height, width)
     if normalisation.bgr and pixels.shape[2] >= 3:
         pixels = pixels[..., [2, 1, 0, *range(3, pixels.shape[2])]]
     if (resolved := normalisation.resolved(info)) is None:
@@ -91,24 +93,3 @@ def _layout(info: TensorInfo) -> tuple[int | str, int | str, int | str, bool]:
         if shape[-3] in _MODES:
             return shape[-2], shape[-1], shape[-3], True
     raise Error(f"input {info.name!r} {spelt(info.shape)} is not the shape of one picture; give it as .npy or text")
-
-
-def _pixels(path: str, mode: str, height: int | str, width: int | str) -> Array:
-    from PIL import Image, ImageOps
-
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            with Image.open(path, formats=_FORMATS) as stored:
-                picture = ImageOps.exif_transpose(stored)
-            if picture.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip
-                picture = Image.fromarray((np.asarray(picture) >> 8).astype(U8))
-            size = (
-                picture.width if isinstance(width, str) else width,
-                picture.height if isinstance(height, str) else height,
-            )
-            return np.atleast_3d(np.asarray(picture.convert(mode).resize(size, Image.Resampling.BILINEAR)))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        if isinstance(error, OSError) and error.strerror:
-            raise unreadable(path, error) from None
-        raise Error(f"cannot decode the picture {path} ({error}); save it again as PNG or JPEG") from None

@@ -1,13 +1,12 @@
-"""Tensor files: text, `.npy` and raw bytes."""
+"""Tensor files: text, raw bytes, and the formats that store a shape (`.npy`, `.npz` and ONNX's `.pb`)."""
 
-import io
 import math
-import tokenize
 from pathlib import Path
 
 import numpy as np
 
 from strop.cli.files import unreadable
+from strop.cli.files.arrays import is_array_file, read_array, stored_array
 from strop.cli.files.numbers import read_numbers
 from strop.errors import Error
 from strop.files import writing
@@ -27,21 +26,17 @@ def type_name(dtype: DType) -> str:
     return _ARM_NAMES.get(dtype.name, dtype.name.capitalize())
 
 
-def is_npy(path: str) -> bool:
-    return Path(path).suffix.lower() == ".npy"
-
-
 def read_tensor(path: str, info: TensorInfo, real: bool = False, role: str = "input") -> Array:
     """The file as a tensor of `info`'s type. If `real`, it holds the real values of a quantised tensor."""
     purpose = f"{role} {info.name!r} {spelt(info.shape)}"
-    if is_npy(path):
-        values = _shaped(path, _read_npy(path), info, purpose)
+    if is_array_file(path):
+        values = _shaped(path, read_array(path, info.name), info, purpose)
     else:
         (shape,) = implied_shapes([info])
         if Path(path).suffix.lower() in (".bin", ".raw"):
             values = _read_raw(path, info.dtype, shape, purpose)
         else:
-            values = read_numbers(path, math.prod(shape), purpose).reshape(shape)
+            values = read_numbers(path, shape, purpose)
     if real and info.quantization and values.dtype.kind != "c":
         if np.isnan(values).any():
             raise Error(f"{path} holds a NaN, which {purpose} cannot store")
@@ -50,11 +45,10 @@ def read_tensor(path: str, info: TensorInfo, real: bool = False, role: str = "in
 
 
 def write_tensor(path: str, name: str | None, array: Array) -> None:
-    """As `.npy`, or as ExecuteNetwork's text: its parser's, or without a name its delegate's."""
+    """As `.npy`, `.npz` or `.pb`, or as ExecuteNetwork's text: its parser's, or without a name its delegate's."""
     with writing(path, "the output", durable=False) as file:
-        if is_npy(path):
-            np.save(saved := io.BytesIO(), array)  # NumPy's own writing to a file fails on a pipe, and hides the cause
-            file.write(saved.getbuffer())
+        if is_array_file(path):
+            file.write(stored_array(path, name or "output", array))
         elif name is None:
             file.write(spelt_values(array, "f").encode())
         else:
@@ -65,18 +59,6 @@ def spelt_values(array: Array, float_format: str) -> str:
     """Each value followed by a space."""
     value_format = float_format if array.dtype.kind in "fc" else "d"
     return "".join(f"{value:{value_format}} " for value in array.ravel().tolist())
-
-
-def _read_npy(path: str) -> Array:
-    try:  # mapped, so that a header's claim of a huge shape costs nothing
-        values: Array = np.lib.format.open_memmap(path, "r")
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
-        raise Error(f"{path} is not a whole .npy file of numbers ({error}); save it again with numpy.save") from None
-    if values.dtype.kind not in "biufc":
-        raise Error(f"{path} holds {values.dtype}, not numbers; save an array of numbers")
-    return np.array(values, order="C")
 
 
 def _read_raw(path: str, dtype: DType, shape: Shape, purpose: str) -> Array:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.cli.difference import Difference
-from strop.cli.files.tensors import is_npy, read_tensor, spelt_values
+from strop.cli.files.arrays import is_array_file
+from strop.cli.files.tensors import read_tensor, spelt_values
 from strop.cli.options import backend_list
 from strop.cli.run.outputs import Outputs
 from strop.cli.terminal import say
@@ -31,7 +32,7 @@ class Comparisons:
         arrays = outputs.chosen(results)
         for info, array, path in zip(outputs.infos, arrays, outputs.files_of(number, self._files), strict=False):
             stored = read_tensor(path, TensorInfo(info.name, array.shape, array.dtype), role="output")
-            _show(info.name, path, array if is_npy(path) else _as_written(array, stored), stored)
+            _show(info.name, path, array if is_array_file(path) else _as_written(array, stored), stored)
         for session in self._sessions:
             for info, array, other in zip(outputs.infos, arrays, outputs.chosen(session.run(inputs)), strict=True):
                 _show(info.name, ",".join(session.backends), array, other)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from strop.cli.files import read_text
 from strop.cli.files.labels import Labels
 from strop.cli.files.tensors import spelt_values, write_tensor
 from strop.cli.run.predictions import prediction_lines
@@ -35,7 +36,7 @@ class Outputs:
         self.sets_among(args.compare_output or [], "-C")
         read = [args.model_path, args.labels, args.tuning_path, *(args.input_tensor_data or ())]
         _check_writable(self._files, [*filter(None, read), *(args.compare_output or ())])
-        self._labels = Labels(args.labels) if args.labels else None
+        self._labels = Labels(args.labels, read_text(args.labels)) if args.labels else None
         self._latest_written: dict[str, int] = {}
 
     def sets_among(self, files: Sequence[str], flag: str) -> int:
