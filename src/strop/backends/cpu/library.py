@@ -47,7 +47,7 @@ class Library:
             memory = mmap.mmap(-1, len(image), mmap.MAP_PRIVATE)
             memory.write(image)
             address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-            weakref.finalize(self, memory.close).atexit = False
+            self._memory = memory
             system, start, size = ctypes.CDLL(None), ctypes.c_void_p(address), ctypes.c_size_t(len(image))
             if system.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
                 raise Unavailable(_REFUSED)
