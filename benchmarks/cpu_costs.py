@@ -14,7 +14,7 @@ import numpy as np
 
 import strop
 from benchmarks.speed_set import SPEED_SET, load_case
-from strop.plan.cpus import usable_cpus
+from strop.runtime.cpus import usable_cpus
 
 LOAD = """import sys, time, strop
 start = time.perf_counter()

@@ -18,9 +18,9 @@ from types import SimpleNamespace
 import numpy as np
 
 import strop
+from strop.api.inputs import checked_inputs
 from strop.importers.synthetic import mobilenet_v2
 from strop.profiling.records import BATCH
-from strop.runtime.inputs import checked_inputs
 
 MOST_WHEN_OFF, MOST_WHEN_ON, MOST_UNEXPLAINED = 0.005, 0.03, 0.05
 

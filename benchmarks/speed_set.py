@@ -9,7 +9,7 @@ import platformdirs
 
 import strop
 from benchmarks.seeded import seeded_model
-from strop.runtime.inputs import implied_shapes
+from strop.api.inputs import implied_shapes
 from tests.support.contract import random_array
 
 FOLDER = platformdirs.user_cache_path("strop-benchmarks")

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from strop.errors import Error
 
 if TYPE_CHECKING:
+    from strop.api.profile import profile
+    from strop.api.runtime import Runtime
+    from strop.api.session import Session
+    from strop.api.tune import tune
     from strop.importers.network import Network
     from strop.profiling.timeline.decoder import Timeline
-    from strop.runtime.profile import profile
-    from strop.runtime.runtime import Runtime
-    from strop.runtime.session import Session
-    from strop.runtime.tune import tune
 
 __version__ = "0.1.0"
 __all__ = ["Error", "Network", "Runtime", "Session", "Timeline", "profile", "tune"]
@@ -19,11 +19,11 @@ __all__ = ["Error", "Network", "Runtime", "Session", "Timeline", "profile", "tun
 # Loaded on first use, so that `strop --help` does not wait for NumPy.
 _HOMES = {
     "Network": "strop.importers.network",
-    "Runtime": "strop.runtime.runtime",
-    "Session": "strop.runtime.session",
+    "Runtime": "strop.api.runtime",
+    "Session": "strop.api.session",
     "Timeline": "strop.profiling.timeline.decoder",
-    "profile": "strop.runtime.profile",
-    "tune": "strop.runtime.tune",
+    "profile": "strop.api.profile",
+    "tune": "strop.api.tune",
 }
 
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from strop.backends.cpu.artifact import compile_kernels
 from strop.backends.cpu.backend import CpuAcc
+from strop.backends.cpu.codegen.phase import Packed
 from strop.backends.cpu.constants import constant_for
-from strop.backends.cpu.library import Library
-from strop.backends.cpu.phase import Packed
+from strop.backends.cpu.kernel_cache import compile_kernels
 from strop.ops.interpreter import evaluate
 from strop.plan.backend import NoCache, Options
+from strop.runtime.cpu.library import Library
 from tests.cpu.cases import build
 from tests.support.contract import assert_meets_contract
 
@@ -85,4 +85,4 @@ def check(case, target, seed):
             assert_meets_contract(run_guarded(graph, inputs, backend, phases, fusion, at_end), expected)
         except AssertionError as error:
             raise AssertionError(f"{case}, seed {seed}, {backend.machine}\n{graph}\n{schedules}\n{error}") from None
-    return {kernel.family for kernel in kernels}
+    return {kernel.name for kernel in kernels}

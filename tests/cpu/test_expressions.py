@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from strop.artifact.schedule import choose_default
 from strop.backends.cpu.target import runnable_targets
 from strop.errors import Error, InvalidModel
 from strop.ir import expr
@@ -13,7 +14,6 @@ from strop.ir.expr import Table
 from strop.ir.primitives import COMPARISONS, Rounding
 from strop.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U32, TensorType
 from strop.kernel.approximations import APPROXIMATIONS
-from strop.kernel.space import choose_default
 from strop.ops.arithmetic import Cast, Clamp, Lookup, Requantize
 from strop.ops.base import Elementwise
 from strop.ops.builder import Builder, constant

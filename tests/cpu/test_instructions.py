@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from strop.backends.cpu.backend import CpuAcc
-from strop.backends.cpu.jit import assembly
-from strop.backends.cpu.phase import Machine
+from strop.backends.cpu.codegen.jit import assembly
+from strop.backends.cpu.codegen.phase import Machine
 from strop.backends.cpu.target import TARGETS
 from strop.ir.types import F32, I8, TensorType
 from strop.ops.builder import Builder, constant

@@ -22,4 +22,4 @@ def test_kernels_match_the_reference_and_stay_within_their_buffers(case, target)
 def test_the_cases_reach_every_family():
     cases = ("block float32", "dense int8", "matmul float32", "pool int8")
     reached = set().union(*(check(case, TARGETS[0], seed) for case in cases for seed in range(2)))
-    assert reached == {family.family for family in FAMILIES}
+    assert reached == {family.name for family in FAMILIES}

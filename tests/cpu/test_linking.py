@@ -7,10 +7,10 @@ import pytest
 
 from strop.backends.cpu import driver
 from strop.backends.cpu.backend import CpuAcc
-from strop.backends.cpu.function import Function
-from strop.backends.cpu.jit import assembly, compile_function
-from strop.backends.cpu.linker import LinkError
-from strop.backends.cpu.phase import Machine
+from strop.backends.cpu.codegen.function import Function
+from strop.backends.cpu.codegen.jit import assembly, compile_function
+from strop.backends.cpu.codegen.linker import LinkError
+from strop.backends.cpu.codegen.phase import Machine
 from strop.backends.cpu.target import SYSTEMS, TARGETS, Target
 from strop.errors import InvalidModel
 from strop.ir.primitives import MEANINGS

@@ -11,7 +11,7 @@ from strop.backends.cpu.target import runnable_targets
 from strop.ir.types import I8, TensorType
 from strop.ops.interpreter import evaluate
 from strop.ops.window import Window
-from strop.plan import cpus
+from strop.runtime import cpus
 from tests.cpu.cases import Case
 from tests.cpu.conformance import backend_for
 from tests.support.contract import random_array

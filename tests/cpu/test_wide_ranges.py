@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from strop.artifact.schedule import choose_default
 from strop.backends.cpu.target import runnable_targets
 from strop.ir.types import F32, F64, TensorType
-from strop.kernel.space import choose_default
 from strop.ops import functions as f
 from strop.ops.arithmetic import Clamp
 from strop.ops.builder import Builder, constant

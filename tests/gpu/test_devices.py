@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import strop
+from strop.artifact.schedule import choose_default
 from strop.backends.gpu.backend import GpuAcc
 from strop.backends.gpu.drivers.protocol import BlockTooLarge
 from strop.backends.gpu.render import dialect
 from strop.cli.main import main
 from strop.errors import ScheduleRefused, Unavailable
 from strop.ir.types import F32, F64, TensorType
-from strop.kernel.space import choose_default
 from strop.ops.arithmetic import Add
 from strop.ops.builder import Builder
 from strop.ops.interpreter import evaluate
@@ -158,7 +158,7 @@ def test_timing(gpu):
 FORKING = """
 import gc, os, sys, strop
 from tests.gpu.conformance import *
-from strop.kernel.space import choose_default
+from strop.artifact.schedule import choose_default
 options = Options(device=sys.argv[1])
 graph, inputs = build("two_layers")
 executable = GpuAcc(options).compile(graph, choose_default)

@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import pytest
 
+from strop.artifact.schedule import choose_default
 from strop.backends.gpu.drivers import survey
 from strop.backends.gpu.families import FAMILIES
 from strop.backends.gpu.lowering import lower
 from strop.backends.gpu.render.dialect import program
 from strop.backends.gpu.target import Target
-from strop.kernel.space import choose_default
 from strop.plan.backend import NoCache
 from tests.gpu.cases import CASES, build
 from tests.gpu.conformance import check, random_chooser

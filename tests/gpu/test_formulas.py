@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import strop
+from strop.artifact.schedule import choose_default
 from strop.backends.gpu.backend import GpuAcc
 from strop.backends.gpu.render import dialect
 from strop.ir import expr, primitives
 from strop.ir.primitives import Rounding
 from strop.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64, TensorType
-from strop.kernel.space import choose_default
 from strop.ops.arithmetic import Add, Cast
 from strop.ops.base import Elementwise
 from strop.ops.builder import Builder, constant

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from strop.artifact.schedule import choose_default
 from strop.ir.graph import Layer
 from strop.ir.types import F32, TensorType
-from strop.kernel.space import choose_default
 from strop.ops.arithmetic import Div, Mul
 from strop.ops.builder import Builder, constant
 from strop.ops.interpreter import evaluate

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from strop.artifact.schedule import choose_default
 from strop.ir.types import F32, TensorType
-from strop.kernel.space import choose_default
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.reduction import Pool, Reduce

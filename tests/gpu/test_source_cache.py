@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from strop.artifact.schedule import choose_default
 from strop.backends.gpu.lowering import lower
-from strop.kernel.space import choose_default
 from tests.gpu.cases import build
 from tests.gpu.conformance import random_chooser
 from tests.gpu.test_devices import Cache

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import strop
-from strop.backends.cpu.dot import DOTS
-from strop.backends.cpu.jit import assembly
+from strop.backends.cpu.codegen.dot import DOTS
+from strop.backends.cpu.codegen.jit import assembly
+from strop.backends.cpu.codegen.phase import Machine
 from strop.backends.cpu.peak import dot_loop
-from strop.backends.cpu.phase import Machine
 from strop.backends.cpu.target import TARGETS
 from strop.profiling.report.peaks import attained_peak
 from tests.profiling.networks import NINES, chain, multi, with_fallback

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import strop
+from strop.compiler.placement import create_backends
 from strop.importers import load_model
 from strop.ir.types import TensorType
 from strop.passes import simplify
 from strop.plan.backend import Options
-from strop.runtime.placement import create_backends
 from tests.support.contract import assert_meets_contract, random_array
 from tests.support.onnx_models import OnnxWriter
 

@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 import strop
-from strop.backends.cpu import jit
+from strop.artifact.schedule import choose_default
+from strop.backends.cpu.codegen import jit
 from strop.backends.gpu.drivers import open_device
 from strop.backends.gpu.lowering import lower
-from strop.kernel.space import choose_default
 from tests.support.onnx_models import OnnxWriter, floats
 from tests.support.tflite_writer import ModelWriter
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import strop
-from strop.backends.cpu import artifact
+from strop.backends.cpu import kernel_cache as artifact
 from strop.plan.memory import plan_arena
 from tests.support.contract import assert_meets_contract
 from tests.support.onnx_models import OnnxWriter, floats, oracle

@@ -5,7 +5,7 @@ import pytest
 
 import strop
 from strop.backends.cpu import artifact, jit
-from strop.runtime.cache import FolderCache
+from strop.compiler.cache import FolderCache
 from tests.support.onnx_models import OnnxWriter, floats
 from tests.support.small_models import convolution_network, images
 
@@ -65,7 +65,7 @@ def test_an_entry_answers_only_its_own_key_and_version(tmp_path, monkeypatch):
     cache.put("second", b"two")
     assert cache.get("first") == b"one"
     with monkeypatch.context() as patch:
-        patch.setattr("strop.runtime.cache.__version__", "99")
+        patch.setattr("strop.compiler.cache.__version__", "99")
         assert cache.get("first") is None
     a, b = tmp_path.glob("*/*")
     a.replace(b)

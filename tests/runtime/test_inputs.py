@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import strop
-from strop.runtime.engine import PROGRAMS_KEPT
+from strop.api.engine import PROGRAMS_KEPT
 from tests.support.contract import assert_meets_contract
 from tests.support.small_models import convolution_network, images, write_dense_model
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import strop
+from strop.artifact.schedule import Problem, Schedule, Space
+from strop.artifact.step import Step, Tunable
 from strop.backends import BUILT_IN
 from strop.errors import ScheduleRefused, Unavailable
-from strop.kernel.space import Problem, Schedule, Space
 from strop.ops.interpreter import evaluate
-from strop.plan.step import Step, Tunable
 
 SIZES = (64, 24, 8)
 
@@ -85,8 +85,8 @@ def install(monkeypatch):
     for name in ("monotonic", "perf_counter"):
         monkeypatch.setattr(time, name, lambda: world.now)
     monkeypatch.setattr(time, "sleep", world.pass_time)
-    monkeypatch.setattr("strop.plan.cpus.allowed_cpus", lambda: 2)
-    monkeypatch.setattr("strop.plan.cpus._quotas", lambda root: ())
+    monkeypatch.setattr("strop.runtime.cpus.allowed_cpus", lambda: 2)
+    monkeypatch.setattr("strop.runtime.cpus._quotas", lambda root: ())
     return world
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from strop.artifact.step import Step
 from strop.errors import Error
 from strop.ir.graph import Graph, Node
 from strop.ir.types import Array, TensorType
-from strop.plan.step import Step
 
 
 class Stepwise:

@@ -5,6 +5,7 @@ import bisect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from strop.api.session import Session
 from strop.cli.difference import Difference
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
 from strop.cli.models import add_model_arguments, open_model
@@ -13,7 +14,6 @@ from strop.cli.table import table
 from strop.cli.terminal import say
 from strop.errors import Error
 from strop.ir.types import Array
-from strop.runtime.session import Session
 
 Judge: TypeAlias = Callable[[Difference], bool]
 

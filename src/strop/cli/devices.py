@@ -6,7 +6,7 @@ from strop.backends.cpu.target import processor_name, runnable_targets
 from strop.backends.gpu.drivers import DRIVERS, survey
 from strop.backends.gpu.drivers.protocol import Device
 from strop.cli.terminal import say
-from strop.plan.cpus import usable_cpus
+from strop.runtime.cpus import usable_cpus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from strop.api.inputs import checked_shapes, implied_shapes
 from strop.cli.files.arrays import holds_all
 from strop.cli.files.pictures import Normalisation, is_picture, read_picture
 from strop.cli.files.tensors import read_tensor
@@ -13,7 +14,6 @@ from strop.cli.terminal import say
 from strop.errors import Error
 from strop.ir.spelling import listed
 from strop.ir.types import Array, TensorInfo, TensorType
-from strop.runtime.inputs import checked_shapes, implied_shapes
 from strop.tuning.samples import Result, with_samples
 
 

@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from strop.api.engine import bound_region
+from strop.api.inputs import implied_shapes, is_fixed
+from strop.api.session import Session
+from strop.artifact.step import Step
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
 from strop.cli.models import add_model_arguments, open_model
 from strop.cli.options import add_session_arguments, session_keywords
@@ -18,10 +22,6 @@ from strop.ir.model import Model
 from strop.ir.spelling import spelt
 from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
 from strop.ops.interpreter import evaluate
-from strop.plan.step import Step
-from strop.runtime.engine import bound_region
-from strop.runtime.inputs import implied_shapes, is_fixed
-from strop.runtime.session import Session
 
 
 class _Bound(NamedTuple):

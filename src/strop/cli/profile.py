@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from strop.api.profile import profile
+from strop.api.session import Session
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs
 from strop.cli.models import add_model_arguments, open_model
 from strop.cli.options import add_session_arguments, count, positive, session_keywords
@@ -17,8 +19,6 @@ from strop.profiling.report.page import html_page
 from strop.profiling.report.perfetto import perfetto_trace
 from strop.profiling.report.profile import Profile
 from strop.profiling.report.terminal import report_lines
-from strop.runtime.profile import profile
-from strop.runtime.session import Session
 
 _ROWS_ON_A_TERMINAL = 25
 

@@ -5,10 +5,10 @@ import logging
 import os
 import sys
 
+from strop.api.runtime import Runtime
+from strop.api.session import Session
 from strop.cli.options import count
 from strop.errors import Error
-from strop.runtime.runtime import Runtime
-from strop.runtime.session import Session
 
 logger = logging.getLogger(__name__)
 

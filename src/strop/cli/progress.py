@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
+from strop.api.tune import tune
 from strop.importers import ModelSource
 from strop.profiling.text import printable
-from strop.runtime.tune import tune
 from strop.tuning.file import FilePath
 from strop.tuning.report import Progress, Report
 

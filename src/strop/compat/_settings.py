@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from strop.api.session import Session
+from strop.api.tune import tune
 from strop.backends import create_backend
 from strop.errors import Error, Unavailable
 from strop.ir.model import Model
 from strop.ir.types import Shape
 from strop.plan.backend import Options
-from strop.runtime.session import Session
-from strop.runtime.tune import tune
 from strop.tuning.entries import Tuning
 from strop.tuning.file import read_tuning, update_tuning
 

@@ -33,7 +33,7 @@ class Quotient:
 
 
 @dataclass(frozen=True)
-class Remainder:
+class Modulo:
     """`of % by`, in [0, by)."""
 
     of: "Index"
@@ -48,7 +48,7 @@ class Computed:
     extent: int
 
 
-Atom: TypeAlias = Var | Quotient | Remainder | Computed
+Atom: TypeAlias = Var | Quotient | Modulo | Computed
 Guards: TypeAlias = tuple["Index", ...]
 """Conditions that must all hold, each meaning `index >= 0`."""
 
@@ -75,7 +75,7 @@ class Index:
         """Every atom, those inside quotients and remainders too."""
         for atom, _ in self.terms:
             yield atom
-            if isinstance(atom, Quotient | Remainder):
+            if isinstance(atom, Quotient | Modulo):
                 yield from atom.of.atoms()
 
     def __add__(self, other: "Index | int") -> "Index":
@@ -121,13 +121,13 @@ class Index:
                 quotient = of // (inner * by)
             case _:
                 quotient = Index.of(Quotient(rest, by))
-        return whole + quotient, Index.of(Remainder(rest, by))
+        return whole + quotient, Index.of(Modulo(rest, by))
 
 
 def _range(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Quotient):
         return atom.of.low // atom.by, atom.of.high // atom.by
-    return 0, (atom.by if isinstance(atom, Remainder) else atom.extent) - 1
+    return 0, (atom.by if isinstance(atom, Modulo) else atom.extent) - 1
 
 
 def _sum(terms: Iterable[tuple[Atom, int]], offset: int) -> Index:
@@ -140,7 +140,7 @@ def _sum(terms: Iterable[tuple[Atom, int]], offset: int) -> Index:
 def _recombined(index: Index) -> Index:
     """Replace `(x // k) * k + x % k` by `x`."""
     for atom, factor in index.terms:
-        if isinstance(atom, Remainder):
+        if isinstance(atom, Modulo):
             quotient = (atom.of // atom.by) * (atom.by * factor)
             if quotient.terms and all(term in index.terms for term in quotient.terms):
                 others = (term for term in index.terms if term[0] != atom and term not in quotient.terms)

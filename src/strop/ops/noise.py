@@ -9,6 +9,7 @@ import numpy as np
 
 from strop.errors import require
 from strop.ir.op import Op
+from strop.ir.size import ceil_div
 from strop.ir.types import F32, F64, I64, U32, Array, TensorType
 
 _advancing = threading.Lock()
@@ -27,7 +28,7 @@ class Stream:
 
     def words(self, count: int, reserved: int = 0) -> Array:
         """The next uint32 words, four from each block. The stream moves on by at least `reserved` blocks."""
-        blocks = -(-count // 4)
+        blocks = ceil_div(count, 4)
         with _advancing:
             first, self.position = self.position, self.position + max(blocks, reserved)
         seed = secrets.randbits(128) if self.seed is None else self.seed
@@ -76,7 +77,7 @@ class Multinomial(Op):
         finite = np.isfinite(logits)
         greatest = logits.max(axis=1, keepdims=True, initial=-math.inf, where=finite)
         bounds = np.cumsum(np.where(finite, np.exp(logits - greatest), 0), axis=1)
-        reserved = batch * -(-self.samples // 4) * 2048  # LiteRT skips as many, so later runs agree with it too
+        reserved = batch * ceil_div(self.samples, 4) * 2048  # LiteRT skips as many, so later runs agree with it too
         shares = _uniform_float64(self.stream.words(2 * batch * self.samples, reserved)).reshape(batch, self.samples)
         found = [np.searchsorted(row, drawn * row[-1], "right") for row, drawn in zip(bounds, shares, strict=True)]
         return np.array(found, I64).reshape(shares.shape)

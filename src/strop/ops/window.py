@@ -9,6 +9,7 @@ import numpy as np
 
 from strop.errors import require
 from strop.ir.index import Guards, Index, variable, within
+from strop.ir.size import ceil_div
 from strop.ir.types import Array, Shape, TensorType
 from strop.ir.verify import check_type
 
@@ -47,7 +48,7 @@ class Window:
         require(len(spatial) == len(self.size), f"a window of {list(self.size)} cannot slide over {list(spatial)}")
         pads = []
         for size, span, stride in zip(spatial, self.spans, self.strides, strict=True):
-            total = max((-(-size // stride) - 1) * stride + span - size, 0)
+            total = max((ceil_div(size, stride) - 1) * stride + span - size, 0)
             pads.append((total - total // 2, total // 2) if extra_first else (total // 2, total - total // 2))
         return Window(self.size, self.strides, self.dilations, tuple(pads))
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from strop.artifact.schedule import Chooser
+from strop.artifact.step import Step
 from strop.ir.graph import Graph, Node
 from strop.ir.types import Array
-from strop.kernel.space import Chooser
-from strop.plan.spans import Spans
-from strop.plan.step import Step
+from strop.runtime.spans import Spans
 
 
 class CodeCache(Protocol):

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from strop.ir.size import ceil_div
+
 Key = TypeVar("Key", bound=Hashable)
 _ATTEMPTS = 24
 _EFFORT = 1_000_000
@@ -29,7 +31,7 @@ def plan_arena(sizes: Mapping[Key, int], touched: Sequence[Sequence[Key]], align
     lives: dict[Key, range] = {}
     for step, keys in enumerate(touched):
         lives.update({key: range(lives[key].start if key in lives else step, step + 1) for key in keys if key in sizes})
-    padded = {key: -(-sizes[key] // alignment) * alignment for key in lives}
+    padded = {key: ceil_div(sizes[key], alignment) * alignment for key in lives}
     priority, plans = {key: float(size) for key, size in padded.items()}, []
     jitter = random.Random(0)  # keeps the attempts from going in circles
     for _ in range(min(_ATTEMPTS, 1 + _EFFORT // (1 + sum(map(len, lives.values()))))):

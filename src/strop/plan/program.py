@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from strop.artifact.schedule import Chooser, choose_default
+from strop.artifact.step import Step
 from strop.errors import Error
 from strop.ir.graph import Graph
 from strop.ir.types import DATA_DEPENDENT, Array, TensorType
 from strop.ir.verify import verify
-from strop.kernel.space import Chooser, choose_default
 from strop.plan.backend import Backend, Executable
 from strop.plan.loops import with_compiled_loops
 from strop.plan.partition import partition
-from strop.plan.spans import JoinedSpans, Spans
-from strop.plan.step import Step
+from strop.runtime.spans import JoinedSpans, Spans
 
 
 class Program:

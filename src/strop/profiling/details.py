@@ -2,9 +2,9 @@
 
 from typing import TypeAlias
 
+from strop.artifact.step import Step
 from strop.ir.graph import Value, layers_of
 from strop.ops.contraction import Conv
-from strop.plan.step import Step
 
 Details: TypeAlias = dict[str, str | dict[str, str]]
 

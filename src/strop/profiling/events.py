@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from strop.artifact.step import Step
 from strop.ir.graph import layers_of
-from strop.plan.step import Step
 from strop.profiling.records import Phase
 
 UNKNOWN = "Unknown"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from strop.kernel.space import Choice, Problem, S, Space
+from strop.artifact.schedule import Choice, Problem, S, Space
 from strop.plan.backend import Backend
 
 Choices: TypeAlias = Mapping[str, Choice]

@@ -4,7 +4,7 @@ import logging
 from functools import partial
 from typing import Literal
 
-from strop.kernel.space import Chooser, Problem, S, Space
+from strop.artifact.schedule import Chooser, Problem, S, Space
 from strop.plan.backend import Backend
 from strop.tuning.entries import Key, Tuning, schedules_in
 

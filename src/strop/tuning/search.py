@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from strop.artifact.schedule import Schedule
 from strop.errors import ScheduleRefused
-from strop.kernel.space import Schedule
 from strop.plan.backend import Executable
-from strop.plan.cpus import usable_cpus
+from strop.runtime.cpus import usable_cpus
 from strop.tuning.entries import choices_of, schedules_in
 from strop.tuning.levels import Level
 from strop.tuning.race import LEAST_GAIN, Ratio, Stopwatch, race

@@ -12,8 +12,8 @@ from typing import Generic
 
 import numpy as np
 
+from strop.artifact.schedule import Choice, S, Schedule, Space
 from strop.ir.types import Array
-from strop.kernel.space import Choice, S, Schedule, Space
 
 POOL = 1 << 14
 """A larger space is sampled, most densely around its starting points."""

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from strop.artifact.schedule import Problem, S, Schedule, Space, choose_default
 from strop.errors import ScheduleRefused
 from strop.ir.graph import Graph
 from strop.ir.types import F32, Array, TensorType
-from strop.kernel.space import Problem, S, Schedule, Space, choose_default
 from strop.ops.builder import Builder
 from strop.ops.reduction import Reduce
 from strop.plan.backend import Backend, CodeCache, Executable

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from strop.artifact.schedule import Problem, S, Schedule, Space
+from strop.artifact.step import Step
 from strop.ir.graph import Graph, Node
 from strop.ir.types import Array
-from strop.kernel.space import Problem, S, Schedule, Space
 from strop.plan.backend import Backend
 from strop.plan.program import Program
-from strop.plan.step import Step
 from strop.tuning.entries import Choices, Key, schedules_in
 from strop.tuning.race import Stopwatch, timed, warmed
 from strop.tuning.trial import is_on_device

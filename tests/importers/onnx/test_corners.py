@@ -96,7 +96,9 @@ def test_the_statistics_of_a_float16_norm_are_float32(rng):
     w = OnnxWriter()
     x, row = w.input(floats(rng, 2, 3, 8).astype("f2")), floats(rng, 8).astype("f2")
     outputs = w.SkipLayerNormalization(x, x, row, row, outputs=4, domain="com.microsoft")
-    model = w.model(*outputs, *w.LayerNormalization(x, row, outputs=3), dtypes="f2 f4 f4 f2 f2 f4 f4".split())
+    model = w.model(
+        *outputs, *w.LayerNormalization(x, row, outputs=3), dtypes=["f2", "f4", "f4", "f2", "f2", "f4", "f4"]
+    )
     for got, want in zip(strop.Session(model, ["CpuRef"]).run(w.arrays), oracle(model)(w.arrays), strict=True):
         np.testing.assert_allclose(got, want, rtol=2e-3, atol=2e-3, strict=True)
 

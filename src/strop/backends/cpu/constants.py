@@ -5,9 +5,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from strop.backends.cpu.alignment import ALIGNMENT, aligned_empty
-from strop.backends.cpu.packing import pack
-from strop.backends.cpu.phase import Packed
+from strop.artifact.alignment import ALIGNMENT, aligned_empty
+from strop.backends.cpu.codegen.packing import pack
+from strop.backends.cpu.codegen.phase import Packed
 from strop.ir.graph import Value
 from strop.ir.types import Array
 

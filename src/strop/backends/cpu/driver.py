@@ -16,14 +16,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-from strop.backends.cpu.function import Function, Pointer
-from strop.backends.cpu.jit import compile_function
-from strop.backends.cpu.library import Library
-from strop.backends.cpu.phase import STATUS_SLOT, Status
+from strop.backends.cpu.codegen.function import Function, Pointer
+from strop.backends.cpu.codegen.jit import compile_function
+from strop.backends.cpu.codegen.phase import STATUS_SLOT, Status
+from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.target import Target, runnable_targets
-from strop.backends.cpu.vector import Vec
 from strop.ir.index import Index
 from strop.ir.types import BOOL, I32, I64, U8
+from strop.runtime.cpu.library import Library
 
 LINE = 16
 """The int64s from one line of a pool to the next: two cache lines, since processors fetch them in pairs."""

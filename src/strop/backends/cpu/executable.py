@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from strop.backends.cpu.alignment import ALIGNMENT, aligned_empty
-from strop.backends.cpu.artifact import CompiledPhase
+from strop.artifact.alignment import ALIGNMENT, aligned_empty
+from strop.artifact.step import Step
+from strop.backends.cpu.codegen.phase import STATUS_SLOT, Machine, Packed, Status
 from strop.backends.cpu.constants import constant_for
 from strop.backends.cpu.driver import Job, driver
-from strop.backends.cpu.library import Library
-from strop.backends.cpu.phase import STATUS_SLOT, Machine, Packed, Status
+from strop.backends.cpu.kernel_cache import CompiledPhase
 from strop.backends.cpu.pool import POOLS
 from strop.errors import Error
 from strop.ir.graph import Graph, Value
@@ -21,8 +21,8 @@ from strop.ir.types import I64, Array
 from strop.kernel.fusion import Fusion
 from strop.ops.gather import INDEX_OUT_OF_RANGE
 from strop.plan.memory import plan_arena
-from strop.plan.spans import Spans, TickSpans
-from strop.plan.step import Step
+from strop.runtime.cpu.library import Library
+from strop.runtime.spans import Spans, TickSpans
 
 logger = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from strop.backends.cpu.alignment import aligned_empty
-from strop.backends.cpu.dot import DOTS, Instruction
-from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.jit import compile_function
-from strop.backends.cpu.library import Library
-from strop.backends.cpu.phase import Machine, Phase
-from strop.backends.cpu.vector import Vec
+from strop.artifact.alignment import aligned_empty
+from strop.backends.cpu.codegen.dot import DOTS, Instruction
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.jit import compile_function
+from strop.backends.cpu.codegen.phase import Machine, Phase
+from strop.backends.cpu.codegen.vector import Vec
 from strop.ir.types import I32, I64
+from strop.runtime.cpu.library import Library
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 _TRIAL_SECONDS, _TRIALS = 0.001, 10

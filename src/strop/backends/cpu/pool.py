@@ -11,10 +11,10 @@ import sys
 from collections import defaultdict
 from typing import Any
 
-from strop.backends.cpu.alignment import aligned_empty
+from strop.artifact.alignment import aligned_empty
 from strop.backends.cpu.driver import LINE, Pool, Thread, driver
 from strop.locks import ProcessLock
-from strop.plan.cpus import allowed_cpus
+from strop.runtime.cpus import allowed_cpus
 
 logger = logging.getLogger(__name__)
 

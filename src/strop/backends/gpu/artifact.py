@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from strop.artifact.schedule import Schedule
 from strop.backends.gpu.families.family import GENERATOR, Family
 from strop.backends.gpu.render.frame import FAULTS, Draft, Source
 from strop.ir.graph import Value
-from strop.kernel.space import Schedule
 from strop.plan.reuse import Identity, Reference, reference, referent
 
 

@@ -3,11 +3,11 @@
 import functools
 import logging
 
+from strop.artifact.schedule import Chooser
 from strop.backends.gpu.drivers import DRIVERS, open_device
 from strop.backends.gpu.executable import GpuExecutable
 from strop.backends.gpu.lowering import BACKEND
 from strop.ir.graph import Graph, Node
-from strop.kernel.space import Chooser
 from strop.kernel.support import why_not_generated
 from strop.plan.backend import Options
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from strop.artifact.schedule import Chooser
+from strop.artifact.step import Step
 from strop.backends.gpu.drivers import fork
 from strop.backends.gpu.drivers.protocol import BlockTooLarge, Device
 from strop.backends.gpu.loaded import Loaded
@@ -16,9 +18,7 @@ from strop.backends.gpu.shutdown import end_if_exiting, run_lock
 from strop.errors import Error, ScheduleRefused
 from strop.ir.graph import Graph, Value
 from strop.ir.types import Array
-from strop.kernel.space import Chooser
 from strop.plan.backend import Options
-from strop.plan.step import Step
 
 logger = logging.getLogger(__name__)
 

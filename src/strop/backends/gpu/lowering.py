@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from strop.artifact.schedule import Chooser
+from strop.artifact.step import Step, Tunable
 from strop.backends.gpu.artifact import source_of
 from strop.backends.gpu.families import FAMILIES, chain
 from strop.backends.gpu.families.family import Family
@@ -16,9 +18,7 @@ from strop.backends.gpu.render.frame import Source
 from strop.backends.gpu.target import Target
 from strop.ir.graph import Graph, Node, Value, subgraph
 from strop.kernel.fusion import Fusion, Group
-from strop.kernel.space import Chooser
 from strop.plan.backend import CodeCache, NoCache
-from strop.plan.step import Step, Tunable
 
 BACKEND = "GpuAcc"
 

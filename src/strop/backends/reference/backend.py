@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from strop.artifact.schedule import Chooser
+from strop.artifact.step import Step
 from strop.ir.graph import Graph, Node
 from strop.ir.types import Array
-from strop.kernel.space import Chooser
 from strop.ops.interpreter import evaluate
 from strop.ops.stand_in import StandIn
 from strop.plan.backend import Options
-from strop.plan.step import Step
 
 
 class CpuRef:

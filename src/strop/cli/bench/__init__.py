@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from strop.api.session import Session
 from strop.cli.bench.footprint import footprint_in_new_process
 from strop.cli.bench.latency import compare_latency
 from strop.cli.bench.results import FORMATS, Measured, Result
@@ -14,7 +15,6 @@ from strop.cli.progress import tune_with_bar
 from strop.cli.terminal import printable
 from strop.cli.tune import Budget, add_effort_arguments
 from strop.importers import ModelSource, load_model
-from strop.runtime.session import Session
 
 SEEDED = "The built-in MobileNetV2 has seeded random weights: its speed is real, and its answers mean nothing."
 

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from strop.api.session import Session
 from strop.cli.bench.latency import sample_inputs
 from strop.errors import Error
 from strop.importers import ModelSource
-from strop.runtime.session import Session
 
 
 class Footprint(NamedTuple):

@@ -3,9 +3,9 @@
 import statistics
 from functools import partial
 
+from strop.api.inputs import implied_shapes
+from strop.api.session import Session
 from strop.ir.types import Array, TensorType
-from strop.runtime.inputs import implied_shapes
-from strop.runtime.session import Session
 from strop.tuning.race import Ratio, block, ratio, take_turns, timed
 from strop.tuning.samples import with_samples
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from strop.api.inputs import check_shape, implied_shapes, is_fixed
 from strop.cli.files import unreadable
 from strop.cli.files.arrays import is_array_file, read_array, stored_array
 from strop.cli.files.numbers import read_numbers
@@ -12,7 +13,6 @@ from strop.errors import Error
 from strop.files import writing
 from strop.ir.spelling import spelt
 from strop.ir.types import Array, DType, Shape, TensorInfo
-from strop.runtime.inputs import check_shape, implied_shapes, is_fixed
 from strop.runtime.quantization import quantize
 
 _ARM_NAMES = {

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from strop.api.runtime import Runtime
 from strop.cli.files.cases import read_cases
 from strop.cli.parser import Parser
 from strop.cli.run.execution import execute
 from strop.cli.run.flags import add_arguments, settle
 from strop.errors import Error
-from strop.runtime.runtime import Runtime
 
 _FOR_THE_WHOLE_FILE = ("test_cases", "enable_external_profiling", "outgoing_capture_file", "incoming_capture_file")
 

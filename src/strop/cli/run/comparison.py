@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from strop.api.session import Session
 from strop.cli.difference import Difference
 from strop.cli.files.arrays import is_array_file
 from strop.cli.files.tensors import read_tensor, spelt_values
@@ -13,7 +14,6 @@ from strop.cli.run.outputs import Outputs
 from strop.cli.terminal import say
 from strop.ir.model import Model
 from strop.ir.types import Array, TensorInfo
-from strop.runtime.session import Session
 
 
 class Comparisons:

@@ -10,6 +10,10 @@ from typing import Any
 import numpy as np
 
 from strop import __version__
+from strop.api.dot import as_dot
+from strop.api.inputs import implied_shapes
+from strop.api.runtime import Runtime
+from strop.api.session import Session
 from strop.cli.files.tensors import type_name
 from strop.cli.inputs import read_input_sets, shaped_inputs
 from strop.cli.models import open_model
@@ -25,10 +29,6 @@ from strop.files import writing
 from strop.ir.model import Model
 from strop.ir.spelling import spelt
 from strop.ir.types import Array, TensorInfo
-from strop.runtime.dot import as_dot
-from strop.runtime.inputs import implied_shapes
-from strop.runtime.runtime import Runtime
-from strop.runtime.session import Session
 from strop.tuning.levels import level_named
 
 logger = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ import re
 import tempfile
 from pathlib import Path
 
+from strop.api.debug import debug_tensors
+from strop.api.session import Session
 from strop.cli.terminal import say
 from strop.errors import Error
 from strop.files import writing
 from strop.ir.types import Array
-from strop.runtime.debug import debug_tensors
-from strop.runtime.session import Session
 
 FOLDER = "ArmNNIntermediateLayerOutputs"
 

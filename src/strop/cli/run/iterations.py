@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
+from strop.api.session import Session
 from strop.cli.run.comparison import Comparisons
 from strop.cli.run.intermediates import show_intermediates
 from strop.cli.run.outputs import Outputs
 from strop.cli.terminal import say
 from strop.ir.types import Array
-from strop.runtime.session import Session
 
 
 class _Inference(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 
 from strop.compat._errors import ValueRefusal
 from strop.compat._settings import Settings
-from strop.runtime.placement import DEFAULT_BACKENDS
+from strop.compiler.placement import DEFAULT_BACKENDS
 
 logger = logging.getLogger(__name__)
 

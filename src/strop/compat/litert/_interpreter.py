@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from strop.api.session import Session
 from strop.compat._errors import TypeRefusal, ValueRefusal, refusing_with
 from strop.compat._settings import Settings
 from strop.compat.litert._delegate import Delegate
 from strop.compat.litert._subgraph import Runner, Variables
+from strop.compiler.placement import DEFAULT_BACKENDS
 from strop.importers import load_model
 from strop.importers.tflite.document import Signature
 from strop.importers.tflite.model import TFLiteModel
 from strop.ir.model import Model
 from strop.ir.types import Array, Shape
-from strop.runtime.placement import DEFAULT_BACKENDS
-from strop.runtime.session import Session
 
 _SESSION_KEYWORDS = ("backends", "device", "fp16", "fast_math", "tuning", "cache", "cached_network", "plugins")
 

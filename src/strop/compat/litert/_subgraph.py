@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from strop.api.session import Session
 from strop.compat._errors import RuntimeRefusal, ValueRefusal, refusing_with
 from strop.importers.tflite.document import Document, Subgraph, Tensor
 from strop.importers.tflite.model import TFLiteModel
 from strop.ir.model import Model
 from strop.ir.types import DATA_DEPENDENT, Array, Shape
-from strop.runtime.session import Session
 
 Loader: TypeAlias = Callable[[Model, Sequence[Shape]], Session]
 Variables: TypeAlias = dict[Tensor | str, Array]

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from strop.api.engine import bound_region
+from strop.api.inputs import implied_shapes, is_fixed
 from strop.compat._errors import RuntimeRefusal
 from strop.compat.pyarmnn._tensors import TensorInfo
 from strop.importers.armnn.model import ArmModel
 from strop.ir.model import Model
 from strop.ir.types import DATA_DEPENDENT, Shape
-from strop.runtime.engine import bound_region
-from strop.runtime.inputs import implied_shapes, is_fixed
 
 
 @dataclass

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from strop.api.dot import as_dot
+from strop.api.session import Session
 from strop.backends import backend_names
 from strop.compat._errors import RuntimeRefusal, TypeRefusal, refusing_with
 from strop.compat._settings import Settings, is_usable
@@ -16,8 +18,6 @@ from strop.importers.armnn.model import ArmModel
 from strop.importers.armnn.site import LOWERINGS
 from strop.ir.graph import layers_of
 from strop.plan.partition import NoBackend
-from strop.runtime.dot import as_dot
-from strop.runtime.session import Session
 
 logger = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from strop.api.inputs import checked_shapes, implied_shapes
 from strop.compat._errors import RuntimeRefusal, refusing_with
 from strop.compat.pyarmnn._loadable import Loadable
 from strop.compat.pyarmnn._network import INetwork
@@ -13,7 +14,6 @@ from strop.importers import load_model
 from strop.importers.armnn.model import ArmModel
 from strop.importers.tflite.model import TFLiteModel
 from strop.ir import types
-from strop.runtime.inputs import checked_shapes, implied_shapes
 
 File: TypeAlias = str | os.PathLike[str]
 

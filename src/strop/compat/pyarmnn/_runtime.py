@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from strop.api.debug import debug_tensors
+from strop.api.runtime import Runtime
 from strop.compat._errors import RuntimeRefusal, refusing_with
 from strop.compat.pyarmnn._optimize import IDeviceSpec, IOptimizedNetwork
 from strop.compat.pyarmnn._options import CreationOptions, INetworkProperties
 from strop.compat.pyarmnn._tensors import ConstTensor, Tensor, TensorInfo
 from strop.ir.types import Array, DType, Shape
 from strop.profiling.profiler import Profiler
-from strop.runtime.debug import debug_tensors
-from strop.runtime.runtime import Runtime
 
 Bound: TypeAlias = Sequence[tuple[int, Tensor | ConstTensor]]
 DebugCallback: TypeAlias = Callable[[int, int, ConstTensor], object]

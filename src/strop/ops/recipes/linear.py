@@ -7,6 +7,7 @@ import numpy as np
 
 from strop.errors import require
 from strop.ir.graph import Value
+from strop.ir.size import ceil_div
 from strop.ir.types import Shape
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv
@@ -58,7 +59,7 @@ def transposed_convolution(b: Builder, op: Conv, x: Value, weights: Value, spati
     fits = x.rank == weights.rank == rank + 2 and weights.shape[1:-1] == window.size and min(spatial) > 0
     require(fits and groups > 0 and weights.shape[0] % groups == 0, f"weights {weights.type} do not fit {x.type}")
     outputs, depth, strides = weights.shape[0], weights.shape[-1], window.strides
-    taps = [-(-span // stride) for span, stride in zip(window.spans, strides, strict=True)]
+    taps = [ceil_div(span, stride) for span, stride in zip(window.spans, strides, strict=True)]
     for axis, (size, dilation) in enumerate(zip(window.size, window.dilations, strict=True), 1):
         before, after, length = weights.shape[:axis], weights.shape[axis + 1 :], taps[axis - 1] * strides[axis - 1]
         spread = _pad_axis(b, b.reshape(weights, (*before, size, 1, *after)), axis + 1, dilation - 1)
@@ -70,7 +71,7 @@ def transposed_convolution(b: Builder, op: Conv, x: Value, weights: Value, spati
     weights = b.reshape(b.transpose(weights, (0, *phase_axes, 1, *tap_axes, -1)), (-1, *taps, depth))
     weights = b.slice(weights, [slice(None)] + [slice(None, None, -1)] * rank)
     ends = [pad[0] + size for pad, size in zip(window.pads, spatial, strict=True)]
-    blocks = [-(-end // stride) for end, stride in zip(ends, strides, strict=True)]
+    blocks = [ceil_div(end, stride) for end, stride in zip(ends, strides, strict=True)]
     pads = tuple((t - 1, max(n - size, 0)) for t, n, size in zip(taps, blocks, x.shape[1:-1], strict=True))
     phases = convolution(b, replace(op, window=replace(Window.valid(tuple(taps)), pads=pads)), x, weights)
     coarse = phases.shape[1:-1]

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from strop.artifact.step import Step
 from strop.ir.graph import Value, layers_of
 from strop.ops.base import Formula, Reduction
-from strop.plan.step import Step
 from strop.profiling.records import Inference
 from strop.profiling.report.profile import Peak, Profile, Run, StepCost
 

@@ -7,13 +7,13 @@ from functools import cache, partial
 
 import numpy as np
 
+from strop.artifact.schedule import choose_default
 from strop.backends.cpu import peak as cpu
 from strop.backends.cpu.backend import CpuAcc
-from strop.backends.cpu.phase import Machine
+from strop.backends.cpu.codegen.phase import Machine
 from strop.backends.cpu.target import processor_name
 from strop.ir.graph import Graph
 from strop.ir.types import F32, I8, DType, TensorType
-from strop.kernel.space import choose_default
 from strop.ops.arithmetic import Add
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv

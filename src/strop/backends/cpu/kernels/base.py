@@ -1,63 +1,26 @@
-"""What a kernel family declares."""
+"""What the CPU's kernel families share."""
 
-from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from abc import abstractmethod
+from collections.abc import Collection
+from typing import Any
 
-from strop.backends.cpu.phase import Machine, Phase
-from strop.ir.graph import Graph, Node, Value
-from strop.kernel.fusion import Fusion, Group
-from strop.kernel.space import Problem, Space
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from strop.backends.cpu.codegen.phase import Machine, Phase
+from strop.ir.graph import Value
+from strop.kernel.family import Family
 
 _CYCLES_PER_THREAD = 1500
 """Less work than this does not repay a barrier and the move of its data to another core."""
 
 
-class Context:
-    """The graph that kernels are being chosen for."""
+class CpuFamily(Family[Machine]):
+    """A kernel on the CPU is one or more phases."""
 
-    def __init__(self, graph: Graph, fusion: Fusion, machine: Machine) -> None:
-        self.machine = machine
-        self.taken: set[Group] = set()
-        self.makers = {group.output: group for group in fusion.groups}
-        self.outputs = {fusion.stored(value) for value in graph.outputs}
-        self.readers: defaultdict[Value, list[Group]] = defaultdict(list)
-        for group in fusion.groups:
-            for value in group.inputs:
-                self.readers[value].append(group)
-
-
-class Kernel(ABC):
-    """Computes some groups, and stores the last one's output. Raise `version` when tuned schedules go stale."""
-
-    family: ClassVar[str]
-    version: ClassVar[int] = 1
-
-    def __init__(self, groups: Sequence[Group], machine: Machine) -> None:
-        self.groups, self.machine = groups, machine
-
-    @classmethod
-    @abstractmethod
-    def claim(cls, group: Group, context: Context) -> "Self | None":
-        """A kernel for `group` and any neighbours that it fuses with, or None if the family does not apply."""
-
-    @abstractmethod
-    def space(self) -> Space[Any]: ...
+    @property
+    def machine(self) -> Machine:
+        return self.settings
 
     @abstractmethod
     def emit(self, schedule: Any) -> list[Phase]: ...
-
-    @property
-    def nodes(self) -> list[Node]:
-        return list(dict.fromkeys(node for group in self.groups for node in group.nodes))
-
-    @property
-    def problem(self) -> Problem:
-        return Problem(self.family, self.version, " > ".join(group.description for group in self.groups))
 
     @property
     def only_packed(self) -> Collection[Value]:

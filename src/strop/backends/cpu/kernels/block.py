@@ -3,11 +3,12 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-from strop.backends.cpu.kernels.base import Context, Kernel
+from strop.artifact.schedule import Choice, Schedule, Space
+from strop.backends.cpu.codegen.phase import Machine, Phase
+from strop.backends.cpu.codegen.tiles import AUTO, tile_names
+from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.kernels.conv import default_direct, dense_cycles, dense_phase, unroll_options
-from strop.backends.cpu.phase import Machine, Phase
 from strop.backends.cpu.stages.base import Stage
 from strop.backends.cpu.stages.convolution import Convolution
 from strop.backends.cpu.stages.dense import Dense, dense_product
@@ -15,13 +16,10 @@ from strop.backends.cpu.stages.depthwise import Depthwise
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
 from strop.backends.cpu.stages.winograd import winograd_sizes
 from strop.backends.cpu.target import L1_BYTES, L2_BYTES
-from strop.backends.cpu.tiles import AUTO, tile_names
 from strop.ir.graph import Value
+from strop.ir.size import ceil_div
+from strop.kernel.family import Context
 from strop.kernel.fusion import Group
-from strop.kernel.space import Choice, Schedule, Space
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class BlockSchedule(Schedule):
     unroll_epilogue: bool
 
 
-def _feeds_only(first: Convolution, second: Convolution, context: Context) -> bool:
+def _feeds_only(first: Convolution, second: Convolution, context: Context[Machine]) -> bool:
     """Whether the first's output need not be stored: only the second's window reads it."""
     value = first.group.output
     uses = sum(second.group.storage.get(v, v) is value for node in second.group.nodes for v in node.inputs)
@@ -52,8 +50,8 @@ def _feeds_only(first: Convolution, second: Convolution, context: Context) -> bo
     return direct and free and value not in context.outputs and context.readers[value] == [second.group]
 
 
-class BlockKernel(Kernel):
-    family = "block"
+class BlockFamily(CpuFamily):
+    name = "block"
 
     def __init__(self, head: Convolution | None, middle: Convolution, tail: Convolution | None, machine: Machine):
         self._head, self._middle, self._tail = head, middle, tail
@@ -61,19 +59,22 @@ class BlockKernel(Kernel):
         super().__init__([conv.group for conv in (head, middle, tail) if conv], machine)
 
     @classmethod
-    def claim(cls, group: Group, context: Context) -> "Self | None":
+    def why_not(cls, group: Group, settings: Machine) -> str | None:
         middle = Convolution.of(group)
-        if middle is None or not middle.is_depthwise:
-            return None
+        return None if middle and middle.is_depthwise else "it is not a depthwise convolution with constant weights"
+
+    @classmethod
+    def claim(cls, group: Group, context: Context[Machine]) -> "BlockFamily":
+        middle = Convolution(group)
         before, after = context.makers.get(middle.input), context.readers[group.output]
         head, tail = Convolution.of(before) if before else None, Convolution.of(after[0]) if after else None
-        if head and (head.groups > 1 or head.outputs != middle.outputs or winograd_sizes(head, context.machine)):
+        if head and (head.groups > 1 or head.outputs != middle.outputs or winograd_sizes(head, context.settings)):
             head = None
-        if head and (not _feeds_only(head, middle, context) or Depthwise(middle, context.machine, 1).intake.margin[1]):
+        if head and (not _feeds_only(head, middle, context) or Depthwise(middle, context.settings, 1).intake.margin[1]):
             head = None
         if tail and not (tail.is_pointwise and _feeds_only(middle, tail, context)):
             tail = None
-        return cls(head, middle, tail, context.machine)
+        return cls(head, middle, tail, context.settings)
 
     @property
     def only_packed(self) -> Collection[Value]:
@@ -98,7 +99,7 @@ class BlockKernel(Kernel):
         unroll = unroll_options(middle, *self._dense)
         default = BlockSchedule(fusion, rows, AUTO, 0, AUTO, AUTO, threads, unroll[0])
         most_pixels = machine.target.registers // 2
-        pixels = {-(-middle.width // -(-middle.width // n)) for n in (4, 8, 12, 16) if n <= most_pixels}
+        pixels = {ceil_div(middle.width, ceil_div(middle.width, n)) for n in (4, 8, 12, 16) if n <= most_pixels}
         options: dict[str, tuple[Choice, ...]] = {
             "fusion": tuple(dict.fromkeys((fusion, *fusions))),
             "rows": tuple(dict.fromkeys((rows, *(n for n in (1, 2, 4, 8, 16) if n < 2 * middle.height)))),

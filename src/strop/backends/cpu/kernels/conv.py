@@ -3,22 +3,19 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from strop.backends.cpu.kernels.base import Context, Kernel
-from strop.backends.cpu.phase import Machine, Phase
+from strop.artifact.schedule import Choice, Schedule, Space
+from strop.backends.cpu.codegen.phase import Machine, Phase
+from strop.backends.cpu.codegen.tiles import AUTO, tile_names
+from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.stages.convolution import Convolution
 from strop.backends.cpu.stages.dense import Dense, dense_product
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
 from strop.backends.cpu.stages.winograd import Winograd, winograd_product, winograd_sizes
 from strop.backends.cpu.target import L2_BYTES
-from strop.backends.cpu.tiles import AUTO, tile_names
 from strop.ir.graph import Value
+from strop.ir.size import ceil_div
 from strop.kernel.fusion import Group
-from strop.kernel.space import Choice, Schedule, Space
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 _STREAMED_BYTES_PER_CYCLE = 10
 """How fast weights come from beyond a core's own caches."""
@@ -55,11 +52,11 @@ def dense_cycles(conv: Convolution, machine: Machine) -> float:
 def divide(stage: Dense | Winograd, weight_bytes: int, threads: int, split: str) -> tuple[int, int]:
     """Into how many parts to cut the rows and the channels."""
     conv = stage.conv
-    panels = -(-stage.product.outputs // stage.panel_width) * conv.groups
+    panels = ceil_div(stage.product.outputs, stage.panel_width) * conv.groups
     cycles = conv.macs / (2 * stage.tile.dot.lanes * stage.tile.dot.depth)
 
     def cost(parts: tuple[int, int]) -> float:
-        rows, channels = -(-stage.height // parts[0]) / stage.height, -(-panels // parts[1]) / panels
+        rows, channels = ceil_div(stage.height, parts[0]) / stage.height, ceil_div(panels, parts[1]) / panels
         # A thread that keeps its rows finds them in its own cache; one that takes all must fetch the others'.
         moved = weight_bytes * channels + 2 * conv.input.type.nbytes * rows * (1 - 1 / parts[1])
         return cycles * rows * channels + moved / (2 * _STREAMED_BYTES_PER_CYCLE)
@@ -81,10 +78,10 @@ def dense_phase(conv: Convolution, machine: Machine, schedule: ConvSchedule) -> 
     row_bytes = intake.stride * intake.width * intake.channels * intake.encoding.dtype.itemsize
     if stage.weight_bytes <= L2_BYTES // 2:
         row_bytes += stage.width * conv.outputs * conv.group.output.dtype.itemsize
-    share = -(-stage.height // row_parts)
-    bands = -(-share * row_bytes // (schedule.band_kib * 1024))
+    share = ceil_div(stage.height, row_parts)
+    bands = ceil_div(share * row_bytes, schedule.band_kib * 1024)
     return pipeline(
-        machine, [stage], Plan(-(-share // bands), row_parts, channel_parts, unrolled=schedule.unroll_epilogue)
+        machine, [stage], Plan(ceil_div(share, bands), row_parts, channel_parts, unrolled=schedule.unroll_epilogue)
     )
 
 
@@ -101,12 +98,12 @@ def default_direct(conv: Convolution, threads: int) -> ConvSchedule:
     )
 
 
-class ConvKernel(Kernel):
-    family = "conv"
+class ConvFamily(CpuFamily):
+    name = "conv"
 
     @classmethod
-    def claim(cls, group: Group, context: Context) -> "Self | None":
-        return cls([group], context.machine) if Convolution.of(group) else None
+    def why_not(cls, group: Group, settings: Machine) -> str | None:
+        return None if Convolution.of(group) else "it is not a convolution with constant weights"
 
     @cached_property
     def _conv(self) -> Convolution:
@@ -118,9 +115,9 @@ class ConvKernel(Kernel):
 
     def _winograd_rows(self, size: int, band_kib: int) -> int:
         conv = self._conv
-        row_bytes = (size + 2) ** 2 * -(-conv.width // size) * conv.input.shape[3] * 4
-        height = -(-conv.height // size)
-        return -(-height // -(-height * row_bytes // (band_kib * 1024)))
+        row_bytes = (size + 2) ** 2 * ceil_div(conv.width, size) * conv.input.shape[3] * 4
+        height = ceil_div(conv.height, size)
+        return ceil_div(height, ceil_div(height * row_bytes, band_kib * 1024))
 
     def _winograd_cycles(self, size: int) -> float:
         conv, positions = self._conv, (size + 2) ** 2
@@ -168,6 +165,6 @@ class ConvKernel(Kernel):
         weight_bytes = conv.weights.type.nbytes * (size + 2) ** 2 // 9
         stage = Winograd(conv, self.machine, size, rows, schedule.tile)
         row_parts, channel_parts = divide(stage, weight_bytes, schedule.threads, schedule.split)
-        rows = min(rows, -(-stage.height // row_parts))
+        rows = min(rows, ceil_div(stage.height, row_parts))
         stage = Winograd(conv, self.machine, size, rows, schedule.tile)
         return [pipeline(self.machine, [stage], Plan(rows, row_parts, channel_parts))]

@@ -2,17 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from strop.backends.cpu.kernels.base import Context, Kernel
-from strop.backends.cpu.phase import Phase
-from strop.backends.cpu.sweep import row_major, sweep
-from strop.kernel.fusion import Group
-from strop.kernel.space import Schedule, Space
+from strop.artifact.schedule import Schedule, Space
+from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.sweep import row_major, sweep
+from strop.backends.cpu.kernels.base import CpuFamily
 from strop.ops.reduction import Pool
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 @dataclass(frozen=True)
@@ -21,12 +16,8 @@ class FormulaSchedule(Schedule):
     threads: int
 
 
-class FormulaKernel(Kernel):
-    family = "formula"
-
-    @classmethod
-    def claim(cls, group: Group, context: Context) -> "Self":
-        return cls([group], context.machine)
+class FormulaFamily(CpuFamily):
+    name = "formula"
 
     def space(self) -> Space[FormulaSchedule]:
         (group,) = self.groups

@@ -4,28 +4,25 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from strop.backends.cpu.dot import Dot
-from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.kernels.base import Context, Kernel
-from strop.backends.cpu.lanes import lane
-from strop.backends.cpu.lowering import Lowering
-from strop.backends.cpu.phase import Phase
+from strop.artifact.schedule import Schedule, Space
+from strop.backends.cpu.codegen.dot import Dot
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.lanes import lane
+from strop.backends.cpu.codegen.lowering import Lowering
+from strop.backends.cpu.codegen.phase import Machine, Phase
+from strop.backends.cpu.codegen.sweep import sweep
+from strop.backends.cpu.codegen.tiles import AUTO, Product, Tile, accumulate_run, tile_names
+from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.stages.base import panels_of
 from strop.backends.cpu.stages.convolution import strided
-from strop.backends.cpu.sweep import sweep
-from strop.backends.cpu.tiles import AUTO, Product, Tile, accumulate_run, tile_names
 from strop.ir import expr
 from strop.ir.graph import Node, Value
 from strop.ir.index import Index, Var, unflatten
+from strop.ir.size import ceil_div
 from strop.ir.types import F32
 from strop.kernel.fusion import Group
-from strop.kernel.space import Schedule, Space
 from strop.ops.contraction import MatMul
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 @dataclass(frozen=True)
@@ -34,16 +31,17 @@ class MatMulSchedule(Schedule):
     threads: int
 
 
-class MatMulKernel(Kernel):
+class MatMulFamily(CpuFamily):
     """Copies a panel of the right operand into scratch, then takes every tile of the left one's rows through it."""
 
-    family = "matmul"
+    name = "matmul"
 
     @classmethod
-    def claim(cls, group: Group, context: Context) -> "Self | None":
+    def why_not(cls, group: Group, settings: Machine) -> str | None:
         anchor = group.anchor
-        suits = anchor and isinstance(anchor.op, MatMul) and anchor.output.dtype == F32
-        return cls([group], context.machine) if anchor and suits and min(anchor.output.shape[-2:]) >= 4 else None
+        if not (anchor and isinstance(anchor.op, MatMul) and anchor.output.dtype == F32):
+            return "it is not a product of float32 matrices"
+        return None if min(anchor.output.shape[-2:]) >= 4 else "its result is too narrow for a tile"
 
     @cached_property
     def _anchor(self) -> Node:
@@ -69,9 +67,9 @@ class MatMulKernel(Kernel):
             flat = phase.bounded(phase.index(task // column_parts), math.prod(batches))
             batch = unflatten(flat, batches)
             for columns in panels_of(phase, product.outputs, tile.columns, 1, task % column_parts, column_parts):
-                stride = -(-columns.count // tile.dot.lanes) * tile.dot.lanes
+                stride = ceil_div(columns.count, tile.dot.lanes) * tile.dot.lanes
                 self._copy(phase, 1, batch, (Index(), columns.start), (product.length, columns.count), panel, stride)
-                with phase.loop(-(-product.pixels // tile.pixels)) as number:
+                with phase.loop(ceil_div(product.pixels, tile.pixels)) as number:
                     row = phase.tile_start(number, tile.pixels, product.pixels)
                     sums = [phase.constant(0, F32, tile.dot.lanes)] * (tile.pixels * stride // tile.dot.lanes)
                     accumulate_run(phase, tile.dot, sums, self._rows(phase, batch, row, tile), panel, product.length)

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.lanes import lane
-from strop.backends.cpu.lowering import Lowering
-from strop.backends.cpu.phase import Phase
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.lanes import lane
+from strop.backends.cpu.codegen.lowering import Lowering
+from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.target import L2_BYTES
-from strop.backends.cpu.vector import Vec
 from strop.ir.expr import Expr
 from strop.ir.index import Index
+from strop.ir.size import ceil_div
 from strop.ir.types import DType
 
 Rows: TypeAlias = tuple[Vec, Vec]
@@ -36,7 +37,7 @@ class Image:
     def ring(phase: Phase, dtype: DType, rows: int, width: int, pixel_stride: int) -> "Image":
         """Scratch for the latest `rows` rows."""
         line = 64 // dtype.itemsize
-        row_stride = -(-width * pixel_stride // line) * line
+        row_stride = ceil_div(width * pixel_stride, line) * line
         start = phase.scratch(dtype, rows * row_stride)
         return Image(lambda y: start + y % rows * row_stride, pixel_stride)
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from strop.backends.cpu.fixed_point import shifted
-from strop.backends.cpu.packing import BF16
-from strop.backends.cpu.tiles import LONGEST_SUM
+from strop.backends.cpu.codegen.fixed_point import shifted
+from strop.backends.cpu.codegen.packing import BF16
+from strop.backends.cpu.codegen.tiles import LONGEST_SUM
 from strop.ir import expr
 from strop.ir.expr import Expr, Ranged
 from strop.ir.graph import Value

@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from strop.backends.cpu.dot import Dot, sixteen_bit_dot
-from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.packing import Packing
-from strop.backends.cpu.phase import Machine, Packed, Phase
+from strop.backends.cpu.codegen.dot import Dot, sixteen_bit_dot
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.packing import Packing
+from strop.backends.cpu.codegen.phase import Machine, Packed, Phase
+from strop.backends.cpu.codegen.tiles import AUTO, Lookahead, Product, Tile, accumulate_run, summing_loop
+from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
-from strop.backends.cpu.tiles import AUTO, Lookahead, Product, Tile, accumulate_run, summing_loop
-from strop.backends.cpu.vector import Vec
 from strop.ir import expr
 from strop.ir.graph import Value
 from strop.ir.index import Index
+from strop.ir.size import ceil_div
 from strop.ir.types import I8, I32, I64, Array
 
 _UNROLLED_DOTS = 320
@@ -51,13 +52,13 @@ class Dense(Stage):
         self.tile = product.tile(tile)
         dot, window, self.panel_width = self.tile.dot, conv.window, self.tile.columns
         self.height, self.width = conv.height, conv.width
-        segment = self.tile.pixels * max(4, -(-2 * window.spans[1] // self.tile.pixels))
+        segment = self.tile.pixels * max(4, ceil_div(2 * window.spans[1], self.tile.pixels))
         if self.flat:
-            self.height, self.width = -(-conv.pixel.extent // self.tile.pixels), self.tile.pixels
+            self.height, self.width = ceil_div(conv.pixel.extent, self.tile.pixels), self.tile.pixels
         elif alone and conv.input.shape[1] == conv.height == window.size[0] == 1 and conv.width >= 8 * segment:
             self.segmented = not window.pads[0][0]
         if self.segmented:
-            self.height, self.width = -(-conv.width // segment), segment
+            self.height, self.width = ceil_div(conv.width, segment), segment
         row_stride = 1 if self.segmented else window.strides[0]
         dtype, shift, self._centre = dot.instruction.activations, conv.op.zero_point, 0
         if dtype.itemsize == 1:
@@ -109,15 +110,15 @@ class Dense(Stage):
 
     def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
         tile, dot, product = self.tile, self.tile.dot, self.product
-        column_size = product.runs * -(-product.length // dot.depth) * dot.depth
-        group_columns = -(-product.outputs // dot.lanes) * dot.lanes
+        column_size = product.runs * ceil_div(product.length, dot.depth) * dot.depth
+        group_columns = ceil_div(product.outputs, dot.lanes) * dot.lanes
         weights = self._packed(phase, self.conv.weights, tile, self.conv.groups, self._centre)
         weights = (weights + (channels.group * group_columns + channels.offset) * column_size).pinned()
         bias = phase.pointer(phase.table((self, "bias"), lambda: self._bias)) + channels.start
         with phase.loop_between(*rows, self.height) as y:
             write = sink.row(y)
             taken = (self._window_sums.row(y) + channels.group).pinned() if self._window_sums else None
-            turn = (phase.index(y) - rows[0]) * -(-self.width // tile.pixels) if self._prefetch else None
+            turn = (phase.index(y) - rows[0]) * ceil_div(self.width, tile.pixels) if self._prefetch else None
             first = bias if dot.starts_from_bias else None
             begin = functools.partial(sink.prefetch, y, tile.pixels, channels) if self._prefetch else None
             for x, total in self._row(
@@ -151,7 +152,7 @@ class Dense(Stage):
     ) -> Iterator[tuple[Index, Total]]:
         """Loop over a row's tiles, giving the first pixel and the sums of each."""
         dot, window, product = tile.dot, self.conv.window, self.product
-        vectors, steps = -(-outputs // dot.lanes), -(-product.length // dot.depth)
+        vectors, steps = ceil_div(outputs, dot.lanes), ceil_div(product.length, dot.depth)
         tap_rows, tap_columns = window.size[0], product.runs // window.size[0]
         run_size, stride = steps * vectors * dot.lanes * dot.depth, source.pixel_stride
 
@@ -161,7 +162,7 @@ class Dense(Stage):
 
         unrolled = product.runs == 1 or product.runs * steps * vectors * tile.pixels <= _UNROLLED_DOTS
         known_rows = [row(tap) for tap in range(tap_rows)] if unrolled else []
-        with phase.loop(-(-self.width // tile.pixels)) as number:
+        with phase.loop(ceil_div(self.width, tile.pixels)) as number:
             x = phase.tile_start(number, tile.pixels, self.width)
             if begin:
                 begin(x)

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.phase import Machine, Phase
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Write, panels_of
 from strop.backends.cpu.stages.convolution import Convolution
 from strop.backends.cpu.stages.taps import taps_for
 from strop.ir.index import Index, within
+from strop.ir.size import ceil_div
 from strop.ir.types import I32, I64, U32
 
 _MAX_BORDER_TILES = 6
@@ -26,7 +27,7 @@ class Depthwise(Stage):
         self._lanes = max(target.lanes, 8)
         room = target.registers * target.lanes // self._lanes - min(window.size[1], 5) * self._taps.terms - 3
         most = pixels or max(min(room, 8), 2)
-        self._pixels = -(-conv.width // -(-conv.width // most))
+        self._pixels = ceil_div(conv.width, ceil_div(conv.width, most))
         _, height, width, _ = conv.input.shape
         self._left = window.pads[1][0]
         if max(window.pads[1]) > _MAX_BORDER_TILES * self._pixels * window.strides[1]:
@@ -44,7 +45,9 @@ class Depthwise(Stage):
 
     def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:
         columns = (
-            self.conv.outputs if parts == 1 else -(-self.conv.outputs // (parts * self.panel_width)) * self.panel_width
+            self.conv.outputs
+            if parts == 1
+            else ceil_div(self.conv.outputs, parts * self.panel_width) * self.panel_width
         )
         return panels_of(phase, self.conv.outputs, columns, 1, part, parts)
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from strop.backends.cpu.phase import Machine, Phase
+from strop.backends.cpu.codegen.phase import Machine, Phase
+from strop.backends.cpu.codegen.sweep import sweep
 from strop.backends.cpu.stages.base import Channels, Image, Rows, Sink, Stage
 from strop.backends.cpu.stages.convolution import Strided, strided
-from strop.backends.cpu.sweep import sweep
 from strop.ir.expr import Expr
 from strop.ir.index import Index, unflatten, within
 from strop.ir.types import I64

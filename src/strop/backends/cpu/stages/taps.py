@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from strop.backends.cpu.dot import DOTS
+from strop.backends.cpu.codegen.dot import DOTS
+from strop.backends.cpu.codegen.vector import Vec, in_pieces
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.target import Target
-from strop.backends.cpu.vector import Vec, in_pieces
 from strop.ir import expr
 from strop.ir.types import F32, I8, I32, I64, U8, Array
 

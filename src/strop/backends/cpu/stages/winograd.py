@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from strop.backends.cpu.dot import Dot, sixteen_bit_dot
-from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.packing import Packing
-from strop.backends.cpu.phase import Machine, Packed, Phase, Status
+from strop.backends.cpu.codegen.dot import Dot, sixteen_bit_dot
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.packing import Packing
+from strop.backends.cpu.codegen.phase import Machine, Packed, Phase, Status
+from strop.backends.cpu.codegen.tiles import LONGEST_SUM, Lookahead, Product, accumulate_run, summing_loop
+from strop.backends.cpu.codegen.transforms import TRANSFORMS, Matrix
+from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.stages.winograd_guard import TileCheck
-from strop.backends.cpu.tiles import LONGEST_SUM, Lookahead, Product, accumulate_run, summing_loop
-from strop.backends.cpu.transforms import TRANSFORMS, Matrix
-from strop.backends.cpu.vector import Vec
 from strop.ir.index import Index, within
+from strop.ir.size import ceil_div
 from strop.ir.types import F32
 
 
@@ -33,7 +34,7 @@ def winograd_sizes(conv: Convolution, machine: Machine) -> tuple[int, ...]:
 
 def winograd_product(conv: Convolution, machine: Machine, size: int, rows: int) -> Product:
     """The product at one position, for `rows` rows of tiles."""
-    tiles = min(rows, -(-conv.height // size)) * -(-conv.width // size)
+    tiles = min(rows, ceil_div(conv.height, size)) * ceil_div(conv.width, size)
     dot = Dot(machine.target, "fma" if conv.is_float else sixteen_bit_dot(machine.target))
     return Product(dot, tiles, conv.outputs, conv.input.shape[3], conv.input.shape[3])
 
@@ -43,11 +44,11 @@ class Winograd(Stage):
 
     def __init__(self, conv: Convolution, machine: Machine, size: int, rows: int, tile: str) -> None:
         self.conv, self._size, self._span = conv, size, size + 2
-        self.height, self.width = -(-conv.height // size), -(-conv.width // size)
+        self.height, self.width = ceil_div(conv.height, size), ceil_div(conv.width, size)
         self.product = winograd_product(conv, machine, size, rows)
         self.tile = self.product.tile(tile)
         self.panel_width = self.tile.columns
-        self._capacity = -(-self.product.pixels // self.tile.pixels) * self.tile.pixels
+        self._capacity = ceil_div(self.product.pixels, self.tile.pixels) * self.tile.pixels
         self._inputs, pads = conv.input.shape[3], conv.window.pads
         extent = (self.height * size + 2, self.width * size + 2)
         encoding = Encoding(self.tile.dot.instruction.activations, conv.op.zero_point)
@@ -57,7 +58,7 @@ class Winograd(Stage):
 
     def _plane(self, channels: int) -> int:
         """The distance between positions: an odd number of cache lines, so that they fall in different sets."""
-        return (-(-self._capacity * channels // 16) | 1) * 16
+        return (ceil_div(self._capacity * channels, 16) | 1) * 16
 
     def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:
         return panels_of(phase, self.conv.outputs, self.tile.columns, 1, part, parts)
@@ -141,8 +142,8 @@ class Winograd(Stage):
     def _multiply(self, phase: Phase, rows: Rows, channels: Channels) -> Pointer:
         """Returns the products, as [position][tile][channel of the panel]."""
         tile, dot, inputs, positions = self.tile, self.tile.dot, self._inputs, self._span**2
-        vectors, plane = -(-channels.count // dot.lanes), self._plane(tile.columns)
-        steps, summed = -(-inputs // dot.depth), dot.instruction.sums
+        vectors, plane = ceil_div(channels.count, dot.lanes), self._plane(tile.columns)
+        steps, summed = ceil_div(inputs, dot.depth), dot.instruction.sums
         packing = Packing(
             dot.instruction.weights, positions, 1, dot.depth, dot.lanes, tile.columns, winograd=self._size
         )

@@ -7,8 +7,8 @@ and one that fails is computed again, directly.
 
 from functools import cached_property, reduce
 
-from strop.backends.cpu.transforms import Transform
-from strop.backends.cpu.vector import Vec
+from strop.backends.cpu.codegen.transforms import Transform
+from strop.backends.cpu.codegen.vector import Vec
 
 _SMALLEST_SHARE = 2.0**-8
 """Of a tile's level, that each of its pixels must reach in some channel.

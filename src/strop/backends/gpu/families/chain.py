@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from strop.backends.gpu.families.family import ceil_div
 from strop.backends.gpu.families.formula import Formula, FormulaSchedule, reduction_length
 from strop.backends.gpu.render.frame import Draft
 from strop.backends.gpu.render.kernel import Kernel
 from strop.backends.gpu.target import Target
+from strop.ir.size import ceil_div
 
 NAME = "chain"
 _THREADS = 256

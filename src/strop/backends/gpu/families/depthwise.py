@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from strop.backends.gpu.families.family import Family, best_first, ceil_div
+from strop.artifact.schedule import Schedule, Space
+from strop.backends.gpu.families.family import Family, best_first
 from strop.backends.gpu.render.frame import CHUNK, Draft
 from strop.backends.gpu.render.kernel import Kernel
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Node, Value
 from strop.ir.index import Index, flatten, unflatten, within
+from strop.ir.size import ceil_div
 from strop.ir.types import F32, I32
 from strop.kernel.fusion import Group
-from strop.kernel.space import Schedule, Space
 from strop.ops.builder import constant
 from strop.ops.contraction import Conv
 

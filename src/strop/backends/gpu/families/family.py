@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar, Generic
 
+from strop.artifact.schedule import Problem, S, Space
 from strop.backends.gpu.render.frame import Draft, Storage
 from strop.backends.gpu.target import Target
 from strop.ir.graph import Value
 from strop.kernel.fusion import Group
-from strop.kernel.space import Problem, S, Space
 from strop.plan.backend import CodeCache
 from strop.plan.reuse import Identity
 
@@ -56,10 +56,6 @@ class Family(ABC, Generic[S]):
         halves = "".join("h" if views.get(v, v) in self.storage.halves else "-" for v in (*alone.inputs, alone.output))
         precision = f" fp16:{halves}{'w' * self.fp16}" if self.fp16 or "h" in halves else ""
         return Problem(self.name, self.version, alone.description + precision)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def best_first(first: int, others: Sequence[int]) -> tuple[int, ...]:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from strop.backends.gpu.families.family import Family, best_first, ceil_div
+from strop.artifact.schedule import Schedule, Space
+from strop.backends.gpu.families.family import Family, best_first
 from strop.backends.gpu.render.frame import CHUNK, Draft
 from strop.backends.gpu.render.kernel import Kernel, Team
 from strop.ir.graph import Node, Value
 from strop.ir.index import Index, unflatten, variable, within
+from strop.ir.size import ceil_div
 from strop.kernel.fusion import Group
-from strop.kernel.space import Schedule, Space
 from strop.ops.reduction import Reduce
 
 

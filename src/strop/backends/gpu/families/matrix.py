@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from strop.artifact.schedule import Space
 from strop.backends.gpu.families import scalar_tile, tensor_tile
 from strop.backends.gpu.families.family import Family
 from strop.backends.gpu.families.matrix_space import matrix_space, rankings
@@ -12,7 +13,6 @@ from strop.backends.gpu.render.frame import Draft
 from strop.ir.graph import Value
 from strop.ir.types import F16, F32, I32
 from strop.kernel.fusion import Group
-from strop.kernel.space import Space
 from strop.ops.builder import constant
 from strop.ops.contraction import Conv, MatMul
 

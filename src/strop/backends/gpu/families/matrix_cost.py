@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from strop.backends.gpu.families.family import ceil_div
 from strop.backends.gpu.families.tile import ALGORITHMS, TENSOR_ALGORITHMS, Tiling
 from strop.backends.gpu.render.kernel import LONGEST_RUN
 from strop.backends.gpu.target import WARP, Target
+from strop.ir.size import ceil_div
 from strop.ir.types import F32, Array
 
 # Nanoseconds for each count, under each of ALGORITHMS.

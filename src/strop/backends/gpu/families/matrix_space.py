@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from strop.backends.gpu.families.family import best_first, ceil_div
+from strop.artifact.schedule import Choice, Space
+from strop.backends.gpu.families.family import best_first
 from strop.backends.gpu.families.matrix_cost import estimate, registers
 from strop.backends.gpu.families.product import Product
 from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, MatrixSchedule, Tiling
 from strop.backends.gpu.target import WARP, Target
-from strop.kernel.space import Choice, Space
+from strop.ir.size import ceil_div
 
 Ranking: TypeAlias = list[tuple[float, MatrixSchedule]]
 

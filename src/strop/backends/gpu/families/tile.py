@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from strop.backends.gpu.families.family import ceil_div
+from strop.artifact.schedule import Schedule
 from strop.backends.gpu.families.product import Operands, Product, Store
 from strop.backends.gpu.render.frame import Storage
 from strop.backends.gpu.render.kernel import Kernel
@@ -15,7 +15,7 @@ from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value
 from strop.ir.index import Index, unflatten, within
-from strop.kernel.space import Schedule
+from strop.ir.size import ceil_div
 
 ALGORITHMS = ("registers", "local", "tensor", "pipeline")
 TENSOR_ALGORITHMS = ALGORITHMS[2:]

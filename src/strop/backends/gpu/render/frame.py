@@ -16,6 +16,7 @@ from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index
+from strop.ir.size import ceil_div
 from strop.ir.types import BOOL, F16, U8, U32, DType, TensorType
 from strop.ops.builder import constant
 
@@ -108,7 +109,7 @@ class Frame(Writer):
         """Memory that the block shares. It is accessed by `read` and `write`, never through an expression."""
         tensor = Value(TensorType(dtype, (count,)))
         self._locals[tensor] = self._local_used
-        self._local_used += -(-tensor.type.nbytes // CHUNK)
+        self._local_used += ceil_div(tensor.type.nbytes, CHUNK)
         self._local_bytes = max(self._local_bytes, self._local_used * CHUNK)
         return tensor
 
@@ -148,7 +149,7 @@ class Frame(Writer):
         """Start large constants on their way to the cache while the kernel before this one runs."""
         chunks = weights.type.nbytes // CHUNK
         if self.target.overlaps_launches and weights.type.nbytes >= _PREFETCHED_BYTES:
-            share = max(-(-chunks // self.blocks), 256)
+            share = max(ceil_div(chunks, self.blocks), 256)
             with self.when((self.thread * -1, chunks - 1 - self.block * share)):
                 start = self.address(weights, self.block * (share * CHUNK // weights.dtype.itemsize))
                 self.line(f"PREFETCH({start}, min({share}, {chunks} - block * {share}) * {CHUNK});")

@@ -14,6 +14,7 @@ from strop.ir import expr
 from strop.ir.expr import Access, Expr, Fold, Table
 from strop.ir.graph import Value
 from strop.ir.index import Computed, Index, unflatten, within
+from strop.ir.size import ceil_div
 from strop.ir.types import F16, F32
 from strop.ops.builder import constant
 
@@ -157,7 +158,7 @@ class Kernel(Frame):
         totals = [self.variable(expr.identity(fold.combine, dtype)) for dtype in dtypes]
         extents = tuple(variable.extent for variable in fold.variables)
         length, size = math.prod(extents), team.size if team else 1
-        turns = -(-length // size)
+        turns = ceil_div(length, size)
         unroll = turns if turns * len(nodes) <= 128 else 4
         with self.summing_loop(turns, unroll, totals if fold.combine == "add" else ()) as turn:
             at = turn * size + team.member if team else turn

@@ -11,6 +11,7 @@ from strop.importers.onnx.body import Item
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
+from strop.ir.size import ceil_div
 from strop.ir.types import TensorType
 from strop.ir.verify import check_type
 from strop.ops.base import broadcast, normalized_axis
@@ -106,7 +107,7 @@ def split_up(
     if not sizes:
         count = num_outputs or len(b.operation.outputs)
         require(count <= len(b.operation.outputs) + x.shape[axis], f"{x.type} cannot be split in {count}")
-        each = -(-x.shape[axis] // count)
+        each = ceil_div(x.shape[axis], count)
         sizes = [max(min(each, x.shape[axis] - i * each), 0) for i in range(count)]
     return split_by(b, x, axis, sizes)
 

@@ -10,20 +10,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from strop.api.inputs import is_fixed
+from strop.api.watch import Watch
+from strop.artifact.schedule import Chooser, choose_default
 from strop.errors import Error, refusing_exhaustion
 from strop.ir.graph import Graph, Layer
 from strop.ir.model import Model, Region, StaticModel
 from strop.ir.types import Array, Shape, TensorInfo, TensorType
 from strop.ir.verify import check_type
-from strop.kernel.space import Chooser, choose_default
 from strop.locks import ProcessLock
 from strop.passes import simplify
 from strop.plan.backend import Backend
 from strop.plan.program import Program
 from strop.profiling.records import Inference, ProgramRun
 from strop.runtime.garbage import abandoned, weight_bytes
-from strop.runtime.inputs import is_fixed
-from strop.runtime.watch import Watch
 
 CLOSED = "the session is closed; make a new one"
 

@@ -10,8 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from strop.backends.cpu.phase import Phase
-from strop.backends.cpu.vector import Vec, in_pieces
+from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.vector import Vec, in_pieces
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.primitives import Rounding

@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Iterable
 
-from strop.backends.cpu.alignment import ALIGNMENT
+from strop.artifact.alignment import ALIGNMENT
 from strop.errors import Unavailable
 
 _REFUSED = "the operating system does not let this process execute generated code; allow that, or use CpuRef"

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import platformdirs
 
-from strop import __version__
 from strop.errors import Error
 from strop.files import writing
 from strop.locks import ProcessLock
@@ -162,7 +161,7 @@ def _bundle_bytes(path: Path, limit: int = 2 * MEMORY_BYTES) -> bytes:
 
 
 def _digest(key: str) -> bytes:
-    return hashlib.sha256(f"{__version__} {key}".encode()).digest()
+    return hashlib.sha256(key.encode()).digest()
 
 
 def _sealed(label: bytes, data: bytes) -> bytes:

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from strop.backends.cpu.alignment import ALIGNMENT
+from strop.artifact.alignment import ALIGNMENT
 
 _SYMBOL_TABLE, _RELOCATIONS = 2, 4
 _ALLOCATED, _EXECUTABLE = 2, 4

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from strop.backends.cpu.function import Pointer, divided
-from strop.backends.cpu.phase import Phase
-from strop.backends.cpu.vector import Vec, concatenate, constant
+from strop.backends.cpu.codegen.function import Pointer, divided
+from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.vector import Vec, concatenate, constant
 from strop.ir.expr import Access, Expr
-from strop.ir.index import Atom, Computed, Guards, Index, Quotient, Remainder, Var, variable
+from strop.ir.index import Atom, Computed, Guards, Index, Modulo, Quotient, Var, variable
 from strop.ir.types import BOOL, I32, U8, Array
 
 LANE = "lane"
@@ -31,7 +31,7 @@ def substituted(index: Index, bindings: Mapping[Var, Index]) -> Index:
         return index
     result = Index((), index.offset)
     for atom, factor in index.terms:
-        if isinstance(atom, Quotient | Remainder):
+        if isinstance(atom, Quotient | Modulo):
             inner = substituted(atom.of, bindings)
             term = inner // atom.by if isinstance(atom, Quotient) else inner % atom.by
         else:
@@ -89,7 +89,7 @@ class Lanes:
         if inner.is_uniform:
             return type(atom)(inner.shared, atom.by)
         if inner.varying is None and not inner.shared.terms:
-            return np.divmod(inner.offsets + inner.shared.offset, atom.by)[isinstance(atom, Remainder)]
+            return np.divmod(inner.offsets + inner.shared.offset, atom.by)[isinstance(atom, Modulo)]
         return divided(atom, self.vector(inner))
 
     def vector(self, spread: Spread) -> Vec:

@@ -8,7 +8,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from strop.backends.cpu.linker import link
+from strop.backends.cpu.codegen.linker import link
 from strop.backends.cpu.target import Target
 
 

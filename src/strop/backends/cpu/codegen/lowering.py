@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from strop.backends.cpu.fixed_point import match_rescale, rescaled
-from strop.backends.cpu.lanes import LANE, Lanes, lane
-from strop.backends.cpu.phase import Phase, Status
-from strop.backends.cpu.tables import looked_up
-from strop.backends.cpu.vector import INSTRUCTIONS, Vec
+from strop.backends.cpu.codegen.fixed_point import match_rescale, rescaled
+from strop.backends.cpu.codegen.lanes import LANE, Lanes, lane
+from strop.backends.cpu.codegen.phase import Phase, Status
+from strop.backends.cpu.codegen.tables import looked_up
+from strop.backends.cpu.codegen.vector import INSTRUCTIONS, Vec
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, Var

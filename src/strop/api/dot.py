@@ -2,9 +2,9 @@
 
 import re
 
+from strop.api.session import Session
 from strop.ir.graph import Value, layers_of
 from strop.profiling.text import printable
-from strop.runtime.session import Session
 
 _HEADER = """digraph Optimized {
     node [shape="record"];

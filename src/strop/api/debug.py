@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from strop.api.session import Session
 from strop.ir.types import Array, TensorInfo
-from strop.runtime.session import Session
 
 
 @dataclass(frozen=True)

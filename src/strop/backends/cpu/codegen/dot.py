@@ -7,10 +7,11 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.packing import BF16
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.packing import BF16
+from strop.backends.cpu.codegen.vector import Vec, concatenate
 from strop.backends.cpu.target import Target
-from strop.backends.cpu.vector import Vec, concatenate
+from strop.ir.size import ceil_div
 from strop.ir.types import F32, I8, I16, I32, I64, U8, DType
 
 
@@ -105,13 +106,13 @@ class Dot:
 
     def widths(self, columns: int) -> list[int]:
         """The lanes of each vector of sums for `columns` output channels. Half a 512-bit vector may cost half."""
-        full, count = self.target.lanes, -(-columns // self.lanes)
+        full, count = self.target.lanes, ceil_div(columns, self.lanes)
         halved = full == 16 and self.fold == 1 and 0 < columns % full <= 8
         return [full] * (count - 1) + [full // 2 if halved else full]
 
     def rows(self, pixels: int) -> int:
         """The vectors of sums for each vector of weights."""
-        return -(-pixels // self.instruction.pixels)
+        return ceil_div(pixels, self.instruction.pixels)
 
     def fits(self, pixels: int, vectors: int, spare: int = 0) -> bool:
         """Whether a tile stays in registers."""
@@ -166,7 +167,7 @@ class Dot:
         """The finished sums of `count` output channels of one pixel, from channel `start` of the panel."""
         vectors = len(sums) // self.rows(pixels)
         row, half = divmod(pixel, self.instruction.pixels)
-        first, stop = start // self.lanes, -(-(start + count) // self.lanes)
+        first, stop = start // self.lanes, ceil_div(start + count, self.lanes)
         joined = concatenate(sums[row * vectors + first : row * vectors + stop])
         if self.instruction.pixels == 2:
             return joined.shuffle([4 * (i // 2) + 2 * half + i % 2 for i in range(count)])

@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 import llvmlite
 
-from strop.backends.cpu.jit import start_compiling
-from strop.backends.cpu.kernels.base import Kernel
-from strop.backends.cpu.packing import Packing
-from strop.backends.cpu.phase import Packed, Phase
+from strop.artifact.schedule import Schedule
+from strop.backends.cpu.codegen.jit import start_compiling
+from strop.backends.cpu.codegen.packing import Packing
+from strop.backends.cpu.codegen.phase import Packed, Phase
+from strop.backends.cpu.kernels.base import CpuFamily
 from strop.ir.graph import Value
-from strop.kernel.space import Schedule
 from strop.plan.backend import CodeCache
 from strop.plan.reuse import Identity, Reference, reference, referent
 
@@ -27,7 +27,7 @@ class CompiledPhase:
     arguments: list[Value | Packed]
 
 
-def compile_kernels(chosen: Sequence[tuple[Kernel, Schedule]], cache: CodeCache) -> list[list[CompiledPhase]]:
+def compile_kernels(chosen: Sequence[tuple[CpuFamily, Schedule]], cache: CodeCache) -> list[list[CompiledPhase]]:
     """Given a second thread, LLVM compiles each kernel while the next is being written."""
     blobs: dict[str, bytes] = {}
     compiling: dict[str, Callable[[], bytes]] = {}
@@ -42,7 +42,7 @@ def compile_kernels(chosen: Sequence[tuple[Kernel, Schedule]], cache: CodeCache)
     for kernel, schedule in chosen:
         uses = [value for node in kernel.nodes for value in node.inputs]
         identity = Identity("backends/cpu", kernel.groups, {v for v in kernel.only_packed if uses.count(v) == 1})
-        key = identity.key((llvmlite.__version__, kernel.family, kernel.machine, schedule))
+        key = identity.key((llvmlite.__version__, kernel.name, kernel.machine, schedule))
         wanted.append((key, identity.values))
         if key in blobs or key in compiling:
             continue

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from strop.backends.cpu.vector import Vec
+from strop.backends.cpu.codegen.vector import Vec
 
 
 def transposed(rows: Sequence[Vec], size: int) -> list[Vec]:

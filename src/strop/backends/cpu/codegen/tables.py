@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from strop.backends.cpu.lanes import gather
-from strop.backends.cpu.phase import Phase
-from strop.backends.cpu.vector import Vec, in_pieces
+from strop.backends.cpu.codegen.lanes import gather
+from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.vector import Vec, in_pieces
 from strop.ir.expr import Table
 from strop.ir.types import BOOL, I8, I32, U8
 

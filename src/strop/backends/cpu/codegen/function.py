@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from strop.backends.cpu.codegen.vector import Vec, constant, element_type, vector_type
 from strop.backends.cpu.target import Target
-from strop.backends.cpu.vector import Vec, constant, element_type, vector_type
-from strop.ir.index import Atom, Computed, Index, Quotient, Remainder, Var
+from strop.ir.index import Atom, Computed, Index, Modulo, Quotient, Var
 from strop.ir.types import BOOL, I64, U8, U32, DType
 
 Bound = Vec | int
@@ -244,13 +244,13 @@ class Function:
         return result
 
 
-def divided(atom: Quotient | Remainder, dividend: Vec) -> Vec:
+def divided(atom: Quotient | Modulo, dividend: Vec) -> Vec:
     """The value of a quotient or remainder, given that of its dividend."""
     lift = max(0, -(atom.of.low // atom.by))
     positive = dividend + lift * atom.by if lift else dividend
     if atom.of.high + lift * atom.by < 2**32:
         positive = positive.cast(U32)
-    if isinstance(atom, Remainder):
+    if isinstance(atom, Modulo):
         return positive.binary("rem", atom.by).cast(dividend.dtype)
     quotient = (positive // atom.by).cast(dividend.dtype)
     return quotient - lift if lift else quotient

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from strop.artifact.schedule import Problem, Schedule, Space
 from strop.ir.graph import Graph, Node, layers_of, subgraph
-from strop.kernel.space import Problem, Schedule, Space
 
 
 @dataclass(frozen=True)

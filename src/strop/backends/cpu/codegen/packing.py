@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from strop.backends.cpu.alignment import aligned_empty
-from strop.backends.cpu.transforms import TRANSFORMS
+from strop.artifact.alignment import aligned_empty
+from strop.backends.cpu.codegen.transforms import TRANSFORMS
 from strop.ir.types import F32, U16, U32, Array, DType
 
 BF16 = U16

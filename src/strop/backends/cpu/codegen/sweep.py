@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.lanes import lane
-from strop.backends.cpu.lowering import Lowering
-from strop.backends.cpu.phase import Phase
-from strop.backends.cpu.shuffles import transposed
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.lanes import lane
+from strop.backends.cpu.codegen.lowering import Lowering
+from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.shuffles import transposed
 from strop.ir.expr import Expr
-from strop.ir.index import Atom, Index, Quotient, Remainder, Var, unflatten, variable
+from strop.ir.index import Atom, Index, Modulo, Quotient, Var, unflatten, variable
 from strop.ir.types import BOOL, Shape
 
 Element: TypeAlias = Callable[[Sequence[Index]], Expr]
@@ -74,7 +74,7 @@ def _guards(formula: Expr) -> Iterator[Index]:
 
 def _divided(formula: Expr) -> Iterator[Index]:
     atoms = (atom for node in formula.walk() for index in node.indices() for atom in index.atoms())
-    return (atom.of for atom in atoms if isinstance(atom, Quotient | Remainder))
+    return (atom.of for atom in atoms if isinstance(atom, Quotient | Modulo))
 
 
 def _boxes(shape: Shape, element: Element) -> Iterator[tuple[range, ...]]:
@@ -207,7 +207,7 @@ class _Nest:
 def _steps_evenly(formula: Expr, axis: _Axis, irregular: set[Atom]) -> bool:
     """Whether lanes at different places along `axis` read at constant distances from each other."""
     computed = {atom for node in formula.walk() if node.kind == "load" for atom in node.attribute.index.atoms()}
-    return irregular.isdisjoint(axis.variables) and all(isinstance(a, Var | Quotient | Remainder) for a in computed)
+    return irregular.isdisjoint(axis.variables) and all(isinstance(a, Var | Quotient | Modulo) for a in computed)
 
 
 def _reduces_along_memory(formula: Expr, lanes: int, row: int) -> bool:

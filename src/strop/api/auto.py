@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from strop.backends import create_backend
+from strop.compiler.placement import DEFAULT_BACKENDS, create_backends
 from strop.errors import Unavailable
 from strop.ir.model import Model
 from strop.ir.types import Shape, TensorType
 from strop.plan.backend import Backend, Options
-from strop.plan.cpus import usable_cpus
-from strop.runtime.placement import DEFAULT_BACKENDS, create_backends
+from strop.runtime.cpus import usable_cpus
 from strop.tuning.entries import Place, Tuning
 
 WORTH_MORE_HARDWARE = 1.03

@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 
-from strop.backends.cpu.alignment import ALIGNMENT
-from strop.backends.cpu.function import Function, Pointer
-from strop.backends.cpu.packing import Packing
+from strop.artifact.alignment import ALIGNMENT
+from strop.backends.cpu.codegen.function import Function, Pointer
+from strop.backends.cpu.codegen.packing import Packing
+from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.target import Target
-from strop.backends.cpu.vector import Vec
 from strop.ir.graph import Value
 from strop.ir.index import Index
+from strop.ir.size import ceil_div
 from strop.ir.types import I64, U8, Array, DType, TensorType
 
 STATUS_SLOT = 0
@@ -78,7 +79,7 @@ class Phase(Function):
     def scratch(self, dtype: DType, count: int) -> Pointer:
         """Room for `count` elements. A cache line after them may be read."""
         start = self.scratch_bytes
-        self.scratch_bytes += -(-count * dtype.itemsize // ALIGNMENT) * ALIGNMENT + ALIGNMENT
+        self.scratch_bytes += ceil_div(count * dtype.itemsize, ALIGNMENT) * ALIGNMENT + ALIGNMENT
         return Pointer(self, self.perform(f"getelementptr i8, ptr %scratch, i64 {start}", True), dtype)
 
     def report(self, status: Status) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from strop.api.engine import Engine
+from strop.api.inputs import checked_shapes, in_model_order
 from strop.errors import Error
 from strop.ir.types import TensorInfo
-from strop.runtime.engine import Engine
-from strop.runtime.inputs import checked_shapes, in_model_order
 
 _DLPACK_CUDA = 2
 

@@ -8,19 +8,19 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
+from strop.api.auto import Contender, contenders, fastest, fingerprint
+from strop.api.engine import bound_region
+from strop.api.inputs import Inputs, Shapes, checked_inputs, checked_shapes, implied_shapes
+from strop.compiler.cache import lasting_cache
+from strop.compiler.placement import AUTO, backend_names, checked_options, create_backends
 from strop.errors import Error, refusing_exhaustion
 from strop.importers import ModelSource, load_model
 from strop.ir.model import Model
 from strop.ir.types import Array, TensorType
 from strop.passes import simplify
 from strop.plan.backend import Backend
-from strop.plan.cpus import usable_cpus
 from strop.plan.program import Program
-from strop.runtime.auto import Contender, contenders, fastest, fingerprint
-from strop.runtime.cache import lasting_cache
-from strop.runtime.engine import bound_region
-from strop.runtime.inputs import Inputs, Shapes, checked_inputs, checked_shapes, implied_shapes
-from strop.runtime.placement import AUTO, backend_names, checked_options, create_backends
+from strop.runtime.cpus import usable_cpus
 from strop.tuning.entries import Timing, Tuning
 from strop.tuning.file import FilePath, editing, read_tuning, update_tuning
 from strop.tuning.levels import level_named

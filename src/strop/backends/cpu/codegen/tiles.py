@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
-from strop.backends.cpu.dot import Dot
-from strop.backends.cpu.function import Pointer
-from strop.backends.cpu.phase import Phase
-from strop.backends.cpu.vector import Vec
+from strop.backends.cpu.codegen.dot import Dot
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.vector import Vec
 from strop.ir.index import Index
+from strop.ir.size import ceil_div
 
 AUTO = "auto"
 LONGEST_SUM = 2048
@@ -56,7 +57,7 @@ class Product:
     def cycles(self, tile: Tile) -> float:
         """An estimate, good for ranking tiles."""
         dot = tile.dot
-        rows, steps = dot.rows(tile.pixels), self.runs * -(-self.length // dot.depth)
+        rows, steps = dot.rows(tile.pixels), self.runs * ceil_div(self.length, dot.depth)
         finish = (1 if dot.instruction.sums.kind == "f" else 3) + (dot.fold > 1)
 
         def panel(columns: int) -> float:
@@ -70,7 +71,7 @@ class Product:
             return steps * (step + 0.08 * rows + 0.2 * vectors) + rows * vectors * finish + 10
 
         whole, rest = divmod(self.outputs, tile.columns)
-        return -(-self.pixels // tile.pixels) * (whole * panel(tile.columns) + (panel(rest) if rest else 0))
+        return ceil_div(self.pixels, tile.pixels) * (whole * panel(tile.columns) + (panel(rest) if rest else 0))
 
     def tiles(self) -> Sequence[Tile]:
         """The best tile for each number of vectors, and some near it, the cheapest first."""
@@ -90,7 +91,7 @@ class Product:
         shape, _, fold = name.partition("/")
         pixels, vectors = map(int, shape.split("x"))
         dot = replace(self.dot, fold=int(fold or 1))
-        return Tile(dot, min(pixels, self.pixels), min(vectors, -(-self.outputs // dot.lanes)))
+        return Tile(dot, min(pixels, self.pixels), min(vectors, ceil_div(self.outputs, dot.lanes)))
 
 
 @functools.lru_cache(1024)
@@ -101,9 +102,9 @@ def _ranked(product: Product) -> tuple[Tile, ...]:
             continue
         # Pixels that lie a multiple of 4 KiB apart compete for one set of the first-level cache.
         sets = 4096 // math.gcd(product.stride * dot.instruction.activations.itemsize, 4096)
-        for vectors in range(1, min(-(-product.outputs // dot.lanes), 8) + 1):
+        for vectors in range(1, min(ceil_div(product.outputs, dot.lanes), 8) + 1):
             most = next((p for p in range(min(product.pixels, 16, 7 * sets), 0, -1) if dot.fits(p, vectors)), 0)
-            even = {-(-product.pixels // -(-product.pixels // p)) for p in range(max(most - 3, 1), most + 1)}
+            even = {ceil_div(product.pixels, ceil_div(product.pixels, p)) for p in range(max(most - 3, 1), most + 1)}
             tiles = (Tile(dot, pixels, vectors) for pixels in even)
             found += sorted(((product.cycles(tile), tile) for tile in tiles), key=itemgetter(0))[:2]
     return tuple(tile for _, tile in sorted(found, key=itemgetter(0)))
@@ -126,8 +127,8 @@ class Lookahead:
     @staticmethod
     def of(phase: Phase, dot: Dot, panel: Pointer, vectors: int, steps: int, turn: Vec, turns: int) -> "Lookahead":
         """The share of the next panel that falls to tile `turn` of the `turns` that go through this one."""
-        size, each = dot.lanes * dot.depth, -(-vectors // turns)
-        last = -(-vectors // each) - 1
+        size, each = dot.lanes * dot.depth, ceil_div(vectors, turns)
+        last = ceil_div(vectors, each) - 1
         share = phase.bounded(turn.min(last), last + 1)
         return Lookahead((panel + (share * each + vectors) * (steps * size)).pinned(), each * size)
 
@@ -195,7 +196,7 @@ def accumulate_run(
     if dot.unrolls and steps * len(sums) <= 128:
         unroll = steps
     elif dot.unrolls and dot.fits(len(pixels), vectors, spare=1):
-        unroll *= -(-24 // (len(sums) * unroll))
+        unroll *= ceil_div(24, len(sums) * unroll)
     passes, rest = divmod(steps, unroll)
     if passes:
         with phase.loop(passes, sums) as i:

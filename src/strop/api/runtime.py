@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from strop.api.session import Session
 from strop.errors import Error
 from strop.importers import ModelSource
 from strop.locks import ProcessLock
@@ -15,7 +16,6 @@ from strop.profiling.timeline.network import Network
 from strop.profiling.timeline.service import Service, State
 from strop.profiling.timeline.settings import Settings
 from strop.profiling.timeline.transport import GATORD
-from strop.runtime.session import Session
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from strop.api.inputs import Inputs, checked_inputs, implied_shapes
+from strop.api.session import Session
 from strop.errors import Error
 from strop.ir.types import TensorType
 from strop.profiling.records import Inference
 from strop.profiling.report.costs import summarise
 from strop.profiling.report.peaks import backend_peak
 from strop.profiling.report.profile import Profile
-from strop.runtime.inputs import Inputs, checked_inputs, implied_shapes
-from strop.runtime.session import Session
 from strop.tuning.samples import with_samples
 
 _WARM_SECONDS, _SECONDS = 0.1, 1.0

@@ -1,0 +1,1 @@
+"""The public functions and classes. They join the compiler to the runtime."""

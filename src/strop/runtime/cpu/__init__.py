@@ -1,0 +1,1 @@
+"""Runs native code: executable memory, worker threads and workspaces."""
