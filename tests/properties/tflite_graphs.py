@@ -4,34 +4,49 @@ import math
 
 import numpy as np
 
-from tests.properties.draws import CHANNELS, Case, Draws, Misfit, Tensor, broadcasts, is_tame, joins, need
+from tests.properties.draws import CHANNELS, LARGEST, Case, Draws, Misfit, Tensor, broadcasts, is_tame, joins, need
 from tests.support.tflite_writer import ModelWriter, run_litert
 
 ACTIVATIONS = ("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
-STEPS = []
+SUMS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "SUM", "MEAN", "AVERAGE_POOL_2D")
+STEPS, WILD_STEPS = [], []
 
 
-def step(weight=1):
+def step(weight=1, steps=STEPS):
     def register(function):
-        STEPS.extend([function] * weight)
+        steps.extend([function] * weight)
         return function
 
     return register
 
 
-def tflite_case(seed):
-    g = Graph(seed)
+def tflite_case(seed, wild=False):
+    g = (WildGraph if wild else Graph)(seed)
     dtype = g.choice(("float32", "float32", "float32", "int8", "int8", "int8", "uint8", "uint8", "int16"))
-    g.tensors.append(g.fed(g.image() if g.chance(0.65) else g.shape(g.randint(1, 5)), np.dtype(dtype)))
-    g.grow(STEPS)
+    g.tensors.append(g.fed(g.first_shape(), np.dtype(dtype)))
+    g.grow(STEPS + WILD_STEPS * wild)
     data = g.model.finish(*(t.handle for t in g.results()))
     return Case(data, g.inputs, run_litert(data, g.inputs), g.operators)
 
 
 class Graph(Draws):
+    deepest = 200
+    """The most input channels of a layer."""
+
     def __init__(self, seed):
         super().__init__(seed)
         self.model, self.inputs = ModelWriter(), []
+
+    def first_shape(self):
+        return self.image() if self.chance(0.65) else self.shape(self.randint(1, 5))
+
+    def values(self, shape, dtype):
+        """For an input or a constant that is not a layer's weights."""
+        return self.array(shape, dtype)
+
+    def accepts(self, operator, operands, data, arrays):
+        """Whether the model's newest outputs can be held to the contract."""
+        return all(map(is_tame, arrays))
 
     def scaling(self, dtype, span=8.0):
         """A quantisation that covers about `span`. Some scales are powers of two, which make ties."""
@@ -43,7 +58,7 @@ class Graph(Draws):
         return scale, 0 if dtype.itemsize == 2 else offset + 128 * (dtype.kind == "u")
 
     def fed(self, shape, dtype, quantization=None):
-        array, quantization = self.array(shape, dtype), quantization or self.scaling(dtype)
+        array, quantization = self.values(shape, dtype), quantization or self.scaling(dtype)
         self.inputs.append(array)
         return Tensor(self.model.input(shape, dtype, quantization), array, quantization=quantization)
 
@@ -54,7 +69,7 @@ class Graph(Draws):
         """A new input or constant."""
         if self.chance(0.4):
             return self.fed(shape, dtype, quantization)
-        return self.stored(self.array(shape, dtype), quantization or self.scaling(dtype))
+        return self.stored(self.values(shape, dtype), quantization or self.scaling(dtype))
 
     def op(self, operator, *operands, moves=False, dtype=None, quantization=None, count=1, **options):
         """The result is typed as the first tensor. If the operator only `moves` values, it is quantised so too."""
@@ -67,8 +82,9 @@ class Graph(Draws):
         handles = [x.handle if isinstance(x, Tensor) else x for x in operands]
         self.model.op(operator, *handles, outputs=outputs, **options)
         try:
-            arrays = run_litert(self.model.finish(*outputs), self.inputs)
-            need(all(map(is_tame, arrays)))
+            data = self.model.finish(*outputs)
+            arrays = run_litert(data, self.inputs)
+            need(self.accepts(operator, tensors, data, arrays))
         except (RuntimeError, ValueError, Misfit):
             self.model.graph.operators.pop()
             raise Misfit from None
@@ -83,6 +99,7 @@ class Graph(Draws):
 
     def weights(self, x, shape, axis, depth):
         """Weights whose output channels lie along `axis`, and a bias."""
+        need(depth and math.prod(shape))
         if not x.quantization:
             weights = self.array(shape) / np.float32(math.sqrt(depth))
             return self.stored(weights), self.stored(self.array(shape[axis : axis + 1]))
@@ -103,13 +120,75 @@ class Graph(Draws):
         return {"fused_activation_function": self.choice(ACTIVATIONS)}
 
 
+class WildGraph(Graph):
+    """Values and scales of any magnitude, long axes and empty ones."""
+
+    deepest = 10_000
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.magnitude = 10 ** self.choice((0, 0, self.uniform(-6, 6), self.uniform(-12, 12)))
+
+    def first_shape(self):
+        shape, kind = list(super().first_shape()), self.choice(("usual", "usual", "long", "long", "empty"))
+        axis = self.choice((0, -1, self.randrange(len(shape))))
+        if kind == "long":
+            shape = [min(n, 2) for n in shape]
+            shape[axis] = self.randint(500, LARGEST // math.prod(shape))
+        elif kind == "empty":
+            shape[axis] = 0
+        return tuple(shape)
+
+    def values(self, shape, dtype):
+        array, kind = self.array(shape, dtype), self.choice(("usual", "spread", "offset", "outliers", "constant"))
+        rare = self.numbers.random(shape) < 0.02
+        if array.dtype.kind == "f":
+            spread = 10 ** self.numbers.uniform(-5, 5, shape)
+            wild = {"spread": array * spread, "offset": array + 100, "outliers": np.where(rare, 1e5, 1) * array}
+            return np.asarray(wild.get(kind, array) * self.magnitude, dtype)
+        if kind == "constant" and array.dtype.itemsize <= 2 and array.dtype.kind != "b":  # the largest sums
+            return np.where(rare, array, self.choice((np.iinfo(dtype).min, np.iinfo(dtype).max))).astype(dtype)
+        return array
+
+    def scaling(self, dtype, span=8.0):
+        span *= min(max(self.magnitude, 1e-2), 1e6)  # below this, LiteRT overflows the bounds of an activation
+        return super().scaling(dtype, span * 2 ** (self.uniform(-5, 8) * self.chance(0.4)))
+
+    def accepts(self, operator, operands, data, arrays):
+        """Floats must be finite, and well conditioned: a change in the inputs' last bits must barely show."""
+        if any(array.size > LARGEST for array in arrays):
+            return False
+        if not (floats := [i for i, array in enumerate(arrays) if array.dtype.kind == "f" and array.size]):
+            return True
+        nudged = [x * (1 + self.array(x.shape) * 3e-7) if x.dtype.kind == "f" else x for x in self.inputs]
+        others = run_litert(data, list(map(np.asarray, nudged)))
+        largest = min(np.abs(arrays[i]).max() for i in floats)
+        if operator in SUMS and largest < 1e-2 * np.abs(operands[0].array).max(initial=0):  # its terms cancel
+            return False
+        return 1e-25 < largest < 1e30 and all(np.abs(others[i] - arrays[i]).max() < 1e-5 * largest for i in floats)
+
+    def op(self, operator, *operands, **keywords):
+        need(not upsets_litert(operator, [x for x in operands if isinstance(x, Tensor)]))
+        return super().op(operator, *operands, **keywords)
+
+
+def upsets_litert(operator, operands):
+    """Whether the reference kernel may abort, or overflow into any value. The manual lists what Strop gives then."""
+    scales = [np.max(x.quantization[0]) for x in operands if x.quantization]
+    if any(not x.array.size for x in operands):
+        return operator.startswith(("RESIZE", "REVERSE")) or (operator == "SUM" and bool(scales))
+    if operator in ("LESS", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL", "TANH", "LOGISTIC", "BATCH_MATMUL"):
+        return max(scales, default=0) >= 1
+    return bool(scales) and (operator == "SQUARED_DIFFERENCE" or (operator == "SOFTMAX" and scales[0] < 1e-7))
+
+
 def is_real(x):
     return x.dtype == np.float32 or x.quantization is not None
 
 
 def convolve(g, x, outputs, size, options):
     """With `outputs` of None, depthwise."""
-    need(x.rank == 4 and is_real(x) and x.shape[3] < 200)
+    need(x.rank == 4 and is_real(x) and x.shape[3] < g.deepest)
     if outputs:
         groups = g.choice([n for n in (1, 1, 1, 1, 2, 3, 4) if x.shape[3] % n == 0])
         shape = (-(-outputs // groups) * groups, *size, x.shape[3] // groups)
@@ -153,7 +232,7 @@ def transposed_convolution(g, x):
 
 @step(3)
 def fully_connected(g, x):
-    need(x.rank and is_real(x) and x.shape[-1] < 500)
+    need(x.rank and is_real(x) and x.shape[-1] < 2.5 * g.deepest)
     weights, bias = g.weights(x, (g.choice(CHANNELS), x.shape[-1]), 0, x.shape[-1])
     g.op("FULLY_CONNECTED", x, weights, bias if g.chance(0.8) else None, keep_num_dims=g.chance(), **g.activation())
 
@@ -230,7 +309,7 @@ def function(g, x):
 
 @step(2)
 def softmax(g, x):
-    need(is_real(x) and x.rank and x.shape[-1] < 400 and (x.quantization or np.abs(x.array).max() < 30))
+    need(is_real(x) and x.rank and (x.shape[-1] < 400 if x.quantization else np.abs(x.array).max(initial=0) < 30))
     g.op("SOFTMAX", x, quantization=unit_range(x, False), beta=g.choice((1.0, 1.0, 0.5, 2.0)))
 
 
@@ -270,6 +349,7 @@ def position_of_extreme(g, x):
 
 @step(3)
 def reshape(g, x):
+    need(x.array.size)
     g.op("RESHAPE", x, g.refactored(x.array.size, g.choice((1, 2, 3, 4, 4, 4, 5))), moves=True)
 
 
@@ -285,6 +365,7 @@ def pad(g, x):
     operator, spatial = g.choice(("PAD", "PAD", "PADV2", "MIRROR_PAD")), x.rank == 4 and g.chance()
     most = [0 if spatial and axis in (0, 3) else 3 for axis in range(x.rank)]
     if operator == "MIRROR_PAD":
+        need(x.array.size)
         pads = [[g.randint(0, min(m, n - 1)) for _ in "ab"] for m, n in zip(most, x.shape, strict=True)]
         g.op(operator, x, pads, moves=True, mode=g.choice(("REFLECT", "SYMMETRIC")))
     else:
@@ -321,6 +402,7 @@ def split(g, x):
 @step(2)
 def gather(g, x):
     axis = g.axis(x)
+    need(x.shape[axis])
     indices = g.numbers.integers(0, x.shape[axis], g.shape(g.randint(1, 2))).astype(np.int32)
     if g.chance():
         g.inputs.append(indices)
@@ -349,3 +431,29 @@ def resize(g, x):
     size = [g.choice((2 * n, g.randint(1, 20))) for n in x.shape[1:3]]
     options = g.choice(({}, {"align_corners": True}, {"half_pixel_centers": True}))
     g.op(g.choice(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")), x, size, moves=bool(x.quantization), **options)
+
+
+@step(4, WILD_STEPS)
+def masked_softmax(g, x):
+    """Attention's mask: a huge negative number, added or selected."""
+    need(x.dtype == np.float32 and x.rank and x.array.size and np.abs(x.array).max() < 100)
+    hidden, fill = g.array(g.broadcastable(x.shape, False), "bool"), np.float32(g.choice((-1e4, -1e9, -1e29)))
+    if g.chance():
+        x = g.op("ADD", x, g.stored(np.asarray(hidden * fill)))
+    else:
+        x = g.op("SELECT_V2", g.stored(hidden), g.stored(np.asarray(fill)), x, dtype="float32")
+    g.op("SOFTMAX", x)
+
+
+@step(3, WILD_STEPS)
+def dynamic_range_layer(g, x):
+    need(x.dtype == np.float32 and x.exact and x.rank >= 2 and x.shape[-1])
+    outputs, options = g.choice(CHANNELS), {"asymmetric_quantize_inputs": g.chance()}
+    scale = 10 ** g.uniform(-8, 2)
+    if g.chance():
+        weights = g.stored(g.array((outputs, x.shape[-1]), "int8").clip(-127), (scale, 0))
+        g.op("FULLY_CONNECTED", x, weights, None, **options)
+    else:
+        need(x.rank < 4 or not options["asymmetric_quantize_inputs"])  # LiteRT then mixes up the stack's sums
+        shape = (*g.broadcastable(x.shape[:-2], False), x.shape[-1], outputs)
+        g.op("BATCH_MATMUL", x, g.stored(g.array(shape, "int8").clip(-127), (scale, 0)), **options)

@@ -110,6 +110,13 @@ def test_batch_matmul_with_dynamic_range(asymmetric):
     )
 
 
+@pytest.mark.parametrize("kind", [Stored, Fed])
+@pytest.mark.parametrize(("asymmetric", "adjoint"), [(False, False), (True, False), (False, True)])
+def test_dynamic_range_matmul_by_a_stack(kind, asymmetric, adjoint):
+    stack = kind(noise((3, 9, 9), "int8"), (0.01, 0))
+    check("BATCH_MATMUL", fed((3, 9, 9)), stack, asymmetric_quantize_inputs=asymmetric, adj_x=adjoint, adj_y=adjoint)
+
+
 def test_batch_matmul_to_int32():
     check("BATCH_MATMUL", fed((2, 4, 9), "int8"), fed((9, 5), "int8"), dtype="int32", quantization=(0.1, 0))
 

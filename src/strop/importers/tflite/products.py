@@ -21,11 +21,10 @@ from strop.importers.tflite.quantized import (
 from strop.ir.graph import Value
 from strop.ir.primitives import Rounding, rescale
 from strop.ir.types import F32, F64, I8, I16, I32, I64, U8, Array
-from strop.ops.arithmetic import Add, Div, Equal, Maximum, Minimum, Mul, Neg, Requantize, Select, Sub
+from strop.ops.arithmetic import Add, Mul, Requantize
 from strop.ops.builder import Builder, constant
 from strop.ops.fixed_point import RoundTo
-from strop.ops.recipes.parts import without_repeats
-from strop.ops.recipes.statistics import reduce
+from strop.ops.recipes.dynamic_quantization import asymmetric_int8, centred_sums, symmetric_int8
 
 Product: TypeAlias = Callable[[Value, Value, int, bool], Value]
 """The sums for an input, weights whose first axis is the output's last, the input's zero point, and `Conv.wide`."""
@@ -66,21 +65,9 @@ def float_product(b: Builder, product: Product, x: Value, weights: Value, scales
         return product(x, b.cast(weights, x.dtype), 0, False)
     if weights.dtype == U8:  # early converters labelled symmetric int8 weights so
         weights = b.cast(weights, I8)
-    axes = range(1, x.rank)
-    low = b.add(Minimum(), reduce(b, "min", x, axes), 0)
-    high = b.add(Maximum(), reduce(b, "max", x, axes), 0)
-    span = b.add(Sub(), high, low) if asymmetric else b.add(Maximum(), high, b.add(Neg(), low))
-    span = b.add(Select(), b.add(Equal(), span, 0), 1, span)
-    step = b.add(Div(), span, 255 if asymmetric else 127)
-    if asymmetric:
-        zero = b.add(RoundTo(0, -128, 127, I16), b.add(Sub(), -128, b.add(Div(), low, step)))
-        moved = b.add(Add(), b.add(Mul(), x, b.add(Div(), 1, step)), b.cast(zero, F32))
-        levels = b.add(RoundTo(0, -128, 127, I8), moved)
-        ones = product(constant(np.ones((1, *x.shape[1:]), I8)), weights, 0, False)
-        total = b.add(Sub(), product(levels, weights, 0, False), b.add(Mul(), without_repeats(ones), b.cast(zero, I32)))
-    else:
-        total = product(b.add(RoundTo(0, -127, 127, I8), b.add(Mul(), x, b.add(Div(), 127, span))), weights, 0, False)
-    return b.add(Mul(), b.cast(total, F32), b.add(Mul(), step, constant(scales, F32)))
+    levels = (asymmetric_int8 if asymmetric else symmetric_int8)(b, x, range(1, x.rank))
+    total = centred_sums(b, lambda stored: product(stored, weights, 0, False), levels.stored, levels.zero_point)
+    return b.add(Mul(), b.cast(total, F32), b.add(Mul(), levels.scale, constant(scales, F32)))
 
 
 def integer_product(call: Call, product: Product, x: Value, weights: Value, zero_point: int, wide: bool) -> Value:

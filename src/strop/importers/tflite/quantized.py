@@ -12,7 +12,7 @@ from strop.ir.expr import Table, limits
 from strop.ir.graph import Value
 from strop.ir.primitives import Rounding
 from strop.ir.types import F32, F64, I32, I64, Array, DType
-from strop.ops.arithmetic import Add, Clamp, Lookup, Mul, Requantize, Sub
+from strop.ops.arithmetic import Add, Clamp, Lookup, Maximum, Minimum, Mul, Requantize, Sub
 from strop.ops.builder import Builder, constant
 from strop.ops.fixed_point import RequantizeWide, Rescale
 from strop.ops.functions import Sigmoid, Tanh
@@ -24,6 +24,9 @@ BOUNDS = {
     "RELU_N1_TO_1": (-1, 1),
     "RELU_0_TO_1": (0, 1),
 }
+HUGE_RATIO = 2.0**30
+"""From here on, LiteRT shifts an int32 by more bits than it has, and gives any value."""
+_SATURATING_RATIO = 2.0**20
 
 
 def single(number: float) -> float:
@@ -43,14 +46,27 @@ def range_of(dtype: DType) -> tuple[int, int]:
 
 
 def fixed_point(ratio: float | Array) -> tuple[Array, Array]:
-    """A ratio as the multiplier and the shift of `primitives.rescale`."""
-    fraction, shift = np.frexp(np.asarray(ratio, F64))
-    require(((fraction >= 0) & (fraction < 1) & (shift <= 30)).all(), "its scales are too far apart")
+    """A ratio as the multiplier and the shift of `primitives.rescale`. One of HUGE_RATIO or more is cut to fit."""
+    fraction, shift = np.frexp(np.minimum(np.asarray(ratio, F64), HUGE_RATIO - 0.5))
+    require((fraction >= 0).all(), "one of its scales is negative or not a number")
     multiplier = np.floor(fraction * 2**31 + 0.5)
     carry = multiplier == 2**31
     shift = shift + carry
     used = shift >= -31
     return np.asarray(np.where(carry, 2**30, multiplier) * used, I32), np.asarray(np.minimum(shift, 30) * used, I32)
+
+
+def within_reach(b: Builder, total: Value, ratio: float | Array) -> tuple[Value, Array]:
+    """A total and a ratio whose product saturates a quantised type just as the given ones' does, without overflow.
+
+    An output that was always zero in calibration has a vanishing scale, so that any other total saturates it.
+    """
+    huge = np.asarray(ratio) >= HUGE_RATIO
+    if not huge.any():
+        return total, np.asarray(ratio)
+    bound = np.where(huge, 1, range_of(total.dtype)[1])
+    total = b.add(Maximum(), b.add(Minimum(), total, constant(bound, total.dtype)), constant(-bound, total.dtype))
+    return total, np.where(huge, _SATURATING_RATIO, ratio)
 
 
 def activation_range(activation: str, result: Scaling) -> tuple[int, int]:
@@ -93,18 +109,24 @@ def rescaled(b: Builder, x: Value, ratio: float, zero_point: int = 0, headroom: 
     """`(x - zero_point) * 2**headroom * ratio` as an int32."""
     if ratio < 0:
         x, ratio, zero_point = b.add(Sub(), zero_point, b.cast(x, I32)), -ratio, 0
+    if ratio >= HUGE_RATIO:
+        x, zero_point, headroom = b.add(Clamp(-1, 1), centred(b, x, zero_point)), 0, 0
+        ratio = _SATURATING_RATIO
     return b.add(Rescale(zero_point, headroom, *map(int, fixed_point(ratio))), x)
 
 
 def requantized(b: Builder, total: Value, ratio: float | Array, result: Scaling, activation: str = "NONE") -> Value:
     """An int32 or int64 total times `ratio`, which may differ along the last axis, in the type of `result`."""
     low, high = activation_range(activation, result)
+    total, ratio = within_reach(b, total, ratio)
     multiplier, shift = fixed_point(ratio)
     if total.dtype == I64:
-        require(shift.max(initial=0) < 15, "its scales are too far apart")
         short = np.minimum((multiplier.astype(I64) + 2**15) >> 16, 2**15 - 1)
         wide = RequantizeWide(result.zero_point, low, high, result.dtype)
-        return b.add(wide, total, constant(short, I64), constant(15 - shift, I64))
+        excess = np.maximum(shift - 14, 0)  # at least one bit must be shifted out
+        if excess.any():
+            total = b.add(Clamp(-(2**31), 2**31), total)
+        return b.add(wide, total, constant(short << excess, I64), constant(15 - shift + excess, I64))
     if not multiplier.ndim and multiplier == 2**30 and shift == 1:
         return stored(b, total, result, activation)
     op = Requantize(Rounding.TWICE, result.zero_point, low, high, result.dtype)

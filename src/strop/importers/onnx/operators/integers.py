@@ -15,7 +15,7 @@ from strop.ops.arithmetic import Add, Clamp, Div, Mul, Sub
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
 from strop.ops.movement import Concat, Reshape, Transpose
-from strop.ops.recipes.parts import without_repeats
+from strop.ops.recipes.dynamic_quantization import centred_sums
 from strop.ops.recipes.statistics import reduce
 
 Contraction = Callable[[Value, Value, int], Value]
@@ -39,9 +39,7 @@ def integer_sums(b: Site, contract: Contraction, x: Value, zero_point: Value | N
         return contract(x, weights, b.number(zero_point) if zero_point else 0)
     if weights.data is None or zero_point.type.size > 1:
         return contract(centred(b, x, zero_point), weights, 0)
-    # A zero point that arrives at run time comes off afterwards, so that the products are still of bytes.
-    of_ones = without_repeats(contract(constant(np.ones((1, *x.shape[1:]), x.dtype)), weights, 0))
-    return b.add(Sub(), contract(x, weights, 0), b.add(Mul(), of_ones, b.cast(b.reshape(zero_point, ()), I32)))
+    return centred_sums(b, lambda stored: contract(stored, weights, 0), x, b.reshape(zero_point, ()))
 
 
 def averaged(b: Site, x: Value, total: Callable[[Value], Value], count: Array | int) -> Value:

@@ -10,9 +10,9 @@ from strop.importers.onnx.site import Quantized, Site
 from strop.importers.onnx.tensors import element_type, is_computable, stored_type
 from strop.ir.graph import Value
 from strop.ir.types import F16, F32, I8, I16, U8, U16
-from strop.ops.arithmetic import Clamp, Div, Equal, Maximum, Minimum, Neg, Select, Sub
+from strop.ops.arithmetic import Clamp, Div
 from strop.ops.base import normalized_axis
-from strop.ops.recipes import statistics
+from strop.ops.recipes.dynamic_quantization import asymmetric_uint8
 from strop.ops.recipes.resample import take
 
 
@@ -84,10 +84,6 @@ def dequantize_linear(
 @lowers("DynamicQuantizeLinear")
 def quantize_dynamically(b: Site, x: Value) -> list[Value]:
     """Unlike the standard's function, this does not divide by zero when `x` is all zeros."""
-    least = b.reshape(statistics.reduce(b, "min", x, range(x.rank)), ())
-    greatest = b.reshape(statistics.reduce(b, "max", x, range(x.rank)), ())
-    low = b.add(Minimum(), least, 0)
-    span = b.add(Sub(), b.add(Maximum(), greatest, 0), low)
-    scale = b.add(Select(), b.add(Equal(), span, 0), 1, b.add(Div(), span, 255))
-    zero_point = integers.quantize(b, b.add(Neg(), low), scale, None)
-    return [integers.quantize(b, x, scale, zero_point), scale, zero_point]
+    stored, scale, zero_point = asymmetric_uint8(b, x, range(x.rank))
+    assert zero_point is not None
+    return [stored, b.reshape(scale, ()), b.reshape(zero_point, ())]

@@ -68,7 +68,9 @@ def plain(call: Call) -> Value:
 def compare(call: Call) -> Value:
     # LiteRT orders int16 by the stored integers, but tests equality in one scale.
     if call.quantized and (call.input().dtype != I16 or call.kind in ("EQUAL", "NOT_EQUAL")):
-        return call.b.add(_COMPARISONS[call.kind], *_in_one_scale(call, 8, 1))
+        largest = max(call.scaling(0).scale, call.scaling(1).scale)
+        unit = 1 if largest < 1 else 2.0 ** math.frexp(largest)[1]  # LiteRT's unit is always 1, which overflows
+        return call.b.add(_COMPARISONS[call.kind], *_in_one_scale(call, 8, unit))
     return _unquantized(call, _COMPARISONS[call.kind])
 
 

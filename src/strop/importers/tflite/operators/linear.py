@@ -5,12 +5,15 @@ import math
 
 from strop.errors import Unsupported, require
 from strop.importers.tflite.call import Call, lowers
-from strop.importers.tflite.products import Product, weighted
+from strop.importers.tflite.products import Product, weight_scales, weighted
 from strop.importers.tflite.quantized import centred, requantized
+from strop.importers.tflite.windows import empty_output
 from strop.ir.graph import Value
-from strop.ir.types import I16, I32, I64, Shape
-from strop.ops.builder import Builder
+from strop.ir.types import F32, I8, I16, I32, I64, Shape
+from strop.ops.arithmetic import Mul, Sub
+from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
+from strop.ops.recipes.dynamic_quantization import asymmetric_int8, symmetric_int8
 from strop.ops.recipes.linear import convolution, dense, transposed_convolution
 from strop.ops.window import Window
 
@@ -37,6 +40,8 @@ def convolve(call: Call) -> Value:
     elif call.kind == "CONV_3D":
         weights = call.b.transpose(weights, (4, 0, 1, 2, 3))
     window, groups = _window(call, weights.shape[1:-1], x.shape[1:-1]), max(x.shape[-1] // weights.shape[-1], 1)
+    if empty := empty_output(call, window, x, weights.shape[0]):
+        return empty
 
     def product(x: Value, weights: Value, zero_point: int, wide: bool) -> Value:
         return convolution(call.b, Conv(window, groups, zero_point, wide), x, weights)
@@ -91,12 +96,22 @@ def batch_matmul(call: Call) -> Value:
         result = weighted(call, functools.partial(dense, b), rows, weights, None, asymmetric=asymmetric)
         return b.reshape(result, (*(1,) * (right.rank - left.rank), *left.shape[:-1], right.shape[-1]))
     if left.dtype.kind == "f":
-        if right.dtype.kind != "f":
-            raise Unsupported("float inputs with quantised weights need the weights to be one constant matrix")
-        return b.add(MatMul(), left, right)
+        return b.add(MatMul(), left, right) if right.dtype.kind == "f" else _dynamic_range_matmul(call, left, right)
     if call.output.dtype == I32:
         return b.add(MatMul(), b.cast(left, I32), b.cast(right, I32))
     dtype = I64 if left.dtype == I16 else I32
     total = b.add(MatMul(), *(centred(b, x, call.scaling(i).zero_point, dtype) for i, x in enumerate((left, right))))
     ratio = call.scaling(0).scale * call.scaling(1).scale / call.result.scale
     return requantized(b, total, ratio, call.result)
+
+
+def _dynamic_range_matmul(call: Call, left: Value, right: Value) -> Value:
+    """Float rows, each quantised by its own range, times int8 matrices that are a stack or arrive at run time."""
+    b, scales = call.b, weight_scales(call.tensor(1), right.shape[-1])
+    require(right.dtype == I8, f"floats cannot be multiplied by {right.dtype}")
+    levels = (asymmetric_int8 if call.options["asymmetric_quantize_inputs"] else symmetric_int8)(b, left, [-1])
+    rows = b.cast(levels.stored, I32)
+    if levels.zero_point is not None:
+        rows = b.add(Sub(), rows, b.cast(levels.zero_point, I32))
+    total = b.add(MatMul(), rows, b.cast(right, I32))
+    return b.add(Mul(), b.cast(total, F32), b.add(Mul(), levels.scale, constant(scales, F32)))

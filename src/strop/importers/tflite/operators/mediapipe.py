@@ -13,10 +13,10 @@ from strop.importers.tflite.flexbuffer import settings
 from strop.importers.tflite.operators.indexing import gathered_at, positions
 from strop.importers.tflite.operators.linear import operands, transposed
 from strop.importers.tflite.operators.movement import joined, stacked, unstacked
-from strop.importers.tflite.operators.pooling import padded
 from strop.importers.tflite.products import weighted
 from strop.importers.tflite.quantized import activate
 from strop.importers.tflite.schema import ENUMS
+from strop.importers.tflite.windows import padded
 from strop.ir.graph import Value
 from strop.ir.types import F32, I32, TensorType
 from strop.ir.verify import check_type

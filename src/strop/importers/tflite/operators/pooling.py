@@ -4,6 +4,7 @@ from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.flexbuffer import settings
 from strop.importers.tflite.quantized import activate, activation_range, clamped, fused_activation
+from strop.importers.tflite.windows import empty_output, padded
 from strop.ir.graph import Value
 from strop.ir.types import I32
 from strop.ops.arithmetic import Mul
@@ -13,11 +14,6 @@ from strop.ops.functions import Sqrt
 from strop.ops.recipes.statistics import average_pool, window_counts
 from strop.ops.reduction import Pool
 from strop.ops.window import Window
-
-
-def padded(window: Window, x: Value, padding: str) -> Window:
-    require(x.rank == len(window.size) + 2, f"it takes a tensor of rank {len(window.size) + 2}, not {x.type}")
-    return window.same(x.shape[1:-1]) if padding == "SAME" else window
 
 
 @lowers("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
@@ -39,6 +35,8 @@ def pool_volume(call: Call) -> Value:
 
 def _pooled(call: Call, window: Window) -> Value:
     b, x = call.b, call.input()
+    if empty := empty_output(call, window, x, x.shape[-1]):
+        return empty
     if call.kind in ("MAX_POOL_2D", "MaxPool3D"):
         pooled = b.add(Pool("max", window), x)
     elif call.kind == "L2_POOL_2D":

@@ -5,13 +5,15 @@ from typing import Literal
 
 from strop.errors import Unsupported, require
 from strop.importers.tflite.call import Call, lowers
-from strop.importers.tflite.quantized import activation_range, centred, fixed_point, requantized, stored
+from strop.importers.tflite.quantized import HUGE_RATIO, activation_range, centred, fixed_point, requantized, stored
 from strop.ir.graph import Value
 from strop.ir.primitives import Rounding
 from strop.ir.types import I32, I64
 from strop.ops.arithmetic import Add, Div, Mul, Requantize
 from strop.ops.base import normalized_axis
+from strop.ops.builder import constant
 from strop.ops.cumulative import Cumulative
+from strop.ops.movement import Broadcast
 from strop.ops.recipes.statistics import arg_extreme, reduce
 from strop.ops.reduction import Combine
 
@@ -46,8 +48,13 @@ def reduction(call: Call) -> Value:
 def _quantized_sum(call: Call, axes: list[int], count: int) -> Value:
     b, source, result = call.b, call.scaling(), call.result
     total = b.add(Add(), reduce(b, "add", b.cast(call.input(), I32), axes), -source.zero_point * count)
-    multiplier, shift = map(int, fixed_point(source.scale / result.scale))
-    if call.kind == "MEAN" and count:
+    if call.kind == "MEAN" and not count:  # LiteRT stores 0, whatever that stands for
+        return b.add(Broadcast(total.shape), constant(0, result.dtype))
+    ratio = source.scale / result.scale
+    if ratio >= HUGE_RATIO:
+        return requantized(b, total, ratio / count if call.kind == "MEAN" else ratio, result)
+    multiplier, shift = map(int, fixed_point(ratio))
+    if call.kind == "MEAN":
         spare = min(count.bit_length() - 1, 31 + shift)
         multiplier, shift = (multiplier << spare) // count, shift - spare
     op = Requantize(Rounding.TWICE, result.zero_point, *activation_range("NONE", result), result.dtype)
