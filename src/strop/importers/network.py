@@ -1,4 +1,4 @@
-"""A model built in code, from TFLite's operators."""
+"""`strop.Network`: a model that is built in Python from TFLite's operators."""
 
 import math
 import operator as builtin
@@ -44,9 +44,9 @@ _OUTPUT_TYPES = {"ARG_MAX": I32, "ARG_MIN": I32, "SHAPE": I32, "DEQUANTIZE": F32
 
 
 class Network:
-    """Each method checks what it is given at once, and changes nothing if it refuses.
+    """A model under construction. A Session takes it as it stands when the session is made.
 
-    A Session takes the network as it then stands.
+    Each method checks what it is given at once, and changes nothing if it refuses.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,7 @@
-"""Portable rewrites of a graph, one a file. None changes an integer result, and each takes linear time."""
+"""Graph optimisations that suit every backend, one to a file.
+
+None changes an integer result, and each takes time linear in the graph's size.
+"""
 
 from strop.ir.graph import Graph
 from strop.passes.channel_scales import fold_channel_scales

@@ -1,4 +1,4 @@
-"""Reasoning about axes under reshapes and transposes."""
+"""Helpers for permutations of axes, and for matching axes across a reshape."""
 
 from collections.abc import Sequence
 from typing import TypeAlias

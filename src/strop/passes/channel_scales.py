@@ -16,7 +16,7 @@ from strop.passes.rewriter import Rewriter, rewritten, sole_users
 
 @dataclass(frozen=True)
 class _Folded:
-    """`nodes`, a convolution and its followers, compute the convolution with `weights`, plus `bias`."""
+    """A convolution and the nodes after it, with the `weights` and `bias` of one convolution that equals them all."""
 
     nodes: list[Node]
     weights: Array

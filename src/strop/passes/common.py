@@ -1,4 +1,4 @@
-"""Computes equal expressions once."""
+"""Common subexpression elimination: nodes with the same operator and inputs become one."""
 
 from collections.abc import Hashable, Sequence
 

@@ -1,4 +1,4 @@
-"""Computes ahead of time what does not depend on the inputs."""
+"""Constant folding: a node whose inputs are all constant or empty is computed while compiling."""
 
 from collections.abc import Sequence
 

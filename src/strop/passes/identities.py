@@ -1,4 +1,4 @@
-"""Drops operators that change nothing, and swaps others for cheaper ones with the very same result."""
+"""Algebraic simplification: drops operators that change nothing, and swaps others for cheaper, exact equals."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Lets a window do the padding that a Pad ahead of it did."""
+"""Folds a Pad into the padding of the convolution or pool that follows it."""
 
 from dataclasses import replace
 

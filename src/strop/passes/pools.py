@@ -1,4 +1,4 @@
-"""Takes a large, overlapping pooling window one axis at a time: k + k reads for each output in place of k * k."""
+"""Splits a large 2-D pool into two 1-D pools, which read k + k elements for each output in place of k * k."""
 
 import math
 

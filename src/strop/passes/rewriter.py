@@ -1,4 +1,4 @@
-"""What every pass shares: copying a graph node by node, with changes."""
+"""The loop that every pass uses: copy a graph node by node, and let a rule replace any node."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
@@ -8,7 +8,7 @@ from strop.ops.builder import Builder
 
 
 class Rewriter(Builder):
-    """Builds the new graph. `rewriter[value]` is the new graph's counterpart of a value of the old one."""
+    """The builder of the rewritten graph. `rewriter[value]` is the new counterpart of a value of the old graph."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()

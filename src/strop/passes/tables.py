@@ -1,4 +1,4 @@
-"""Turns a run of element-wise operators from one 8-bit tensor to another into at most one cheap operator."""
+"""Replaces a chain of element-wise operators between two 8-bit tensors by one lookup table, a clamp, or nothing."""
 
 from dataclasses import dataclass
 

@@ -20,8 +20,8 @@ _IN_ANY_ORDER = (Elementwise, Concat, Slice, Pad, Broadcast, Reduce, Gather)
 
 
 @dataclass(frozen=True)
-class Held:
-    """A value of the old graph as `value` in the new one, which is its transpose by `order`."""
+class Permuted:
+    """How the new graph holds a value of the old one: as `value`, which is its transpose by `order`."""
 
     value: Value
     order: Order
@@ -52,14 +52,16 @@ def _wanted_orders(graph: Graph) -> dict[Value, Order]:
 
 
 class _Sinker:
+    """Rewrites nodes one by one, and tracks the order of axes in which each value is held."""
+
     def __init__(self, graph: Graph) -> None:
         self.b = Rewriter(graph)
         self._wanted = _wanted_orders(graph)
-        self._held: dict[Value, Held] = {}
+        self._held: dict[Value, Permuted] = {}
         self._transposed: dict[tuple[Value, Order], Value] = {}
 
-    def held(self, value: Value) -> Held:
-        return self._held.get(value) or Held(value, _natural(value))
+    def held(self, value: Value) -> Permuted:
+        return self._held.get(value) or Permuted(value, _natural(value))
 
     def in_order(self, value: Value, order: Order) -> Value:
         """The transpose of `value` by `order`, after leading axes of size 1 bring it to that rank."""
@@ -79,9 +81,11 @@ class _Sinker:
             self._held[node.output] = held
         else:
             outputs = self.b.copy(node, [self.in_order(value, _natural(value)) for value in node.inputs])
-            self._held.update((old, Held(new, _natural(old))) for old, new in zip(node.outputs, outputs, strict=True))
+            self._held.update(
+                (old, Permuted(new, _natural(old))) for old, new in zip(node.outputs, outputs, strict=True)
+            )
 
-    def _sunk(self, node: Node) -> Held | None:
+    def _sunk(self, node: Node) -> Permuted | None:
         """The node's output, computed from its inputs as they are held; None if it needs them in natural order."""
         op = node.op
         if not isinstance(op, (Transpose, Reshape, *_IN_ANY_ORDER)):
@@ -89,17 +93,17 @@ class _Sinker:
         b, x, held = self.b, node.inputs[0], self.held(node.inputs[0])
         match op:
             case Transpose(axes):
-                return Held(held.value, permuted(inverse(axes), held.order))
+                return Permuted(held.value, permuted(inverse(axes), held.order))
             case Reshape():
                 return self._reshaped(x, node.output)
             case Elementwise() | Concat():
                 if (order := self._cheapest_order(node)) == _natural(node.output):
                     return None
                 parts = [self.held(v).value if v.rank == 0 else self.in_order(v, order) for v in node.inputs]
-                return Held(b.add(Concat(order.index(op.axis)) if isinstance(op, Concat) else op, *parts), order)
+                return Permuted(b.add(Concat(order.index(op.axis)) if isinstance(op, Concat) else op, *parts), order)
             case Broadcast(shape):
                 order = self._cheapest_order(node)
-                return Held(b.add(Broadcast(permuted(shape, order)), self.in_order(x, order)), order)
+                return Permuted(b.add(Broadcast(permuted(shape, order)), self.in_order(x, order)), order)
         order = self._free_order(x)
         source = self.in_order(x, order)
         others = [self.in_order(value, _natural(value)) for value in node.inputs[1:]]
@@ -114,7 +118,7 @@ class _Sinker:
                 op, at, count = Gather(order.index(axis)), order.index(axis), others[0].rank
                 shifted = [a if a < axis else a + count - 1 for a in order]
                 order = (*shifted[:at], *range(axis, axis + count), *shifted[at + 1 :])
-        return Held(b.add(op, source, *others), order)
+        return Permuted(b.add(op, source, *others), order)
 
     def _free_order(self, value: Value) -> Order:
         """The order that `value` is held in, or the wanted one if only axes of size 1 differ."""
@@ -143,7 +147,7 @@ class _Sinker:
         trailing = [axis - extra for axis in order if axis >= extra]
         return (value, order) in self._transposed or same_memory(value.shape, self.held(value).order, trailing)
 
-    def _reshaped(self, x: Value, output: Value) -> Held | None:
+    def _reshaped(self, x: Value, output: Value) -> Permuted | None:
         held, natural = self.held(x), _natural(output)
         common = refinement(x.shape, output.shape)
         if common is None or len(common[0]) > MAX_RANK:
@@ -159,7 +163,7 @@ class _Sinker:
         moved = held.value
         if parts != stored:
             moved = self.b.transpose(self.b.reshape(moved, permuted(fine, stored)), permuted(inverse(stored), parts))
-        return Held(self.b.reshape(moved, permuted(output.shape, order)), order)
+        return Permuted(self.b.reshape(moved, permuted(output.shape, order)), order)
 
 
 def _storage_order(axes: list[list[int]], stored: list[int]) -> Order:

@@ -1,21 +1,18 @@
 """Cuts a graph into groups: the shared fusion, then what the number of launches and of arguments asks for."""
 
-from dataclasses import replace
-
 from strop.backends.gpu.target import Target
 from strop.ir.graph import Graph, Node, Value
-from strop.ir.types import TensorType
 from strop.kernel.fusion import MAX_NODES, Fusion, Group, fuse
 from strop.ops.base import Elementwise, Movement
 from strop.ops.contraction import Conv
-from strop.ops.movement import Concat
+from strop.passes.concatenations import concatenation_tree
 
 _FEW_CHANNELS = 4
 _CHEAP_NODES = 8
 
 
 def grouped(graph: Graph, target: Target) -> Fusion:
-    nodes = [part for node in graph.nodes for part in _narrowed(node, target.max_arguments - 3)]
+    nodes = [part for node in graph.nodes for part in concatenation_tree(node, target.max_arguments - 4)]
     stored = list(graph.outputs)
     while True:
         fusion = fuse(Graph(graph.inputs, stored, nodes))
@@ -28,18 +25,6 @@ def grouped(graph: Graph, target: Target) -> Fusion:
 def argument_bound(group: Group) -> int:
     """The most arguments that a kernel for the group takes: its inputs, its output, its constants and the faults."""
     return len(group.inputs) + 3
-
-
-def _narrowed(node: Node, most: int) -> list[Node]:
-    """`node`, or for a concatenation with too many inputs for one kernel, a tree of smaller ones."""
-    if not isinstance(node.op, Concat) or len(node.inputs) < most:
-        return [node]
-    parts = []
-    for at in range(0, len(node.inputs), most - 1):
-        inputs = node.inputs[at : at + most - 1]
-        joined: TensorType = node.op.infer(*(value.type for value in inputs))
-        parts.append(replace(node, inputs=inputs, outputs=(Value(joined),)))
-    return [*parts, *_narrowed(replace(node, inputs=tuple(part.output for part in parts)), most)]
 
 
 def _with_stems(fusion: Fusion, stored: list[Value], target: Target) -> list[Group]:

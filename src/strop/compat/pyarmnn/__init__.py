@@ -1,4 +1,4 @@
-"""In the place of PyArmNN: `from strop.compat import pyarmnn as ann`. docs/migration.md lists the differences."""
+"""A drop-in for PyArmNN: `from strop.compat import pyarmnn as ann`. docs/migration.md lists the differences."""
 
 from strop.compat.pyarmnn import _descriptors, _enums
 from strop.compat.pyarmnn._descriptors import (

@@ -1,4 +1,4 @@
-"""The descriptors of layers. Most are nothing but fields, and come from one table."""
+"""Descriptors: the objects that hold a layer's parameters. The classes of the plain ones are made from a table."""
 
 import ast
 import copy
@@ -67,6 +67,8 @@ _FIELDS = {
 
 
 class Descriptor:
+    """A layer's parameters, as attributes named `m_...`."""
+
     _defaults: ClassVar[dict[str, Any]] = {}
     _enums: ClassVar[dict[str, str]] = {}
 
@@ -117,6 +119,8 @@ def _slice_bounds(descriptor: Any, shape: Iterable[int], axis: int) -> tuple[int
 
 
 class StridedSliceDescriptor(DESCRIPTORS.pop("StridedSliceDescriptor")):  # type: ignore[misc]
+    """The bounds, strides and masks of a slice."""
+
     def GetStartForAxis(self, inputShape: TensorShape, axis: int) -> int:
         return min(max(_slice_bounds(self, inputShape, axis)[0], 0), inputShape[axis] - 1)
 
@@ -125,6 +129,8 @@ class StridedSliceDescriptor(DESCRIPTORS.pop("StridedSliceDescriptor")):  # type
 
 
 class PermutationVector(tuple[int, ...]):
+    """A permutation of axes."""
+
     def __new__(cls, dimMappings: Iterable[int] = ()) -> "PermutationVector":
         axes = tuple(map(operator.index, dimMappings))
         if sorted(axes) != list(range(len(axes))):
@@ -139,6 +145,8 @@ class PermutationVector(tuple[int, ...]):
 
 
 class _Views(Descriptor):
+    """Where each part of a concatenation or a split lies in the whole tensor."""
+
     def __init__(self, numViews: int = 0, numDimensions: int = 4) -> None:
         self._origins = [[0] * numDimensions for _ in range(numViews)]
 
@@ -164,6 +172,8 @@ class _Views(Descriptor):
 
 
 class ConcatDescriptor(_Views):
+    """Where each input of a concatenation starts in its output."""
+
     _axis = 1
 
     def SetConcatAxis(self, concatAxis: int) -> None:
@@ -174,6 +184,8 @@ class ConcatDescriptor(_Views):
 
 
 class SplitterDescriptor(_Views):
+    """Where each output of a split starts in its input, and its size."""
+
     def __init__(self, numViews: int = 0, numDimensions: int = 4) -> None:
         super().__init__(numViews, numDimensions)
         self._sizes = copy.deepcopy(self._origins)
@@ -206,11 +218,11 @@ def CreateDescriptorForConcatenation(shapes: Sequence[TensorShape], concatenatio
 
 
 class LstmInputParams:
-    """Each `m_` field is a ConstTensor, or None."""
+    """The weights and biases of an LSTM. Each `m_` field is a ConstTensor, or None."""
 
     def __init__(self) -> None:
         vars(self).update(dict.fromkeys(f"m_{name}" for name in LSTM_PARAMETERS))
 
 
 class QuantizedLstmInputParams(LstmInputParams):
-    pass
+    """The weights and biases of a QuantizedLstm."""

@@ -1,4 +1,4 @@
-"""Networks that are built layer by layer."""
+"""INetwork and its parts, with which a network is built layer by layer."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 from strop.compat._errors import RuntimeRefusal, TypeRefusal, ValueRefusal
 from strop.compat.pyarmnn._descriptors import Descriptor, LstmInputParams
-from strop.compat.pyarmnn._loadable import Loadable
+from strop.compat.pyarmnn._ids import ModelWithIds
 from strop.compat.pyarmnn._tensors import ConstTensor, TensorInfo
 from strop.importers.armnn.document import ArmLayer, Connection, Constant
 from strop.importers.armnn.model import ArmModel
@@ -18,6 +18,8 @@ _guids = itertools.count()
 
 
 class IInputSlot:
+    """One input of a layer."""
+
     def __init__(self) -> None:
         self._source: IOutputSlot | None = None
 
@@ -26,6 +28,8 @@ class IInputSlot:
 
 
 class IOutputSlot:
+    """One output of a layer, which can be connected to any number of inputs."""
+
     def __init__(self, guid: int, index: int) -> None:
         self._guid, self._index = guid, index
         self._info: TensorInfo | None = None
@@ -70,6 +74,8 @@ class IOutputSlot:
 
 
 class IConnectableLayer:
+    """A layer that has been added to a network."""
+
     def __init__(self, layer: ArmLayer, inputs: int, outputs: int) -> None:
         self._layer = layer
         self._inputs = [IInputSlot() for _ in range(inputs)]
@@ -152,6 +158,8 @@ def _described(kind: str, *constants: str, inputs: int = 1, outputs: int = 1) ->
 
 
 class INetwork:
+    """A network under construction."""
+
     def __init__(self) -> None:
         self._layers: list[IConnectableLayer] = []
 
@@ -175,8 +183,8 @@ class INetwork:
             raise RuntimeRefusal(f"A layer already exists with the specified id {id}")
         return self._add(kind, name, int(kind == "Output"), int(kind == "Input"), binding=id)
 
-    def _loadable(self) -> Loadable:
-        return Loadable.of_layers(ArmModel([layer._as_it_stands() for layer in self._layers]))
+    def _with_ids(self) -> ModelWithIds:
+        return ModelWithIds.of_layers(ArmModel([layer._as_it_stands() for layer in self._layers]))
 
     def AddInputLayer(self, id: int, name: str | None = None) -> IConnectableLayer:
         return self._bindable("Input", id, name)

@@ -1,4 +1,4 @@
-"""Optimize, which here also tunes and compiles."""
+"""`Optimize`, which assigns layers to backends. Unlike Arm NN's, it also tunes and compiles."""
 
 import logging
 import os
@@ -10,12 +10,12 @@ from strop.api.session import Session
 from strop.backends import backend_names
 from strop.compat._errors import RuntimeRefusal, TypeRefusal, refusing_with
 from strop.compat._settings import Settings, is_usable
-from strop.compat.pyarmnn._loadable import Loadable
+from strop.compat.pyarmnn._ids import ModelWithIds
 from strop.compat.pyarmnn._network import INetwork
 from strop.compat.pyarmnn._options import BackendId, CreationOptions, OptimizerOptions, apply_options
 from strop.files import writing
+from strop.importers.armnn.context import LOWERINGS
 from strop.importers.armnn.model import ArmModel
-from strop.importers.armnn.site import LOWERINGS
 from strop.ir.graph import layers_of
 from strop.plan.partition import NoBackend
 
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class IDeviceSpec:
-    """It carries its runtime's options to Optimize."""
+    """The backends that a runtime can use. It also carries that runtime's options to Optimize."""
 
     def __init__(self, options: CreationOptions) -> None:
         self._backend_options, self._tuned = list(options.m_BackendOptions), options.m_GpuAccTunedParameters
@@ -45,8 +45,10 @@ class IDeviceSpec:
 
 
 class IOptimizedNetwork:
-    def __init__(self, loadable: Loadable, session: Session, debug: bool) -> None:
-        self._loadable, self._session, self._debug = loadable, session, debug
+    """A compiled network, ready for `IRuntime.LoadNetwork`."""
+
+    def __init__(self, with_ids: ModelWithIds, session: Session, debug: bool) -> None:
+        self._with_ids, self._session, self._debug = with_ids, session, debug
         self._loaded = False
 
     @refusing_with(RuntimeRefusal)
@@ -75,15 +77,15 @@ def Optimize(
             f"ERROR: None of the preferred backends {_listed(preferred)} are supported. "
             f"Current platform provides {_listed(deviceSpec.GetSupportedBackends())}"
         )
-    loadable = network._loadable()
-    model, settings = loadable.model, _settings(deviceSpec, options, preferred)
+    with_ids = network._with_ids()
+    model, settings = with_ids.model, _settings(deviceSpec, options, preferred)
     if isinstance(model, ArmModel) and (kinds := [x.kind for x in model.body if x.kind not in LOWERINGS]):
         raise _homeless(kinds[0], preferred, "Strop does not implement it")
     try:
-        session = settings.session(model, backends, loadable.shapes)
+        session = settings.session(model, backends, with_ids.shapes)
     except NoBackend as error:
         raise _homeless(error.operators[0], preferred, str(error)) from None
-    return IOptimizedNetwork(loadable, session, options.m_Debug), _warnings(session)
+    return IOptimizedNetwork(with_ids, session, options.m_Debug), _warnings(session)
 
 
 def _settings(spec: IDeviceSpec, options: OptimizerOptions, preferred: Sequence[str]) -> Settings:

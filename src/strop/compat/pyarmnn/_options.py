@@ -26,6 +26,8 @@ _ALWAYS_ON = ("KernelProfilingEnabled",)
 
 
 class BackendId(str):
+    """A backend's name."""
+
     def Get(self) -> str:
         return str(self)
 
@@ -34,6 +36,8 @@ class BackendId(str):
 
 
 class BackendOption(NamedTuple):
+    """One named setting of a backend."""
+
     name: str
     value: Any
 
@@ -45,6 +49,8 @@ class BackendOption(NamedTuple):
 
 
 class BackendOptions:
+    """The settings of one backend."""
+
     def __init__(
         self, backend: "str | BackendOptions", options: Mapping[str, Any] | Iterable[tuple[str, Any]] = ()
     ) -> None:
@@ -86,14 +92,16 @@ def apply_options(settings: Settings, groups: Iterable[BackendOptions], backends
 
 
 class IGpuAccTunedParameters:
-    """What has been tuned, for CpuAcc as well as GpuAcc. Nothing is saved but by `Save`."""
+    """Tuning results, for CpuAcc as well as GpuAcc. They are written to a file only by `Save`."""
 
     class Mode(enum.IntEnum):
+        """Whether to tune, or only to use earlier results."""
+
         UseTunedParameters = 0
         UpdateTunedParameters = 1
 
     class TuningLevel(enum.Enum):
-        """Not integers, since Arm NN numbered them from 0 and later from 1."""
+        """How long to tune. The members are not integers, since Arm NN numbered them from 0 and later from 1."""
 
         Rapid = 1
         Normal = 2
@@ -130,6 +138,8 @@ class IGpuAccTunedParameters:
 
 @dataclass
 class ExternalProfilingOptions:
+    """Where and how a runtime sends its timeline."""
+
     m_EnableProfiling: bool = False
     m_TimelineEnabled: bool = False
     m_OutgoingCaptureFile: str = ""
@@ -141,6 +151,8 @@ class ExternalProfilingOptions:
 
 @dataclass
 class CreationOptions:
+    """The options of an IRuntime."""
+
     m_GpuAccTunedParameters: IGpuAccTunedParameters | None = None
     m_EnableGpuProfiling: bool = False
     m_DynamicBackendsPath: str = ""
@@ -149,7 +161,10 @@ class CreationOptions:
 
 
 class OptimizerOptions:
-    """The arguments after the third differ between versions. Of those, only a list of BackendOptions has an effect."""
+    """The options of Optimize.
+
+    The arguments after the third differ between versions. Of those, only a list of BackendOptions has an effect.
+    """
 
     def __init__(
         self, reduceFp32ToFp16: bool = False, debug: bool = False, reduceFp32ToBf16: bool = False, *others: Any
@@ -162,7 +177,7 @@ class OptimizerOptions:
 
 
 class INetworkProperties:
-    """Strop reads aligned inputs in place whether or not it is asked to."""
+    """The options of LoadNetwork. They have no effect: Strop always reads aligned inputs in place."""
 
     def __init__(self, importEnabled: bool = False, exportEnabled: bool = False) -> None:
         self.m_ImportEnabled, self.m_ExportEnabled = importEnabled, exportEnabled

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from strop.api.inputs import checked_shapes, implied_shapes
 from strop.compat._errors import RuntimeRefusal, refusing_with
-from strop.compat.pyarmnn._loadable import Loadable
+from strop.compat.pyarmnn._ids import ModelWithIds
 from strop.compat.pyarmnn._network import INetwork
 from strop.compat.pyarmnn._tensors import Binding, TensorInfo
 from strop.importers import load_model
@@ -19,25 +19,29 @@ File: TypeAlias = str | os.PathLike[str]
 
 
 class _Parsed(INetwork):
-    def __init__(self, loadable: Loadable) -> None:
-        super().__init__()
-        self._parsed = loadable
+    """A network that was read from a file. No layers can be added to it."""
 
-    def _loadable(self) -> Loadable:
+    def __init__(self, with_ids: ModelWithIds) -> None:
+        super().__init__()
+        self._parsed = with_ids
+
+    def _with_ids(self) -> ModelWithIds:
         if self._layers:
             raise RuntimeRefusal("layers cannot be added to a parsed network; build it as an INetwork of its own")
         return self._parsed
 
 
 class _Parser:
-    _parsed: Loadable | None = None
+    """What the parsers share: the latest model, and the binding ids of its inputs and outputs."""
 
-    def _network(self, loadable: Loadable) -> INetwork:
-        loadable.model.check()
-        self._parsed = loadable
-        return _Parsed(loadable)
+    _parsed: ModelWithIds | None = None
 
-    def _latest(self) -> Loadable:
+    def _network(self, with_ids: ModelWithIds) -> INetwork:
+        with_ids.model.check()
+        self._parsed = with_ids
+        return _Parsed(with_ids)
+
+    def _latest(self) -> ModelWithIds:
         if self._parsed is None:
             raise RuntimeRefusal("no model has been parsed; create a network first")
         return self._parsed
@@ -64,13 +68,15 @@ def _binding(
 
 @dataclass
 class TfLiteParserOptions:
+    """The options of ITfLiteParser."""
+
     m_StandInLayerForUnsupported: bool = False
     m_InferAndValidate: bool = False
     m_AllowExpandedDims: bool = False
 
 
 class ITfLiteParser(_Parser):
-    """It shows one subgraph: the main one, which runs any others."""
+    """Reads TFLite files. Only the main subgraph is listed; it runs any others."""
 
     def __init__(self, options: TfLiteParserOptions | None = None) -> None:
         self._stand_ins = bool(options and options.m_StandInLayerForUnsupported)
@@ -82,7 +88,7 @@ class ITfLiteParser(_Parser):
         model = TFLiteModel(model.document, stand_ins=self._stand_ins)
         sides = model.input_tensors, model.output_tensors
         input_ids, output_ids = ([model.subgraph.tensors.index(tensor) << 8 for tensor in side] for side in sides)
-        return self._network(Loadable(model, [tensor.shape for tensor in sides[0]], input_ids, output_ids))
+        return self._network(ModelWithIds(model, [tensor.shape for tensor in sides[0]], input_ids, output_ids))
 
     def GetSubgraphCount(self) -> int:
         return int(self._parsed is not None)
@@ -101,13 +107,15 @@ class ITfLiteParser(_Parser):
         self._subgraph(subgraphId)
         return self._output(name)
 
-    def _subgraph(self, number: int) -> Loadable:
+    def _subgraph(self, number: int) -> ModelWithIds:
         if number != 0:
             raise RuntimeRefusal(f"the parser was called with an invalid subgraph index. subgraph:{number}")
         return self._latest()
 
 
 class IOnnxParser(_Parser):
+    """Reads ONNX files."""
+
     @refusing_with(RuntimeRefusal)
     def CreateNetworkFromBinaryFile(
         self, graphFile: File, inputShapes: Mapping[str, Iterable[int]] | None = None
@@ -117,7 +125,7 @@ class IOnnxParser(_Parser):
         given = {name: tuple(shape) for name, shape in (inputShapes or {}).items()}
         implied = {info.name: implied_shapes([info])[0] for info in model.inputs if info.name not in given}
         shapes = checked_shapes(model.inputs, implied | given)
-        return self._network(Loadable(model, shapes, range(len(model.inputs)), range(len(model.outputs))))
+        return self._network(ModelWithIds(model, shapes, range(len(model.inputs)), range(len(model.outputs))))
 
     def GetNetworkInputBindingInfo(self, name: str) -> Binding:
         return self._input(name)
@@ -127,11 +135,13 @@ class IOnnxParser(_Parser):
 
 
 class IDeserializer(_Parser):
+    """Reads `.armnn` files."""
+
     @refusing_with(RuntimeRefusal)
     def CreateNetworkFromBinary(self, graphFile: File) -> INetwork:
         if not isinstance(model := load_model(graphFile), ArmModel):
             raise RuntimeRefusal(f"{graphFile} is not an Arm NN model; use ITfLiteParser or IOnnxParser")
-        return self._network(Loadable.of_layers(model))
+        return self._network(ModelWithIds.of_layers(model))
 
     def GetNetworkInputBindingInfo(self, layerId: int, name: str) -> Binding:
         return self._input(name)

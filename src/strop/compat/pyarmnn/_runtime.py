@@ -23,6 +23,8 @@ DebugCallback: TypeAlias = Callable[[int, int, ConstTensor], object]
 
 
 class IProfiler:
+    """The profiler of one loaded network."""
+
     def __init__(self, profiler: Profiler) -> None:
         self._profiler = profiler
 
@@ -40,6 +42,8 @@ class IProfiler:
 
 
 class ProfilerData(NamedTuple):
+    """A profile's times, as `get_profiling_data` returns them."""
+
     inference_data: dict[str, Any]
     per_workload_execution_data: dict[str, dict[str, Any]]
 
@@ -57,6 +61,8 @@ def get_profiling_data(profiler: IProfiler) -> ProfilerData:
 
 
 class IRuntime:
+    """Loads optimised networks and runs them."""
+
     @refusing_with(RuntimeRefusal)
     def __init__(self, options: CreationOptions) -> None:
         self._spec, profiling = IDeviceSpec(options), options.m_ProfilingOptions
@@ -102,13 +108,13 @@ class IRuntime:
 
     @refusing_with(RuntimeRefusal)
     def GetInputTensorInfo(self, networkId: int, layerId: int) -> TensorInfo:
-        loadable = self._network(networkId, "Failed to get an input")._loadable
-        return TensorInfo(loadable.inputs[_position("input", loadable.input_ids, layerId)])
+        with_ids = self._network(networkId, "Failed to get an input")._with_ids
+        return TensorInfo(with_ids.inputs[_position("input", with_ids.input_ids, layerId)])
 
     @refusing_with(RuntimeRefusal)
     def GetOutputTensorInfo(self, networkId: int, layerId: int) -> TensorInfo:
-        loadable = self._network(networkId, "Failed to get an output")._loadable
-        return TensorInfo(loadable.outputs[_position("output", loadable.output_ids, layerId)])
+        with_ids = self._network(networkId, "Failed to get an output")._with_ids
+        return TensorInfo(with_ids.outputs[_position("output", with_ids.output_ids, layerId)])
 
     def RegisterDebugCallback(self, networkId: int, func: DebugCallback) -> None:
         """With `m_Debug`, each run calls `func(layer guid, slot index, tensor)` in the place of printing."""
@@ -117,12 +123,12 @@ class IRuntime:
 
     def EnqueueWorkload(self, networkId: int, inputTensors: Bound, outputTensors: Bound) -> None:
         network = self._network(networkId, "Failed to enqueue workload")
-        loadable, session = network._loadable, network._session
-        inputs = _in_order("input", loadable.input_ids, inputTensors)
-        outputs = _in_order("output", loadable.output_ids, outputTensors)
+        with_ids, session = network._with_ids, network._session
+        inputs = _in_order("input", with_ids.input_ids, inputTensors)
+        outputs = _in_order("output", with_ids.output_ids, outputTensors)
         arrays = [
             np.require(_memory(info.name, tensor, info.dtype, shape), requirements="A")
-            for tensor, info, shape in zip(inputs, session.inputs, loadable.shapes, strict=True)
+            for tensor, info, shape in zip(inputs, session.inputs, with_ids.shapes, strict=True)
         ]
         if network._debug:
             self._debug(networkId, arrays)
@@ -138,7 +144,7 @@ class IRuntime:
         with refusing_with(RuntimeRefusal):
             tensors = debug_tensors(network._session, arrays)
         for tensor in tensors:
-            guids, array = network._loadable.guids, tensor.array
+            guids, array = network._with_ids.guids, tensor.array
             guid = guids[tensor.guid] if guids else tensor.guid
             if callback:
                 info = TensorInfo._of(tensor.layer, array.shape, array.dtype, tensor.info.quantization)

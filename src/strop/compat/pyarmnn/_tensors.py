@@ -24,6 +24,8 @@ _QUANTIZED_TO = ("uint8", "int8", "int16", "int32")
 
 
 class TensorShape:
+    """A tensor's sizes."""
+
     def __init__(self, numDimensions: Iterable[int]) -> None:
         self._sizes = [*map(operator.index, numDimensions)]
         if min(self._sizes, default=0) < 0:
@@ -58,7 +60,10 @@ class TensorShape:
 
 
 class TensorInfo:
-    """Made from nothing, from another, or from a shape and a data type. The scale may be a list, with its axis."""
+    """A tensor's shape, data type and quantisation.
+
+    It is made from nothing, from another, or from a shape and a data type. The scale may be a list, with its axis.
+    """
 
     _shape: TensorShape
     _axis: int | None
@@ -161,6 +166,8 @@ class TensorInfo:
 
 
 class _BaseTensor:
+    """A TensorInfo with memory."""
+
     _info: TensorInfo
     _memory: Array
 
@@ -193,7 +200,7 @@ class _BaseTensor:
 
 
 class Tensor(_BaseTensor):
-    """Flat memory for an output. One made from another shares its memory."""
+    """Writable memory for an output. One made from another shares its memory."""
 
     def __init__(self, info: "TensorInfo | Tensor | None" = None) -> None:
         if isinstance(info, Tensor):

@@ -1,4 +1,4 @@
-"""Networks of Arm NN's layers: `.armnn` files, and those built through `strop.compat.pyarmnn`."""
+"""The importer of Arm NN networks: `.armnn` files, and those built through `strop.compat.pyarmnn`."""
 
 from pathlib import Path
 

@@ -8,7 +8,7 @@ from strop.ir.types import Array, DType, Quantization, Shape
 
 
 class Info(NamedTuple):
-    """A shape of None is left to be inferred."""
+    """A tensor's shape, type and quantisation: Arm NN's TensorInfo. A shape of None is left to be inferred."""
 
     shape: Shape | None
     dtype: DType
@@ -16,6 +16,8 @@ class Info(NamedTuple):
 
 
 class Constant(NamedTuple):
+    """Weights or other fixed data that belong to a layer."""
+
     data: Array
     quantization: Quantization | None
 
@@ -30,9 +32,10 @@ class Connection(NamedTuple):
 
 @dataclass(eq=False)
 class ArmLayer:
-    """`settings` holds the descriptor's fields without their `m_`, and its enums by name.
+    """One layer of a network.
 
-    `constants` count as further inputs, in their order. `binding` is the id of an Input or an Output.
+    `settings` holds the descriptor's fields without their `m_`, and its enums by name. `constants` count as further
+    inputs, in their order. `binding` is the id of an Input or an Output.
     """
 
     guid: int

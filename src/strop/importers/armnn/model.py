@@ -1,4 +1,4 @@
-"""An Arm NN network as a Model."""
+"""The Model that a session makes of an Arm NN network."""
 
 import graphlib
 import math
@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.armnn import layers as _  # noqa: F401 (fills LOWERINGS)
+from strop.importers.armnn.context import LOWERINGS, LayerContext, Operand
 from strop.importers.armnn.document import ArmLayer, Connection, Info
-from strop.importers.armnn.site import LOWERINGS, Operand, Site
 from strop.ir.graph import Layer, Value
 from strop.ir.model import Model, Region
 from strop.ir.spelling import spelt
@@ -16,7 +16,10 @@ from strop.ops.builder import Builder
 
 
 class ArmModel(Model):
-    """`sources`, `body` and `sinks` are the layers behind `inputs`, `layers` and `outputs`."""
+    """A network of Arm NN layers.
+
+    `sources` are its Input layers, `sinks` its Output layers, and `body` all others in the order in which they run.
+    """
 
     def __init__(self, layers: Sequence[ArmLayer]) -> None:
         self._by_guid = {layer.guid: layer for layer in layers}
@@ -79,7 +82,7 @@ class ArmModel(Model):
 
         for layer, named in zip(self.body, self.layers, strict=True):
             with b.layer(named):
-                result = LOWERINGS[layer.kind](Site(b, layer, [*map(read, layer.inputs)]))
+                result = LOWERINGS[layer.kind](LayerContext(b, layer, [*map(read, layer.inputs)]))
                 results = [result] if isinstance(result, Value) else result
                 require(len(results) == len(layer.outputs), f"it has {len(results)} output(s), not as many as it lists")
                 for slot, (value, declared) in enumerate(zip(results, layer.outputs, strict=True)):

@@ -1,4 +1,4 @@
-"""The facts of Arm NN's FlatBuffers schema: its enums, and the layout of each layer's table and descriptor."""
+"""Arm NN's FlatBuffers schema as tables: its enums, and the fields of each layer and descriptor."""
 
 from typing import NamedTuple
 
@@ -116,6 +116,8 @@ LSTM_PARAMETERS = tuple(_LSTM_PARAMETERS.split())
 
 
 class Field(NamedTuple):
+    """One field of a descriptor."""
+
     name: str
     kind: str
     default: str

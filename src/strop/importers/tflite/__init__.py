@@ -1,4 +1,4 @@
-"""TFLite models, with the arithmetic of LiteRT's reference kernels."""
+"""The TFLite importer. It reproduces the arithmetic of LiteRT's reference kernels."""
 
 from pathlib import Path
 

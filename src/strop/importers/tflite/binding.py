@@ -1,4 +1,7 @@
-"""Lowers a run of operators to a graph, as far as shapes are static."""
+"""Turns a list of TFLite operators into a graph for given input shapes.
+
+The graph ends early at an operator whose shape depends on run-time values. The operators after it are lowered later.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,8 +18,8 @@ from strop.ops.builder import Builder, constant
 from strop.ops.stand_in import StandIn
 
 
-class Remainder(Model):
-    """The `operators` that are still to run, as a function from the tensors `given` to the tensors `wanted`."""
+class OperatorSequence(Model):
+    """A list of operators as a Model: it computes the tensors `wanted` from the tensors `given`."""
 
     def __init__(
         self,
@@ -31,8 +34,8 @@ class Remainder(Model):
         self.deciding = tuple(map(given.index, deciding))
 
     @staticmethod
-    def of(subgraph: Subgraph) -> "Remainder":
-        return Remainder(subgraph.operators, subgraph.inputs, subgraph.outputs)
+    def of(subgraph: Subgraph) -> "OperatorSequence":
+        return OperatorSequence(subgraph.operators, subgraph.inputs, subgraph.outputs)
 
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         b = Builder()
@@ -59,12 +62,12 @@ class Remainder(Model):
         live = {tensor: scope.values[tensor] for tensor in needed if tensor in scope.values}
         passed = [tensor for tensor, value in live.items() if value.data is None]
         constants = {tensor: value for tensor, value in live.items() if value.data is not None}
-        rest = Remainder(pending, passed, self._wanted, constants, deciding)
+        rest = OperatorSequence(pending, passed, self._wanted, constants, deciding)
         return Region(scope.b.finish(live[tensor] for tensor in passed), rest)
 
 
 class Scope:
-    """The present value of each tensor."""
+    """Lowers operators one by one, and keeps the graph value that each TFLite tensor now has."""
 
     def __init__(self, b: Builder, values: dict[Tensor, Value], stored: dict[Tensor, Value] | None = None) -> None:
         self.b, self.values, self._stored = b, values, {} if stored is None else stored

@@ -1,4 +1,7 @@
-"""What a lowering sees of one operator, and the table of lowerings."""
+"""`Call`, the argument of every lowering, and the table of lowerings.
+
+A lowering is a function that expresses one TFLite operator in Strop's own operators.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,14 +18,14 @@ QUANTIZED_TYPES = (I8, U8, I16)
 
 
 class ValuesNeeded(Exception):
-    """An operator's shape depends on the contents of these tensors, so the region ends ahead of it."""
+    """Raised by a lowering whose output shape depends on the run-time contents of these tensors."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self.tensors = tensors
 
 
 class Scaling(NamedTuple):
-    """The quantisation of a whole tensor."""
+    """The scale, zero point and type of a tensor that is quantised as a whole."""
 
     scale: float
     zero_point: int
@@ -42,9 +45,10 @@ class Scaling(NamedTuple):
 
 @dataclass
 class Call:
-    """An operator and the values of its inputs. `updates` takes the next values of its variable tensors.
+    """One operator that is being lowered: its options, the graph values of its inputs, and the graph's builder.
 
-    `inline` lowers a subgraph in place, and raises ValuesNeeded if its shapes are not all static.
+    `updates` takes the next values of its variable tensors. `inline` lowers a subgraph in place, and raises
+    ValuesNeeded if its shapes are not all static.
     """
 
     b: Builder
@@ -123,7 +127,7 @@ _registered: dict[str, Lowering] = {}
 
 
 class _Lowerings(Mapping[str, Lowering]):
-    """Imports the families of `operators` only as far as it must, the commonest first, for a quick start."""
+    """The lowerings by operator name. Their modules are imported on demand, the commonest first, for a quick start."""
 
     def __getitem__(self, kind: str) -> Lowering:
         for family in () if kind in _registered else _FAMILIES.split():

@@ -1,4 +1,4 @@
-"""What a TFLite file holds, as plain objects. A file is read into these, and a Network is built of them."""
+"""The contents of a TFLite file as plain objects. The reader and `strop.Network` both produce these."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,9 +17,10 @@ OPAQUE: DType = np.dtype(object)
 
 @dataclass(eq=False)
 class Tensor:
-    """`shape` is as declared; `signature`, if there is one, has -1 for each free dimension.
+    """A tensor's declaration, with its contents if it is a constant.
 
-    `stored_as` names the file's element type where `dtype` differs from it.
+    `signature`, if there is one, is `shape` with -1 for each free dimension. `stored_as` names the file's element type
+    where `dtype` differs from it.
     """
 
     name: str
@@ -42,7 +43,10 @@ class Tensor:
 
 @dataclass(eq=False)
 class Operator:
-    """`kind` is a builtin's name or a custom operator's code. `options` go by the schema's field names."""
+    """One operator of a subgraph.
+
+    `kind` is a builtin's name or a custom operator's code. `options` go by the schema's field names.
+    """
 
     kind: str
     inputs: tuple[Tensor | None, ...]
@@ -68,6 +72,8 @@ class Operator:
 
 @dataclass(eq=False)
 class Subgraph:
+    """Operators in the order in which they run, and their tensors."""
+
     tensors: list[Tensor] = field(default_factory=list)
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
@@ -93,5 +99,7 @@ class Signature:
 
 @dataclass(eq=False)
 class Document:
+    """A whole file. The first subgraph is the main one."""
+
     subgraphs: list[Subgraph]
     signatures: Mapping[str, Signature] = field(default_factory=dict)

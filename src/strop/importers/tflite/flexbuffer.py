@@ -1,4 +1,4 @@
-"""The options of a custom operator, which by convention are a FlexBuffers map."""
+"""Reads the options of a custom operator, which by convention are a FlexBuffers map."""
 
 from typing import Any
 

@@ -1,11 +1,11 @@
-"""A TFLite document as a Model."""
+"""The Model that a session makes of a TFLite file."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from strop.errors import Error, Unsupported
-from strop.importers.tflite.binding import Remainder, Scope
+from strop.importers.tflite.binding import OperatorSequence, Scope
 from strop.importers.tflite.call import LOWERINGS
 from strop.importers.tflite.document import Document
 from strop.importers.tflite.variables import initial_state, without_resources
@@ -16,7 +16,7 @@ from strop.ops.builder import Builder
 
 
 class TFLiteModel(Model):
-    """The main subgraph, or one signature under its own names for inputs and outputs.
+    """A TFLite file's main subgraph, or one of its signatures with that signature's input and output names.
 
     Unknown operators are refused by `check`, unless `stand_ins` leaves them to a plug-in backend.
     """
@@ -74,4 +74,4 @@ class TFLiteModel(Model):
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         self.check()
         given, wanted = self.input_tensors + self.variables, self.output_tensors + self.variables
-        return Remainder(self._program.operators, given, wanted).bind(types, values)
+        return OperatorSequence(self._program.operators, given, wanted).bind(types, values)

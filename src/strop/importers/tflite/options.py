@@ -1,4 +1,4 @@
-"""Checks options that are given in code, and puts them in the form that a file's have."""
+"""Validates operator options that are given in Python, and fills in the defaults that a file would have."""
 
 import difflib
 import operator

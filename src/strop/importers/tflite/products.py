@@ -1,4 +1,4 @@
-"""Sums of products with weights, in each of TFLite's number formats."""
+"""The arithmetic of convolutions and dense layers in each of TFLite's formats: float, integer and dynamic range."""
 
 from collections.abc import Callable
 from typing import TypeAlias

@@ -1,4 +1,7 @@
-"""The steps that quantised operators share. Whether LiteRT derives a ratio in float32 or float64 shows in the bytes."""
+"""Rescaling, rounding and clamping, as TFLite's quantised operators do them.
+
+Whether LiteRT derives a ratio of scales in float32 or float64 changes the output bytes, so callers do the same.
+"""
 
 import math
 from collections.abc import Callable

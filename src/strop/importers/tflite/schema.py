@@ -1,4 +1,4 @@
-"""The facts of TFLite's schema: operator codes, element types and the layout of each operator's options."""
+"""TFLite's FlatBuffers schema as tables: operator codes, element types and the fields of each operator's options."""
 
 import functools
 from typing import Any, NamedTuple
@@ -143,6 +143,8 @@ _EMPTY = {"bool": False, "float": 0.0, "ints": None, "floats": None, "text": "",
 
 
 class Field(NamedTuple):
+    """One field of an operator's options. `slot` is its position in the FlatBuffers table."""
+
     slot: int
     name: str
     kind: str

@@ -1,4 +1,4 @@
-"""The values of LiteRT's approximations to functions of 8-bit and 16-bit integers, for every input at once.
+"""Lookup tables that reproduce LiteRT's activation functions of 8-bit and 16-bit integers.
 
 Fixed-point numbers here are int64 arrays that hold `width`-bit values.
 """

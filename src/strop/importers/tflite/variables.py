@@ -1,4 +1,4 @@
-"""Tensors that outlive a run: the states of recurrent operators, and resource variables."""
+"""State that is kept between runs: the variable tensors of recurrent operators, and resource variables."""
 
 import functools
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from strop.errors import require
-from strop.importers.tflite.binding import Remainder
+from strop.importers.tflite.binding import OperatorSequence
 from strop.importers.tflite.document import Operator, Subgraph, Tensor
 from strop.ir.types import I8, Array, TensorType
 from strop.ir.verify import check_type
@@ -69,7 +69,7 @@ def initial_state(variables: Sequence[Tensor], initializers: Sequence[Subgraph])
     """Zeros, but for what the initialising subgraphs assign."""
     state = {tensor: _zeros(tensor) for tensor in variables}
     for subgraph in initializers:
-        assigned = evaluate_model(Remainder.of(subgraph), [state[tensor] for tensor in subgraph.inputs])
+        assigned = evaluate_model(OperatorSequence.of(subgraph), [state[tensor] for tensor in subgraph.inputs])
         state.update(zip(subgraph.outputs, (np.array(array, order="C") for array in assigned), strict=True))
     return tuple(state.values())
 

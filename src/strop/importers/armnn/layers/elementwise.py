@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from strop.importers.armnn.site import Operand, Site, lowers
+from strop.importers.armnn.context import LayerContext, Operand, lowers
 from strop.importers.tflite.quantized import clamped, range_of, tabulated
 from strop.ir.graph import Value
 from strop.ir.op import Op
@@ -50,24 +50,24 @@ _TESTS: dict[str, Op] = {
 }
 
 
-def _of_real_values(site: Site, function: Callable[[Value], Value]) -> Value:
+def _of_real_values(layer: LayerContext, function: Callable[[Value], Value]) -> Value:
     """A function of one input. For 8 bits, it is a table."""
-    x = site.operand()
+    x = layer.operand()
 
     def applied(value: Value) -> Value:
-        return site.result(function(site.dequantized(Operand(value, x.quantization))))
+        return layer.result(function(layer.dequantized(Operand(value, x.quantization))))
 
-    return tabulated(site.b, x.value, applied) if site.on_bytes() else applied(x.value)
+    return tabulated(layer.b, x.value, applied) if layer.on_bytes() else applied(x.value)
 
 
 @lowers("Activation")
-def activation(site: Site) -> Value:
-    b, name, a, c = site.b, site["Function"], site["A"], site["B"]
+def activation(layer: LayerContext) -> Value:
+    b, name, a, c = layer.b, layer["Function"], layer["A"], layer["B"]
     low, high = (0, math.inf) if name == "ReLu" else (min(c, a), a)
-    if name in ("ReLu", "BoundedReLu") and site.on_bytes() and site.keeps_scale():
-        bounds = site.result(constant([low, high], F32)).data
+    if name in ("ReLu", "BoundedReLu") and layer.on_bytes() and layer.keeps_scale():
+        bounds = layer.result(constant([low, high], F32)).data
         assert bounds is not None
-        return clamped(b, site.stored(), *bounds.tolist())
+        return clamped(b, layer.stored(), *bounds.tolist())
 
     def elu(x: Value) -> Value:
         return b.add(functions.PRelu(), b.add(functions.Elu(), x), a)
@@ -81,49 +81,49 @@ def activation(site: Site) -> Value:
         "Square": lambda x: b.add(ops.Mul(), x, x),
         "Elu": elu,
     }
-    return _of_real_values(site, compound.get(name) or (lambda x: b.add(site.choice("Function", _UNARY), x)))
+    return _of_real_values(layer, compound.get(name) or (lambda x: b.add(layer.choice("Function", _UNARY), x)))
 
 
 @lowers("ElementwiseUnary", "Abs", "Rsqrt", "Floor")
-def unary(site: Site) -> Value:
-    if site.settings.get("Operation") == "LogicalNot":
-        return site.b.add(ops.Not(), site.stored())
-    op = _UNARY.get(site.kind) or site.choice("Operation", _UNARY)
-    if site.numbers().dtype.kind != "f":
-        return site.b.add(op, site.stored())
-    return _of_real_values(site, lambda x: site.b.add(op, x))
+def unary(layer: LayerContext) -> Value:
+    if layer.settings.get("Operation") == "LogicalNot":
+        return layer.b.add(ops.Not(), layer.stored())
+    op = _UNARY.get(layer.kind) or layer.choice("Operation", _UNARY)
+    if layer.numbers().dtype.kind != "f":
+        return layer.b.add(op, layer.stored())
+    return _of_real_values(layer, lambda x: layer.b.add(op, x))
 
 
 @lowers("ElementwiseBinary", *_OPERATIONS, "Maximum", "Minimum", "Prelu")
-def binary(site: Site) -> Value:
-    kind = _BINARY.get(_OPERATIONS.get(site.kind, site.kind)) or site.choice("Operation", _BINARY)
-    if kind in ("ADD", "SUB", "MUL") and site.on_bytes(2):
-        return site.tflite(kind, site.operand(0), site.operand(1))
-    return site.result(site.tflite(kind, site.numbers(0), site.numbers(1)))
+def binary(layer: LayerContext) -> Value:
+    kind = _BINARY.get(_OPERATIONS.get(layer.kind, layer.kind)) or layer.choice("Operation", _BINARY)
+    if kind in ("ADD", "SUB", "MUL") and layer.on_bytes(2):
+        return layer.tflite(kind, layer.operand(0), layer.operand(1))
+    return layer.result(layer.tflite(kind, layer.numbers(0), layer.numbers(1)))
 
 
 @lowers("Comparison", "Equal", "Greater")
-def compare(site: Site) -> Value:
-    return site.b.add(_TESTS.get(site.kind) or site.choice("Operation", _TESTS), site.numbers(0), site.numbers(1))
+def compare(layer: LayerContext) -> Value:
+    return layer.b.add(_TESTS.get(layer.kind) or layer.choice("Operation", _TESTS), layer.numbers(0), layer.numbers(1))
 
 
 @lowers("LogicalBinary")
-def logical(site: Site) -> Value:
-    op = site.choice("Operation", {"LogicalAnd": ops.And(), "LogicalOr": ops.Or()})
-    return site.b.add(op, site.stored(0), site.stored(1))
+def logical(layer: LayerContext) -> Value:
+    op = layer.choice("Operation", {"LogicalAnd": ops.And(), "LogicalOr": ops.Or()})
+    return layer.b.add(op, layer.stored(0), layer.stored(1))
 
 
 @lowers("Quantize", "Dequantize")
-def convert(site: Site) -> Value:
-    return site.tflite("QUANTIZE", site.operand()) if site.on_bytes() else site.result(site.real())
+def convert(layer: LayerContext) -> Value:
+    return layer.tflite("QUANTIZE", layer.operand()) if layer.on_bytes() else layer.result(layer.real())
 
 
 @lowers("Cast")
-def cast(site: Site) -> Value:
+def cast(layer: LayerContext) -> Value:
     """Scales play no part. A float is rounded down, and saturates."""
-    x, dtype = site.stored(), site.output.dtype
+    x, dtype = layer.stored(), layer.output.dtype
     if x.dtype.kind == "f" and dtype.kind in "iu":
-        x = site.b.add(functions.Floor(), site.b.cast(x, F32))
+        x = layer.b.add(functions.Floor(), layer.b.cast(x, F32))
     if dtype.kind in "iu" and dtype.itemsize <= 2 and x.dtype != dtype:
-        x = site.b.add(ops.Clamp(*range_of(dtype)), site.b.cast(x, F32))
-    return site.b.cast(x, dtype)
+        x = layer.b.add(ops.Clamp(*range_of(dtype)), layer.b.cast(x, F32))
+    return layer.b.cast(x, dtype)

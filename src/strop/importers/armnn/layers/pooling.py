@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from strop.errors import require
+from strop.importers.armnn.context import LayerContext, Operand, lowers
 from strop.importers.armnn.layers.linear import window_of
-from strop.importers.armnn.site import Operand, Site, lowers
 from strop.ir.graph import Value
 from strop.ir.types import F32, I32, Shape
 from strop.ops.arithmetic import Div, Mul, Select
@@ -22,20 +22,20 @@ _REDUCTIONS = {"Sum": "SUM", "Max": "REDUCE_MAX", "Mean": "MEAN", "Min": "REDUCE
 
 
 @lowers("Pooling2d", "Pooling3d")
-def pool(site: Site) -> Value:
-    b, algorithm = site.b, site.choice("PoolType", {name: name for name in ("Max", "Average", "L2")})
-    in_bytes = site.on_bytes() and site.keeps_scale() and algorithm != "L2"
-    x = site.channels_last(site.stored())
-    window, counted, inside = _pooling_window(site, x.shape[1:-1])
+def pool(layer: LayerContext) -> Value:
+    b, algorithm = layer.b, layer.choice("PoolType", {name: name for name in ("Max", "Average", "L2")})
+    in_bytes = layer.on_bytes() and layer.keeps_scale() and algorithm != "L2"
+    x = layer.channels_last(layer.stored())
+    window, counted, inside = _pooling_window(layer, x.shape[1:-1])
     window.output_shape(x.type)
     covered = window_counts(window, x.shape[1:-1])
-    counts = covered if site["PaddingMethod"] == "Exclude" else window_counts(counted, inside)
+    counts = covered if layer["PaddingMethod"] == "Exclude" else window_counts(counted, inside)
     if in_bytes and covered.all() and algorithm == "Max":
-        return site.in_own_layout(b.add(Pool("max", window), x))
+        return layer.in_own_layout(b.add(Pool("max", window), x))
     if in_bytes and covered.all() and (counts == covered).all():
         total = b.add(Pool("add", window), b.cast(x, I32))
-        return site.in_own_layout(b.cast(b.add(DivideRounding(), total, constant(counts, I32)), x.dtype))
-    x = site.channels_last(site.real())
+        return layer.in_own_layout(b.cast(b.add(DivideRounding(), total, constant(counts, I32)), x.dtype))
+    x = layer.channels_last(layer.real())
     if algorithm == "Max":
         pooled = b.add(Pool("max", window), x)
         pooled = pooled if covered.all() else b.add(Select(), constant(covered > 0), pooled, 0)
@@ -43,20 +43,20 @@ def pool(site: Site) -> Value:
         total = b.add(Pool("add", window), x if algorithm == "Average" else b.add(Mul(), x, x))
         pooled = b.add(Div(), total, constant(np.maximum(counts, 1), F32))
         pooled = pooled if algorithm == "Average" else b.add(Sqrt(), pooled)
-    return site.in_own_layout(site.result(pooled))
+    return layer.in_own_layout(layer.result(pooled))
 
 
-def _pooling_window(site: Site, spatial: Shape) -> tuple[Window, Window, Shape]:
+def _pooling_window(layer: LayerContext, spatial: Shape) -> tuple[Window, Window, Shape]:
     """The window; and that which counts the descriptor's padding, with the shape that it slides over."""
-    names = ("Depth", "Height", "Width") if site.kind == "Pooling3d" else ("Height", "Width")
+    names = ("Depth", "Height", "Width") if layer.kind == "Pooling3d" else ("Height", "Width")
     require(len(spatial) == len(names), f"it pools over {len(names)} axes, not {len(spatial)}")
-    size = tuple(site[f"Pool{name}"] for name in names)
-    if not site["StrideX"] and not site["StrideY"]:  # how Arm NN spells global pooling
-        site.settings = {**site.settings, **dict.fromkeys(("StrideX", "StrideY", "StrideZ"), 2**30)}
-    window, extras = window_of(site, size), []
+    size = tuple(layer[f"Pool{name}"] for name in names)
+    if not layer["StrideX"] and not layer["StrideY"]:  # how Arm NN spells global pooling
+        layer.settings = {**layer.settings, **dict.fromkeys(("StrideX", "StrideY", "StrideZ"), 2**30)}
+    window, extras = window_of(layer, size), []
     padded = tuple(length + sum(pad) for length, pad in zip(spatial, window.pads, strict=True))
     for length, taps, stride, (before, after) in zip(padded, size, window.strides, window.pads, strict=True):
-        extra = (taps - length) % stride if site["OutputShapeRounding"] == "Ceiling" and stride < 2**30 else 0
+        extra = (taps - length) % stride if layer["OutputShapeRounding"] == "Ceiling" and stride < 2**30 else 0
         last_start = (length + extra - taps) // stride * stride
         if last_start >= length - after and last_start:  # the last window must start ahead of the final padding
             extra = last_start - stride + taps - length
@@ -68,32 +68,32 @@ def _pooling_window(site: Site, spatial: Shape) -> tuple[Window, Window, Shape]:
 
 
 @lowers("Mean", "Reduce")
-def reduction(site: Site) -> Value:
-    kind = "MEAN" if site.kind == "Mean" else site.choice("ReduceOperation", _REDUCTIONS)
-    axes, keep = list(site["Axis"] or range(site.stored().rank)), bool(site["KeepDims"])
-    if kind == "MEAN" and site.on_bytes():
-        return site.tflite(kind, site.operand(), axes, keep_dims=keep)
-    return site.result(site.tflite(kind, site.numbers(), axes, keep_dims=keep))
+def reduction(layer: LayerContext) -> Value:
+    kind = "MEAN" if layer.kind == "Mean" else layer.choice("ReduceOperation", _REDUCTIONS)
+    axes, keep = list(layer["Axis"] or range(layer.stored().rank)), bool(layer["KeepDims"])
+    if kind == "MEAN" and layer.on_bytes():
+        return layer.tflite(kind, layer.operand(), axes, keep_dims=keep)
+    return layer.result(layer.tflite(kind, layer.numbers(), axes, keep_dims=keep))
 
 
 @lowers("ArgMinMax")
-def position_of_extreme(site: Site) -> Value:
-    x = site.stored()
-    axis = normalized_axis(site["Axis"], x.rank)
-    found = arg_extreme(site.b, "max" if site.choice("Function", {"Max": True, "Min": False}) else "min", x, axis)
-    return site.b.cast(site.b.reshape(found, x.shape[:axis] + x.shape[axis + 1 :]), site.output.dtype)
+def position_of_extreme(layer: LayerContext) -> Value:
+    x = layer.stored()
+    axis = normalized_axis(layer["Axis"], x.rank)
+    found = arg_extreme(layer.b, "max" if layer.choice("Function", {"Max": True, "Min": False}) else "min", x, axis)
+    return layer.b.cast(layer.b.reshape(found, x.shape[:axis] + x.shape[axis + 1 :]), layer.output.dtype)
 
 
 @lowers("Resize", "ResizeBilinear")
-def resize(site: Site) -> Value:
+def resize(layer: LayerContext) -> Value:
     methods = {"Bilinear": "RESIZE_BILINEAR", "NearestNeighbor": "RESIZE_NEAREST_NEIGHBOR"}
-    kind = site.choice("Method", methods) if site.kind == "Resize" else methods["Bilinear"]
-    in_bytes = site.on_bytes() and site.keeps_scale()
-    resized = site.tflite(
+    kind = layer.choice("Method", methods) if layer.kind == "Resize" else methods["Bilinear"]
+    in_bytes = layer.on_bytes() and layer.keeps_scale()
+    resized = layer.tflite(
         kind,
-        Operand(site.channels_last(site.stored() if in_bytes else site.real())),
-        [site["TargetHeight"], site["TargetWidth"]],
-        align_corners=bool(site["AlignCorners"]),
-        half_pixel_centers=bool(site["HalfPixelCenters"]),
+        Operand(layer.channels_last(layer.stored() if in_bytes else layer.real())),
+        [layer["TargetHeight"], layer["TargetWidth"]],
+        align_corners=bool(layer["AlignCorners"]),
+        half_pixel_centers=bool(layer["HalfPixelCenters"]),
     )
-    return site.in_own_layout(resized if in_bytes else site.result(resized))
+    return layer.in_own_layout(resized if in_bytes else layer.result(resized))

@@ -1,10 +1,13 @@
-"""Subgraphs and variables. What can be decided while binding is lowered in place, and so runs on every backend."""
+"""IF, WHILE, composites and variables.
+
+A subgraph whose shapes and conditions are known while compiling is inlined, and so runs on every backend.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
 from strop.errors import require
-from strop.importers.tflite.binding import Remainder
+from strop.importers.tflite.binding import OperatorSequence
 from strop.importers.tflite.call import Call, ValuesNeeded, lowers
 from strop.importers.tflite.document import Subgraph
 from strop.ir.graph import Value
@@ -29,7 +32,7 @@ def _invoked(call: Call, subgraph: Subgraph, arguments: Sequence[Value]) -> Sequ
     _check_operands(call, subgraph, arguments)
     with suppress(ValuesNeeded):
         return call.inline(subgraph, arguments)
-    return call.b.add_many(Invoke(Remainder.of(subgraph), _unknown_shapes(call)), *arguments)
+    return call.b.add_many(Invoke(OperatorSequence.of(subgraph), _unknown_shapes(call)), *arguments)
 
 
 @lowers("IF")
@@ -61,9 +64,9 @@ def loop(call: Call) -> Sequence[Value]:
             if not going.data.item():
                 return carried
             carried = call.inline(body, carried)
-    test = Remainder(condition.operators, condition.inputs, condition.outputs[:1])
+    test = OperatorSequence(condition.operators, condition.inputs, condition.outputs[:1])
     draws = any("seed" in o.options for part in (condition, body) for s in part.reachable() for o in s.operators)
-    op = (RandomWhile if draws else While)(test, Remainder.of(body), _unknown_shapes(call))
+    op = (RandomWhile if draws else While)(test, OperatorSequence.of(body), _unknown_shapes(call))
     return call.b.add_many(op, *call.inputs)
 
 

@@ -1,4 +1,4 @@
-"""Operators that make tensors from sizes, positions and single values."""
+"""Operators that create tensors: SHAPE, FILL, RANGE, ONE_HOT and the like."""
 
 import math
 

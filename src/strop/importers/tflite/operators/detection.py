@@ -1,4 +1,4 @@
-"""Choosing among detected boxes."""
+"""Non-maximum suppression, and SSD's detection post-processing."""
 
 from collections.abc import Sequence
 

@@ -86,7 +86,10 @@ def bidirectional_lstm(call: Call) -> Sequence[Value]:
 
 
 class _Cell(ABC):
-    """All gates share one product, and that with the input is made for every time step at once."""
+    """One time step of an LSTM, apart from its number format.
+
+    The gates' weights are stacked into one matrix product. The input's product is computed for all steps at once.
+    """
 
     def __init__(self, call: Call) -> None:
         self.call, self.b = call, call.b
@@ -140,6 +143,8 @@ class _Cell(ABC):
 
 
 class _FloatCell(_Cell):
+    """An LSTM step in floats, with float or dynamic-range weights."""
+
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         self._recurrence = float_dense(call, *(_RECURRENT + gate for gate in self.gates))
@@ -183,7 +188,7 @@ class _FloatCell(_Cell):
 
 
 class _IntegerCell(_Cell):
-    """Inputs, weights and the hidden state have 8 bits; gates and the cell's memory have 16."""
+    """An LSTM step in integers: 8 bits for inputs, weights and the hidden state, and 16 for gates and the cell."""
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)

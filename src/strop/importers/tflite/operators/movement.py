@@ -1,4 +1,4 @@
-"""Operators that rearrange elements by rules known ahead of the run."""
+"""Reshapes, transposes, concatenations, splits and padding."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""SVDF and plain recurrent layers, and the walk along time that they share with LSTM."""
+"""SVDF and plain RNN layers, and the helpers for sequences and states that they share with LSTM."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Choosing elements by their values, and placing them at computed positions."""
+"""Top-k, unique, where, scatters and segment reductions."""
 
 from collections.abc import Sequence
 

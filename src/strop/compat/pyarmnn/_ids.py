@@ -1,4 +1,4 @@
-"""A model with the ids that Arm NN's API knows its parts by."""
+"""Pairs a model with the integer ids by which Arm NN's API refers to inputs, outputs and layers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +16,11 @@ from strop.ir.types import DATA_DEPENDENT, Shape
 
 
 @dataclass
-class Loadable:
-    """`guids` are those of the model's inputs and then its layers, where they do not simply count from 0."""
+class ModelWithIds:
+    """A model, its input shapes, and its binding ids.
+
+    `guids` are those of the model's inputs and then its layers, where they do not simply count from 0.
+    """
 
     model: Model
     shapes: Sequence[Shape]
@@ -26,10 +29,10 @@ class Loadable:
     guids: Sequence[int] = ()
 
     @staticmethod
-    def of_layers(model: ArmModel) -> "Loadable":
+    def of_layers(model: ArmModel) -> "ModelWithIds":
         input_ids, output_ids = ([layer.binding for layer in side] for side in (model.sources, model.sinks))
         guids = [layer.guid for layer in (*model.sources, *model.body)]
-        return Loadable(model, implied_shapes(model.inputs), input_ids, output_ids, guids)
+        return ModelWithIds(model, implied_shapes(model.inputs), input_ids, output_ids, guids)
 
     @cached_property
     def inputs(self) -> list[TensorInfo]:

@@ -1,7 +1,7 @@
-"""What a lowering sees of one layer, and the table of lowerings.
+"""`LayerContext`, the argument of every lowering, and the table of lowerings.
 
-Arm NN's reference backend computes a quantised layer on real values, and so do most lowerings. The layers that carry
-a quantised network's work use TFLite's integer arithmetic instead, which is within one step of that.
+Arm NN's reference backend computes a quantised layer on dequantised values, and so do most lowerings. Convolutions,
+dense layers and the other costly ones use TFLite's integer arithmetic instead, which is within one step of that.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 class Operand(NamedTuple):
+    """A layer's input, with its scale and zero point if it is quantised."""
+
     value: Value
     quantization: Quantization | None = None
 
@@ -35,8 +37,11 @@ class Operand(NamedTuple):
         return self.value.dtype in (I8, U8) and self.quantization is not None
 
 
-class Site:
-    """`operands` are the layer's connected inputs, and then its constants."""
+class LayerContext:
+    """One layer that is being lowered: its descriptor's fields by name, its operands, and the graph's builder.
+
+    `operands` are the layer's connected inputs, and then its constants.
+    """
 
     def __init__(self, b: Builder, layer: ArmLayer, connected: Sequence[Operand]) -> None:
         self.b, self.kind, self.settings, self.outputs = b, layer.kind, layer.settings, layer.outputs
@@ -145,7 +150,7 @@ def _integers(numbers: Sequence[Any]) -> Value:
     return constant(array, I32)
 
 
-Lowering: TypeAlias = Callable[[Site], Value | Sequence[Value]]
+Lowering: TypeAlias = Callable[[LayerContext], Value | Sequence[Value]]
 LOWERINGS: dict[str, Lowering] = {}
 
 
