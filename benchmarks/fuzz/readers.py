@@ -30,6 +30,7 @@ class Reader:
 @refusing_exhaustion
 def _bind_model(path):
     model = load_model(path)
+    dict(model.metadata)
     model.check()
     types = [TensorType(info.dtype, _some_shape(info.shape)) for info in model.inputs]
     if not model.deciding and all(type_.size <= MOST_ELEMENTS for type_ in types):
@@ -48,8 +49,10 @@ def _print_capture(path):
 
 
 READERS = {
-    "tflite": Reader("importers.tflite", ("reader", "flatbuffer", "flexbuffer", "weights"), in_words, _bind_model, 0.3),
-    "onnx": Reader("importers.onnx", ("wire", "parser", "tensors"), in_protobuf, _bind_model, 0.3),
+    "tflite": Reader(
+        "importers.tflite", ("reader", "flatbuffer", "flexbuffer", "weights", "metadata"), in_words, _bind_model, 0.3
+    ),
+    "onnx": Reader("importers.onnx", ("wire", "parser", "tensors", "metadata"), in_protobuf, _bind_model, 0.3),
     "armnn": Reader("importers.armnn", ("reader",), in_words, _bind_model, 0.25),
     "capture": Reader("profiling.timeline", ("decoder",), in_words, _print_capture, 0.15),
 }

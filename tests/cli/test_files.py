@@ -168,7 +168,8 @@ RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
 def test_a_picture_reads_as_it_looks(strop, name, pixels):
     write_identity(((1, 16, 16, 1), "uint8", (1.0, 0)))
     Image.fromarray(pixels).save(name)
-    assert strop("run same.tflite -c CpuRef -d", name).values("y0") == [list(range(256))]
+    assert strop("run same.tflite -c CpuRef -w out.npy -d", name).status == 0
+    assert np.array_equal(np.load("out.npy").squeeze(), RAMP)
 
 
 def test_a_transparent_entry_of_a_palette_is_white(strop):
@@ -275,7 +276,7 @@ def test_detections_in_either_order(strop, order):
     Path("labels.txt").write_text("???\nant\ncow\n")
     out = strop("run same.tflite -c CpuRef --labels labels.txt -d", ",".join(f"{i}.npy" for i in order)).out
     assert "the best 1 of 1" in out
-    assert "0.7500     1  cow  [0.00, 0.10, 0.50, 1.00]\nInfo" in out
+    assert "0.7500     1  cow  [0.00, 0.10, 0.50, 1.00]\ny0" in out
 
 
 @pytest.mark.parametrize(

@@ -64,13 +64,30 @@ class Engine:
         model.check()
         self.model, self.backends, self.watch = model, backends, watch
         self._chooser = chooser
-        self.state = list(model.state)
+        self._state_keys = model.state_keys
+        self._variables: dict[Hashable, Array] = dict(zip(self._state_keys, model.state, strict=True))
         self._cache: defaultdict[int, dict[Hashable, Compiled]] = defaultdict(dict)
         self._latest: Sequence[Compiled] = ()
         self._only: Compiled | None = None
         self._clock = itertools.count()
         self._compiling, self._stateful = ProcessLock(), ProcessLock()
         self.closed = False
+
+    @property
+    def state(self) -> list[Array]:
+        """The present values of the tensors that the model keeps from run to run."""
+        return [self._variables[key] for key in self._state_keys]
+
+    @state.setter
+    def state(self, arrays: Sequence[Array]) -> None:
+        self._variables.update(zip(self._state_keys, arrays, strict=False))
+
+    def share_state_of(self, other: "Engine") -> None:
+        """From now on, both read and write the same variables. For two signatures of one model."""
+        with other._stateful.current:
+            for key, first in self._variables.items():
+                other._variables.setdefault(key, first)
+            self._variables, self._stateful = other._variables, other._stateful
 
     @property
     def programs(self) -> list[Program]:

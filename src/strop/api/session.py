@@ -23,6 +23,7 @@ from strop.compiler.source import ModelFile
 from strop.errors import Error, refusing_exhaustion
 from strop.importers import Built, ModelSource, load_model, model_data
 from strop.ir.graph import Value
+from strop.ir.metadata import Metadata
 from strop.ir.model import Model
 from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
 from strop.plan.backend import Backend, Options
@@ -49,6 +50,7 @@ class _Recipe:
     tuning: tuple[Tuning, str] | None
     cache: bool | FilePath
     plugins: FilePath | None
+    signature: str | None = None
 
 
 class Session:
@@ -68,18 +70,20 @@ class Session:
         cache: bool | FilePath = True,
         cached_network: FilePath | None = None,
         plugins: FilePath | None = None,
+        signature: str | None = None,
     ) -> None:
         names, options = backend_names(backends), checked_options(threads, device, fp16, fast_math)
         source = load_model(model) if isinstance(model, Model | Built) else ModelFile(*model_data(model))
         tuned = None if tuning is None else (read_tuning(tuning), str(tuning))
         kernels = {} if cached_network is None else read_bundle(cached_network)
-        self._open(_Recipe(source, names, options, shapes, tuned, cache, plugins), kernels)
+        self._open(_Recipe(source, names, options, shapes, tuned, cache, plugins, signature), kernels)
 
     @refusing_exhaustion
-    def _open(self, recipe: _Recipe, kernels: Mapping[bytes, bytes]) -> None:
+    def _open(self, recipe: _Recipe, kernels: Mapping[bytes, bytes], model: Model | None = None) -> None:
         watch = Watch()
         with watch.timing("import"):
-            model = recipe.source.parse() if isinstance(recipe.source, ModelFile) else recipe.source
+            model = model or (recipe.source.parse() if isinstance(recipe.source, ModelFile) else recipe.source)
+            model = model if recipe.signature is None else model.with_signature(recipe.signature)
         sizes = model.default_shapes if recipe.shapes is None else checked_shapes(model.inputs, recipe.shapes)
         self._recipe: _Recipe | None = replace(recipe, shapes=sizes)
         self._cache = SessionCache(lasting_cache(recipe.cache), kernels)
@@ -134,6 +138,25 @@ class Session:
             with suppress(Error):  # closed, or its shapes are not known yet
                 self._compile_ahead()
         return self._lookup
+
+    @property
+    def metadata(self) -> Metadata:
+        """What the model's file says about it: ONNX's properties, or TFLite's metadata."""
+        self._check_open()
+        return self.engine.model.metadata
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        """The names of a TFLite model's signatures."""
+        self._check_open()
+        return self.engine.model.signatures
+
+    def signature(self, name: str, *, shapes: Shapes | None = None) -> "Session":
+        """A new session for a TFLite signature, with this one's options. The two share weights and variables."""
+        session = Session.__new__(Session)
+        session._open(replace(self._check_open(), signature=name, shapes=shapes), self._cache.used, self.engine.model)
+        session.engine.share_state_of(self.engine)
+        return session
 
     @property
     def backends(self) -> list[str]:

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     model = open_model(args.model, args)
     infos = shaped_inputs(args, model.inputs)
-    sets = read_input_sets(args, infos)
+    sets = read_input_sets(args, infos, model)
     keywords: dict[str, Any] = session_keywords(args) | {"shapes": [a.shape for a in sets[0]] if sets else None}
     other: dict[str, Any] = keywords | {
         "backends": backend_list(args.against),

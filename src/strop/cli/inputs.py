@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from strop.api.inputs import checked_shapes, implied_shapes
 from strop.cli.files.arrays import holds_all
@@ -12,6 +13,7 @@ from strop.cli.files.tensors import read_tensor
 from strop.cli.options import comma_list
 from strop.cli.terminal import say
 from strop.errors import Error
+from strop.ir.model import Model
 from strop.ir.spelling import listed
 from strop.ir.types import Array, TensorInfo, TensorType
 from strop.tuning.samples import Result, with_samples
@@ -37,7 +39,8 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         "--mean",
         type=_numbers,
         metavar="M[,M,M]",
-        help="pictures become (pixel - mean) / std (default: -1 to 1 for floats; an 8-bit input's whole range)",
+        help="pictures become (pixel - mean) / std (default: an 8-bit input's whole range; "
+        "for floats, what the model's metadata says, or -1 to 1)",
     )
     group.add_argument("--std", type=_divisors, metavar="S[,S,S]", help="see --mean; pixels run from 0 to 255")
     group.add_argument("--bgr", action="store_true", help="give a picture's channels as blue, green, red")
@@ -54,8 +57,13 @@ def shaped_inputs(args: argparse.Namespace, infos: Sequence[TensorInfo]) -> list
     return [replace(info, shape=shape) for info, shape in zip(infos, checked, strict=True)]
 
 
-def read_input_sets(args: argparse.Namespace, infos: Sequence[TensorInfo]) -> list[list[Array]]:
-    """The sets of arrays that -d names, each in model order. `infos` come from `shaped_inputs`."""
+def read_input_sets(
+    args: argparse.Namespace, infos: Sequence[TensorInfo], model: Model, tell: Callable[[str], None] = say
+) -> list[list[Array]]:
+    """The sets of arrays that -d names, each in model order. `infos` come from `shaped_inputs`.
+
+    `tell` takes the line that says how each picture became values.
+    """
     paths = args.input_tensor_data or []
     if not paths:
         return []
@@ -64,8 +72,9 @@ def read_input_sets(args: argparse.Namespace, infos: Sequence[TensorInfo]) -> li
     if not infos or len(paths) % len(infos):
         raise Error(f"-d names {len(paths)} file(s), but the model has {len(infos)} input(s): {listed(infos)}")
     positions = _positions(args, infos)
+    read = partial(_read, args, model, tell)
     return [
-        [_read(args, paths[start + position], info) for info, position in zip(infos, positions, strict=True)]
+        [read(paths[start + position], info) for info, position in zip(infos, positions, strict=True)]
         for start in range(0, len(paths), len(infos))
     ]
 
@@ -85,12 +94,16 @@ def _positions(args: argparse.Namespace, infos: Sequence[TensorInfo]) -> list[in
     return [args.input_name.index(info.name) for info in infos]
 
 
-def _read(args: argparse.Namespace, path: str, info: TensorInfo) -> Array:
+def _read(args: argparse.Namespace, model: Model, tell: Callable[[str], None], path: str, info: TensorInfo) -> Array:
     if not is_picture(path):
         return read_tensor(path, info, args.quantize_input)
-    normalisation = Normalisation(args.mean, args.std, args.bgr)
+    # As in TFLite's own task library, an 8-bit input takes plain pixels whatever the metadata says.
+    stated = None if args.mean or args.std or info.dtype.itemsize == 1 else model.metadata.normalization.get(info.name)
+    bgr = args.bgr or model.metadata.get("Image.BitmapPixelFormat", "").lower().startswith("bgr")
+    normalisation = Normalisation(*stated, bgr) if stated else Normalisation(args.mean, args.std, bgr)
     picture = read_picture(path, info, normalisation)
-    say(f"Info: Picture {path} goes to {info.name!r}: {normalisation.describe(info)}")
+    source = ", as the model's metadata says" if stated else ""
+    tell(f"Info: Picture {path} goes to {info.name!r}: {normalisation.describe(info)}{source}")
     return picture
 
 

@@ -22,6 +22,9 @@ from strop.ir.model import Model
 from strop.ir.spelling import spelt
 from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
 from strop.ops.interpreter import evaluate
+from strop.profiling.report.words import shortened
+
+_LONGEST_PROPERTY = 90
 
 
 class _Bound(NamedTuple):
@@ -43,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     model = open_model(arguments.model, arguments)
     infos = shaped_inputs(arguments, model.inputs)
-    given = read_input_sets(arguments, infos)
+    given = read_input_sets(arguments, infos, model)
     with_steps = arguments.compute or arguments.tuning_path
     try:
         model.check()
@@ -91,8 +94,13 @@ def _quantization(info: TensorInfo) -> str:
 
 
 def _extras(model: Model) -> list[str]:
-    signatures = getattr(getattr(model, "document", None), "signatures", ())
-    lines = [f"Signatures: {', '.join(signatures)}"] if signatures else []
+    metadata = model.metadata
+    facts = [(key, shortened(" ".join(text.split()), _LONGEST_PROPERTY)) for key, text in metadata.items()]
+    facts += [(f"labels of {name}", str(len(names))) for name, names in metadata.labels.items()]
+    for name, (mean, std) in metadata.normalization.items():
+        facts.append((f"normalisation of {name}", f"mean {list(mean)}, std {list(std)}"))
+    lines = ["Metadata:", *table(facts, "<<")] if facts else []
+    lines += [f"Signatures: {', '.join(model.signatures)}"] if model.signatures else []
     return lines + [f"State: {len(model.state)} tensor(s) kept from run to run"] * bool(model.state)
 
 

@@ -32,5 +32,7 @@ def open_model(path: str, args: argparse.Namespace) -> Model:
     subgraphs = model.document.subgraphs
     if args.subgraph_number >= len(subgraphs):
         raise Error(f"{path} has no subgraph {args.subgraph_number}; -x takes 0 to {len(subgraphs) - 1}")
-    document = replace(model.document, subgraphs=subgraphs[args.subgraph_number :])
+    document = model.document
+    if args.subgraph_number:  # the metadata describes the first subgraph
+        document = replace(document, subgraphs=subgraphs[args.subgraph_number :], file=None)
     return TFLiteModel(document, args.signature, args.parse_unsupported)

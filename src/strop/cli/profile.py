@@ -86,7 +86,7 @@ def _measured(args: argparse.Namespace) -> Profile:
     infos = shaped_inputs(args, model.inputs)
     if "shapes" in keywords:
         keywords["shapes"] = [info.shape for info in infos]
-    sets = read_input_sets(args, infos)
+    sets = read_input_sets(args, infos, model)
     if len(sets) > 1:
         raise Error(f"-d names {len(sets)} sets of inputs, and a profile is of one; give one file for each input")
     with Session(model, tuning=args.tuning_path, **keywords) as session:

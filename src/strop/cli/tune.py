@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         infos = shaped_inputs(arguments, model.inputs)
         if "shapes" in keywords:
             keywords["shapes"] = [info.shape for info in infos]
-        keywords["inputs"] = next(iter(read_input_sets(arguments, infos)), None)
+        keywords["inputs"] = next(iter(read_input_sets(arguments, infos, model)), None)
         report = tune_with_bar(model, path, arguments.tuning_level, budget=budget.next_share(), **keywords)
         say(f"{name}:", *(f"  {line}" for line in report.lines()))
     say(f"Tuning file: {path}")

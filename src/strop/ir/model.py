@@ -1,10 +1,12 @@
 """A model before its shapes are bound."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from strop.errors import Error
 from strop.ir.graph import Graph, Layer
+from strop.ir.metadata import Metadata
 from strop.ir.types import Array, Shape, TensorInfo, TensorType
 
 
@@ -28,9 +30,32 @@ class Model(ABC):
         """Refuse what no choice of shapes could make run."""
 
     @property
+    def metadata(self) -> Metadata:
+        return Metadata()
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        """The names of the model's entry points, if its format has them."""
+        return ()
+
+    def with_signature(self, name: str) -> "Model":
+        """One of `signatures` as a model of its own, on the same weights."""
+        raise Error(f"the model has no signature {name!r}; only TFLite models have signatures")
+
+    @property
     def boundary(self) -> tuple[list[str], list[str]]:
         """The names by which `layers` know the inputs, and the outputs."""
         return [info.name for info in self.inputs], [info.name for info in self.outputs]
+
+    @property
+    def state_keys(self) -> Sequence[Hashable]:
+        """A key for each tensor of `state`. The signatures of one model share the tensors that have the same key."""
+        return range(len(self.state))
+
+    @property
+    def defaults(self) -> tuple[TensorInfo, ...]:
+        """The inputs that have a default value, and so are not in `inputs`."""
+        return ()
 
     def overriding(self, names: Collection[str]) -> "Model":
         """This model, taking as further inputs those of `names` that have a default value and so are not in `inputs`.

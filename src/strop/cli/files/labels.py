@@ -5,7 +5,8 @@ import itertools
 import logging
 import re
 
-from strop.cli.files.label_formats import parse_labels, unquoted
+from strop.cli.files import read_text
+from strop.cli.files.label_formats import Listing, parse_labels, unquoted
 from strop.errors import Error
 
 _BACKGROUND = {"background", "__background__", "_background_", "???", "dummy", "unlabeled"}
@@ -21,9 +22,8 @@ class Labels:
     A list may or may not count a background class, so the match depends on how many classes the model has.
     """
 
-    def __init__(self, source: str, text: str) -> None:
+    def __init__(self, source: str, listing: Listing) -> None:
         self._source = source
-        listing = parse_labels(source, text)
         self._numbered = listing if isinstance(listing, dict) else {}
         self._lines = listing if isinstance(listing, list) else []
         self._written = [line for line in self._lines if line]
@@ -86,6 +86,10 @@ class Labels:
             logger.warning("%s holds 1000 labels for 1001 classes; taking class 0 as the background", self._source)
             return _named(["background", *names])
         return None
+
+
+def read_labels(path: str) -> Labels:
+    return Labels(path, parse_labels(path, read_text(path)))
 
 
 def _without_last_blanks(lines: list[str]) -> list[str]:

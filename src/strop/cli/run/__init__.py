@@ -7,8 +7,7 @@ from strop.cli.profiling_options import open_runtime
 from strop.cli.run.cases import read_rows, run_rows
 from strop.cli.run.execution import execute
 from strop.cli.run.flags import add_arguments, settle
-from strop.cli.run.iterations import time_line
-from strop.cli.terminal import say
+from strop.cli.run.report import Report, time_line
 
 __all__ = ["add_arguments", "run"]
 
@@ -20,5 +19,5 @@ def run(arguments: argparse.Namespace) -> int:
         settle(arguments)
     with open_runtime(arguments) as runtime:
         ended = execute(arguments, runtime, began) if rows is None else run_rows(arguments, rows, runtime)
-    say(time_line("Shutdown time", time.perf_counter() - ended))
+    Report(arguments).log(time_line("Shutdown time", time.perf_counter() - ended))
     return 0

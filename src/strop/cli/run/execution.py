@@ -21,8 +21,9 @@ from strop.cli.options import session_keywords
 from strop.cli.profiling_options import print_profile, watch
 from strop.cli.run.comparison import Comparisons
 from strop.cli.run.flags import warn_of_legacy
-from strop.cli.run.iterations import iterate, time_line
+from strop.cli.run.iterations import iterate
 from strop.cli.run.outputs import Outputs
+from strop.cli.run.report import Report, time_line
 from strop.cli.terminal import say
 from strop.errors import Error
 from strop.files import writing
@@ -42,8 +43,11 @@ def execute(args: argparse.Namespace, runtime: Runtime, began: float) -> float:
     parsing = time.perf_counter() - parsing_began
     model.check()
     infos = shaped_inputs(args, model.inputs)
-    sets = read_input_sets(args, infos) or [_zeros(infos)]
-    outputs, comparisons = Outputs(args, model.outputs), Comparisons(args, model)
+    report = Report(args)
+    sets = read_input_sets(args, infos, model, report.note) or [_zeros(infos)]
+    if report.answer_first:  # each picture gets its answer
+        args.iterations = max(args.iterations, len(sets))
+    outputs, comparisons = Outputs(args, model, report), Comparisons(args, model)
     if args.reuse_buffers and max(len(sets), outputs.sets) > 1:
         raise Error("-R takes one set of input files and one of output files; drop -R, or the other sets")
     keywords: dict[str, Any] = session_keywords(args) | {"shapes": [array.shape for array in sets[0]]}
@@ -56,17 +60,20 @@ def execute(args: argparse.Namespace, runtime: Runtime, began: float) -> float:
         optimizing, compiling = _spent(session, "bind", "simplify"), _spent(session, "compile")
         starting = parsing_began - began + time.perf_counter() - loading_began - optimizing - compiling
         _warn(args, len(sets))
-        say(
+        report.log(
             f"Info: Strop v{__version__}",
             time_line("Initialization time", starting),
             time_line("Network parsing time", parsing),
-            *tuning_lines,
-            *([f"Info: Using tuning params: {args.tuning_path}", f"Info: {session.tuning}"] if session.tuning else []),
-            time_line("Optimization time", optimizing),
-            time_line("Network loading time", compiling),
-            *_network_info(session),
         )
-        slowest = iterate(args, session, sets, outputs, comparisons)
+        report.note(*tuning_lines)
+        if session.tuning:
+            report.log(f"Info: Using tuning params: {args.tuning_path}")
+            report.note(f"Info: {session.tuning}")
+        report.log(time_line("Optimization time", optimizing), time_line("Network loading time", compiling))
+        report.log(*_network_info(session))
+        if report.answer_first:
+            report.note(time_line("Loading time", parsing + time.perf_counter() - loading_began))
+        slowest = iterate(args, session, sets, outputs, comparisons, report)
         print_profile(args, session)
         _leave_files(args, session)
         shutdown_began = time.perf_counter()

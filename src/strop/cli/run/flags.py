@@ -55,7 +55,11 @@ def _add_outputs(parser: argparse.ArgumentParser) -> None:
     )
     add("-N", "--do-not-print-output", action="store_true", help="print no values")
     add("-l", "--dequantize-output", action="store_true", help="print and write quantised outputs as real values")
-    add("--labels", metavar="FILE", help="print the top classes, or the detections, under these names")
+    add(
+        "--labels",
+        metavar="FILE",
+        help="print the top classes, or the detections, under these names (default: the model's own)",
+    )
     add("--top", type=positive, default=5, metavar="N", help="how many of them (default: 5)")
 
 

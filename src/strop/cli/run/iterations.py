@@ -12,6 +12,7 @@ from strop.api.session import Session
 from strop.cli.run.comparison import Comparisons
 from strop.cli.run.intermediates import show_intermediates
 from strop.cli.run.outputs import Outputs
+from strop.cli.run.report import Report, time_line
 from strop.cli.terminal import say
 from strop.ir.types import Array
 
@@ -23,12 +24,13 @@ class _Inference(NamedTuple):
     end: float
 
 
-def time_line(name: str, seconds: float) -> str:
-    return f"Info: {name}: {seconds * 1e3:.2f} ms"
-
-
 def iterate(
-    args: argparse.Namespace, session: Session, sets: list[list[Array]], outputs: Outputs, comparisons: Comparisons
+    args: argparse.Namespace,
+    session: Session,
+    sets: list[list[Array]],
+    outputs: Outputs,
+    comparisons: Comparisons,
+    report: Report,
 ) -> float:
     """Run and report each iteration. Returns the slowest one's time, in seconds."""
 
@@ -42,26 +44,37 @@ def iterate(
     pool = min(args.thread_pool_size, 1) if session.engine.model.state else args.thread_pool_size
     if args.iterations > 1:
         manner = "in an asynchronous manner" if pool else "successively"
-        say(f"Info: Network will be executed {args.iterations} times {manner}.")
-    say(_clock_line("began"))
+        report.log(f"Info: Network will be executed {args.iterations} times {manner}.")
+    report.log(_clock_line("began"))
     inferences = _on_threads(infer, args.iterations, pool) if pool > 1 else map(infer, range(args.iterations))
     spans = []
     for number, results, start, end in inferences:
         spans.append((start, end))
-        say(time_line("Execution time", end - start))
-        outputs.show(number, results)
-        say(time_line("Inference time", end - start))
-        if args.threshold_time:
-            limit = args.threshold_time / 1e3
-            say(time_line("Threshold time", limit), time_line("Threshold time - Inference time", limit - end + start))
+        report.log(time_line("Execution time", end - start))
+        outputs.write(number, results)
+        if report.answer_first:
+            if number < args.iterations - len(sets):  # each set of inputs is answered once, in its last iteration
+                continue
+            if len(sets) > 1:
+                files = args.input_tensor_data[number % len(sets) * len(sets[0]) :][: len(sets[0])]
+                say(f"{', '.join(files)}:")
+            outputs.show_answer(results)
+        outputs.show_values(results)
+        report.log(time_line("Inference time", end - start))
+        if limit := args.threshold_time / 1e3:
+            spare = limit - end + start
+            report.log(time_line("Threshold time", limit), time_line("Threshold time - Inference time", spare))
         comparisons.show(number, sets[number % len(sets)], results, outputs)
     times = [end - start for start, end in spans]
     if pool:
-        say(time_line("Overall Inference time", max(end for _, end in spans) - min(spans)[0]))
-    say(_clock_line("ended"))
+        report.note(time_line("Overall Inference time", max(end for _, end in spans) - min(spans)[0]))
+    report.log(_clock_line("ended"))
     if len(times) > 1:
         median, fastest, slowest = (f"{f(times) * 1e3:.3f} ms" for f in (statistics.median, min, max))
-        say(f"Info: Over {len(times)} inferences: median {median}, fastest {fastest}, slowest {slowest}")
+        report.note(f"Info: Over {len(times)} inferences: median {median}, fastest {fastest}, slowest {slowest}")
+    elif report.answer_first:
+        report.note(time_line("Inference time", times[0]))
+    report.flush()
     return max(times)
 
 

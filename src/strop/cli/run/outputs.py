@@ -8,24 +8,26 @@ from pathlib import Path
 
 import numpy as np
 
-from strop.cli.files import read_text
-from strop.cli.files.labels import Labels
+from strop.cli.files.labels import read_labels
 from strop.cli.files.tensors import spelt_values, write_tensor
-from strop.cli.run.predictions import prediction_lines
+from strop.cli.run.answers import Answers
+from strop.cli.run.report import Report
 from strop.cli.terminal import say
 from strop.errors import Error
+from strop.ir.model import Model
 from strop.ir.spelling import listed, spelt
-from strop.ir.types import Array, TensorInfo
+from strop.ir.types import Array
 from strop.runtime.quantization import dequantize
 
-MOST_ON_A_TERMINAL = 64
+MOST_ON_A_TERMINAL, MOST_BESIDE_AN_ANSWER = 64, 8
 _SHOWN_AT_EACH_END = 4
 
 
 class Outputs:
-    """`infos` are the outputs that -o chose, in its order."""
+    """Prints and writes the outputs of each iteration. `infos` are those that -o chose, in its order."""
 
-    def __init__(self, args: argparse.Namespace, infos: Sequence[TensorInfo]) -> None:
+    def __init__(self, args: argparse.Namespace, model: Model, report: Report) -> None:
+        infos, self._report = model.outputs, report
         self._args, self._all, names = args, infos, [info.name for info in infos]
         if unknown := [name for name in args.output_name or () if name not in names]:
             raise Error(f"the model has no output named {unknown[0]!r}; its outputs are {listed(infos)}")
@@ -36,7 +38,8 @@ class Outputs:
         self.sets_among(args.compare_output or [], "-C")
         read = [args.model_path, args.labels, args.tuning_path, *(args.input_tensor_data or ())]
         _check_writable(self._files, [*filter(None, read), *(args.compare_output or ())])
-        self._labels = Labels(args.labels, read_text(args.labels)) if args.labels else None
+        stated = model.metadata.labels if report.answer_first else {}
+        self._answers = Answers(self.infos, read_labels(args.labels) if args.labels else None, stated, args.top)
         self._latest_written: dict[str, int] = {}
 
     def sets_among(self, files: Sequence[str], flag: str) -> int:
@@ -53,19 +56,27 @@ class Outputs:
         real = self._args.dequantize_output
         return [dequantize(results[i], self._all[i].quantization if real else None) for i in self._positions]
 
-    def show(self, number: int, results: Sequence[Array]) -> None:
+    def write(self, number: int, results: Sequence[Array]) -> None:
+        if not self._files:
+            return
         arrays = self.chosen(results)
         for info, array, path in zip(self.infos, arrays, self.files_of(number, self._files), strict=False):
             if self._latest_written.get(path, -1) <= number:  # on a pool, a later iteration may have ended first
                 self._latest_written[path] = number
                 write_tensor(path, info.name if self._args.tflite_executor == "parser" else None, array)
                 output = f"{info.name} bindingId: '{self._all.index(info)}'"
-                say(f"Info: Writing output: {output} of iteration: {number + 1} to file: '{path}'")
+                if self._report.answer_first:
+                    self._report.note(f"Info: Wrote {info.name} to {path}")
+                else:
+                    say(f"Info: Writing output: {output} of iteration: {number + 1} to file: '{path}'")
+
+    def show_answer(self, results: Sequence[Array]) -> None:
+        say(*self._answers.lines([dequantize(results[i], self._all[i].quantization) for i in self._positions]))
+
+    def show_values(self, results: Sequence[Array]) -> None:
         if not self._args.do_not_print_output:
-            say(*(f"{info.name}: {_values(array)}" for info, array in zip(self.infos, arrays, strict=True)))
-        if self._labels:
-            real = [dequantize(results[i], self._all[i].quantization) for i in self._positions]
-            say(*prediction_lines(self.infos, real, self._labels, self._args.top))
+            pairs, brief = zip(self.infos, self.chosen(results), strict=True), self._report.answer_first
+            say(*(f"{info.name}: {_values(array, brief)}" for info, array in pairs))
 
 
 def _check_writable(written: Sequence[str], read: Sequence[str]) -> None:
@@ -77,11 +88,14 @@ def _check_writable(written: Sequence[str], read: Sequence[str]) -> None:
             raise Error(f"cannot write {path}: its folder does not exist")
 
 
-def _values(array: Array) -> str:
-    if array.size <= MOST_ON_A_TERMINAL or not sys.stdout.isatty():
+def _values(array: Array, brief: bool) -> str:
+    most = MOST_BESIDE_AN_ANSWER if brief else MOST_ON_A_TERMINAL if sys.stdout.isatty() else array.size
+    if array.size <= most:
         return spelt_values(array, "f")
     flat, numbers = array.ravel(), np.abs(array) if array.dtype.kind == "c" else array.astype(np.float64)
     first, last = spelt_values(flat[:_SHOWN_AT_EACH_END], "f"), spelt_values(flat[-_SHOWN_AT_EACH_END:], "f")
     where = spelt([int(i) for i in np.unravel_index(numbers.argmax(), array.shape)])
     summary = f"{array.size} values from {numbers.min():g} to {numbers.max():g}, the largest at {where}"
+    if brief:
+        return f"{summary}; -w writes them"
     return f"{first}... {last}({summary}; a pipe or -w gives them all)"

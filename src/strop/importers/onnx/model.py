@@ -2,17 +2,21 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from strop.errors import require
 from strop.importers.onnx.body import Body
+from strop.importers.onnx.metadata import with_image_facts
 from strop.importers.onnx.regions import Remainder
 from strop.ir.graph import Value
+from strop.ir.metadata import Metadata
 from strop.ir.model import Model, Region
 from strop.ir.types import DATA_DEPENDENT, F32, Array, TensorInfo, TensorType
 
 
 class OnnxModel(Model):
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, header: Metadata | None = None) -> None:
+        self._header = Metadata() if header is None else header
         self.inputs = tuple(body.declared[name] for name in body.inputs)
         self.outputs = tuple(body.declared.get(name) or TensorInfo(name, None, F32) for name in body.outputs)
         self.layers = tuple(operation.layer for operation in body.walk() if operation.layer)
@@ -22,6 +26,14 @@ class OnnxModel(Model):
         self._whole = Remainder(body.operations, body.outputs, scope, parameters)
         self._body = body
         self._overridden: dict[tuple[str, ...], Model] = {}
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        return with_image_facts(self._header, self.inputs, self.outputs)
+
+    @property
+    def defaults(self) -> tuple[TensorInfo, ...]:
+        return tuple(self._body.declared[name] for name in self._body.defaults)
 
     def overriding(self, names: Collection[str]) -> Model:
         body = self._body

@@ -99,7 +99,8 @@ class Signature:
 
 @dataclass(eq=False)
 class Document:
-    """A whole file. The first subgraph is the main one."""
+    """A whole file. The first subgraph is the main one. `file` holds the bytes, for the metadata."""
 
     subgraphs: list[Subgraph]
     signatures: Mapping[str, Signature] = field(default_factory=dict)
+    file: Array | None = field(default=None, repr=False)

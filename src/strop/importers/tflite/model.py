@@ -1,6 +1,6 @@
 """The Model that a session makes of a TFLite file."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from strop.importers.tflite.call import LOWERINGS
 from strop.importers.tflite.document import Document
 from strop.importers.tflite.variables import initial_state, without_resources
 from strop.ir.graph import Value
+from strop.ir.metadata import Metadata
 from strop.ir.model import Model, Region
 from strop.ir.types import Array, TensorType
 from strop.ops.builder import Builder
@@ -42,6 +43,30 @@ class TFLiteModel(Model):
         declared = (t for t in self._program.tensors if t.is_variable and t not in self.input_tensors)
         self.variables = list(declared)
         self.state = () if self.unsupported and not stand_ins else initial_state(self.variables, initializers)
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        from strop.importers.tflite.metadata import read_metadata
+
+        if self.document.file is None:
+            return Metadata()
+        tensors, infos = self.input_tensors + self.output_tensors, self.inputs + self.outputs
+        names, main = dict(zip(tensors, (info.name for info in infos), strict=True)), self.document.subgraphs[0]
+        sides = (main.inputs, main.outputs) if self.subgraph is main else ([], [])
+        return read_metadata(self.document.file.data, *([names.get(t, t.name) for t in side] for side in sides))
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        return tuple(self.document.signatures)
+
+    @cached_property
+    def state_keys(self) -> list[Hashable]:
+        """A resource goes by its name, since each subgraph has a tensor of its own for it."""
+        own = {tensor for subgraph in self._reachable for tensor in subgraph.tensors}
+        return [tensor if tensor in own else tensor.name for tensor in self.variables]
+
+    def with_signature(self, name: str) -> "TFLiteModel":
+        return TFLiteModel(self.document, name, self.stand_ins)
 
     @property
     def boundary(self) -> tuple[list[str], list[str]]:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from strop.errors import InvalidModel, require
 from strop.importers.tflite import schema, weights
 from strop.importers.tflite.document import Document, Operator, Signature, Subgraph, Tensor
@@ -20,11 +22,12 @@ def read_document(data: memoryview) -> Document:
     require(root.scalar(0, "I") == 3, "its schema version is not 3")
     _check_counts(root)
     kinds = [(_kind(code), code.scalar(2, "i", 1)) for code in root.tables(1)]
-    buffers = [_inline_or_appended(data, buffer, 0, 1) for buffer in root.tables(4)]
+    buffers = [inline_or_appended(data, buffer, 0, 1) for buffer in root.tables(4)]
     subgraphs = [_subgraph(data, table, kinds, buffers) for table in root.tables(2)]
     require(subgraphs, "it holds no graph")
     _link(subgraphs)
-    return Document(subgraphs, {table.text(2): _signature(table, subgraphs) for table in root.tables(7)})
+    signatures = {table.text(2): _signature(table, subgraphs) for table in root.tables(7)}
+    return Document(subgraphs, signatures, np.frombuffer(data, np.uint8))
 
 
 def _check_counts(root: Table) -> None:
@@ -58,7 +61,7 @@ def _kind(code: Table) -> str:
     return f"custom {custom}" if custom in schema.OPERATORS or not custom else custom
 
 
-def _inline_or_appended(data: memoryview, table: Table, inline_slot: int, offset_slot: int) -> memoryview:
+def inline_or_appended(data: memoryview, table: Table, inline_slot: int, offset_slot: int) -> memoryview:
     """Bytes that are either in a vector or after the flatbuffer, at an offset from the start of the file."""
     offset = table.scalar(offset_slot, "Q")
     if offset <= 1:
@@ -79,7 +82,7 @@ def _subgraph(data: memoryview, table: Table, kinds: list[tuple[str, int]], buff
         kind, version = _pick(kinds, operator.scalar(0, "I"), "operator code")
         inputs = tuple(None if i == -1 else _pick(tensors, i, "tensor") for i in operator.numbers(1, "i"))
         outputs, intermediates = tuple(listed(operator, 2)), tuple(listed(operator, 8))
-        custom = bytes(_inline_or_appended(data, operator, 5, 9))
+        custom = bytes(inline_or_appended(data, operator, 5, 9))
         name = (outputs and outputs[0].name) or f"{kind}:{position}"
         operators.append(
             Operator(kind, inputs, outputs, _options(kind, operator), custom, intermediates, name, version)
