@@ -16,7 +16,7 @@ from PIL import Image
 
 import strop
 from benchmarks.gpu.timing import measure, strop_engine
-from strop.backends.gpu.drivers import DRIVERS, survey
+from strop.runtime.gpu.drivers import DRIVERS, survey
 from tests.support.contract import FLOAT_TOLERANCE, assert_meets_contract, relative_error
 
 FP16_TOLERANCE = 1e-2

@@ -5,8 +5,8 @@ With these, the kernels' indexing and barriers are checked on machines that have
 
 from dataclasses import asdict
 
+from strop.artifact.gpu import GpuTarget
 from strop.backends.gpu.render import dialect
-from strop.backends.gpu.target import Target
 
 INSTRUCTIONS = """
 #undef BLOCK
@@ -32,7 +32,7 @@ FUNCTION float two_products(u32 a, u32 b, float sum) {
 """
 
 
-class WithTensorCores(Target):
+class WithTensorCores(GpuTarget):
     tensor_cores = True
 
 

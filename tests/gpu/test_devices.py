@@ -12,7 +12,6 @@ import pytest
 import strop
 from strop.artifact.schedule import choose_default
 from strop.backends.gpu.backend import GpuAcc
-from strop.backends.gpu.drivers.protocol import BlockTooLarge
 from strop.backends.gpu.render import dialect
 from strop.cli.main import main
 from strop.errors import ScheduleRefused, Unavailable
@@ -21,6 +20,7 @@ from strop.ops.arithmetic import Add
 from strop.ops.builder import Builder
 from strop.ops.interpreter import evaluate
 from strop.plan.backend import Options
+from strop.runtime.gpu.drivers.protocol import BlockTooLarge
 from tests.gpu.cases import build
 from tests.gpu.conformance import check
 from tests.support.contract import assert_meets_contract
@@ -43,15 +43,15 @@ def test_a_device_that_is_not_there(opencl):
 
 def test_without_any_device_the_cure_is_named(monkeypatch):
     monkeypatch.setattr("pyopencl.get_platforms", list)
-    opencl = pytest.importorskip("strop.backends.gpu.drivers.opencl")
+    opencl = pytest.importorskip("strop.runtime.gpu.drivers.opencl")
     monkeypatch.setattr(opencl, "_devices", opencl._devices.__wrapped__)
-    monkeypatch.setitem(sys.modules, "strop.backends.gpu.drivers.cuda", None)
+    monkeypatch.setitem(sys.modules, "strop.runtime.gpu.drivers.cuda", None)
     with pytest.raises(Unavailable, match=r"strop\[pocl\].*strop\[cuda\]"):
         GpuAcc(Options())
 
 
 def test_a_pocl_that_is_older_than_the_processor_is_left_out(opencl, monkeypatch):
-    driver = pytest.importorskip("strop.backends.gpu.drivers.opencl")
+    driver = pytest.importorskip("strop.runtime.gpu.drivers.opencl")
     monkeypatch.setattr(driver, "_devices", driver._devices.__wrapped__)
     monkeypatch.setattr("pyopencl.Device.version", "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic")
     with pytest.raises(Unavailable, match="too old to compile for this processor; install a newer one"):
@@ -73,14 +73,14 @@ def test_out_of_memory_is_an_error_that_leaves_the_device_working(gpu):
 
 def test_a_kernel_with_a_lower_limit_than_the_device(gpu, monkeypatch):
     backend = gpu()
-    build_all = backend.device.compile
+    load = backend.device.load
 
-    def limited(sources, cache):
-        if any(source.threads > 16 for source in sources):
+    def limited(partition):
+        if any(launch.function.threads > 16 for launch in partition.launches):
             raise BlockTooLarge("too many threads")
-        return build_all(sources, cache)
+        return load(partition)
 
-    monkeypatch.setattr(backend.device, "compile", limited)
+    monkeypatch.setattr(backend.device, "load", limited)
     check(backend, *build("max_pool"), choose_default)
     with pytest.raises(ScheduleRefused):
         backend.compile(build("max_pool")[0], lambda problem, space: replace(space.default, lanes=2, threads=32))
@@ -104,7 +104,7 @@ def test_compiled_code_is_cached_and_a_stale_entry_is_rebuilt(gpu, monkeypatch):
     assert not cache[key].startswith(b"not a program")
     # OpenCL's compiler is in the driver. CUDA's is NVRTC, whose machine code outlasts an update of the driver.
     if backend.device.target.language == "cuda":
-        monkeypatch.setattr("strop.backends.gpu.drivers.nvrtc.version", lambda: "a newer compiler")
+        monkeypatch.setattr("strop.backends.gpu.nvrtc.version", lambda: "a newer compiler")
     else:
         monkeypatch.setattr(backend.device, "identity", "a newer driver")
     check(backend, *case, choose_default)
@@ -118,12 +118,13 @@ def test_compiled_code_is_cached_and_a_stale_entry_is_rebuilt(gpu, monkeypatch):
 def test_a_listed_dot_product_is_used_only_if_it_builds(opencl, monkeypatch, khronos_from, arm_from, expected):
     """Each extension is imitated, from the given version of OpenCL C on."""
     backend = GpuAcc(Options(device=opencl))
-    device = backend.device
+    device, driver = backend.device, pytest.importorskip("strop.runtime.gpu.drivers.opencl")
     if khronos_from == 300 and not device.handle.version.startswith("OpenCL 3"):
         pytest.skip("the device has no OpenCL 3")
     for dot, version in (("khronos", khronos_from), ("arm", arm_from)):
-        body = f"\n#if __OPENCL_C_VERSION__ < {version}\n#error missing\n#endif\nreturn plain_dot4(a, b, sum);"
-        monkeypatch.setitem(dialect._DOTS, dot, body)
+        missing = f"\n#if __OPENCL_C_VERSION__ < {version}\n#error missing\n#endif\n"
+        monkeypatch.setitem(driver._DOT_PRODUCTS, dot, (driver._DOT_PRODUCTS[dot][0], f"{missing}a + b"))
+        monkeypatch.setitem(dialect._DOTS, dot, f"{missing}return plain_dot4(a, b, sum);")
     monkeypatch.setattr(device, "target", replace(device.target, dot="plain"))
     monkeypatch.setattr(device, "_standard", device._standard)
     with monkeypatch.context() as listing:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import strop
-from strop.backends.gpu.drivers import survey
 from strop.ir.model import StaticModel
 from strop.ops.interpreter import evaluate
+from strop.runtime.gpu.drivers import survey
 from tests.gpu.cases import build
 from tests.gpu.conformance import assert_close_in_fp16
 from tests.gpu.test_fp16 import ONES, dense_layers

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import pytest
 
+from strop.artifact.gpu import GpuTarget
 from strop.artifact.schedule import choose_default
-from strop.backends.gpu.drivers import survey
 from strop.backends.gpu.families import FAMILIES
 from strop.backends.gpu.lowering import lower
 from strop.backends.gpu.render.dialect import program
-from strop.backends.gpu.target import Target
 from strop.plan.backend import NoCache
+from strop.runtime.gpu.drivers import survey
 from tests.gpu.cases import CASES, build
 from tests.gpu.conformance import check, random_chooser
 
@@ -24,23 +24,23 @@ SAMPLE = (
     *("depthwise-uint8", "depthwise_strided-float", "mean", "row_sum", "softmax"),
 )
 FOR_TENSOR_CORES = ("pointwise-float", "pointwise-int8", "grouped-float", "ragged-uint8", "stem-float")
-H100 = Target("cuda", 132, 1024, 227 << 10, 90, dot="ptx")
+H100 = GpuTarget("cuda", 132, 1024, 227 << 10, 90, dot="ptx")
 TARGETS = {
     "H100": H100,
-    "Orin": Target("cuda", 8, 1024, 163 << 10, 87, dot="ptx"),
-    "Turing": Target("cuda", 40, 1024, 64 << 10, 75, dot="ptx"),
-    "Maxwell": Target("cuda", 16, 1024, 48 << 10, 52),
-    "Mali": Target("opencl", 4, 256, 31 << 10, fast_local=False, dot="arm", float64=False),
-    "Adreno": Target(
+    "Orin": GpuTarget("cuda", 8, 1024, 163 << 10, 87, dot="ptx"),
+    "Turing": GpuTarget("cuda", 40, 1024, 64 << 10, 75, dot="ptx"),
+    "Maxwell": GpuTarget("cuda", 16, 1024, 48 << 10, 52),
+    "Mali": GpuTarget("opencl", 4, 256, 31 << 10, fast_local=False, dot="arm", float64=False),
+    "Adreno": GpuTarget(
         "opencl", 2, 192, 15 << 10, fused_multiply_add=False, exact_division=False, float64=False, int64=False
     ),
-    "one thread": Target("opencl", 8, 1, 31 << 10, is_gpu=False),
+    "one thread": GpuTarget("opencl", 8, 1, 31 << 10, is_gpu=False),
 }
 
 
 def test_default_schedules(gpu):
     steps = check(gpu(), *build(*CASES), choose_default)
-    assert {step.kernel for step in steps} == {"chain", *(family.name for family in FAMILIES)}
+    assert {step.kernel for step in steps} == {family.name for family in FAMILIES}
 
 
 @pytest.mark.parametrize("algorithm", ["registers", "local", "tensor", "pipeline"])
@@ -101,7 +101,7 @@ def test_no_bad_access_or_race_on_cuda(tool):
 )
 def test_cuda_kernels_compile(name, algorithm):
     pytest.importorskip("cuda.bindings", reason="the cuda extra is not installed")
-    from strop.backends.gpu.drivers.nvrtc import compile_all, supports
+    from strop.backends.gpu.nvrtc import compile_all, supports
 
     if not supports(TARGETS[name].capability):
         pytest.skip(f"{name} needs the cuda12 extra")
@@ -132,7 +132,7 @@ def test_a_step_alone_is_the_same_kernel():
     """The tuner times a step on its own, and must be timing what the model will run."""
     target = replace(H100, compute_units=4)
     whole = lower(build("two_layers", "transposed_stem", "viewed", "mean")[0], target, choose_default, fp16=True)
-    assert whole.precision.storage.halves
+    assert whole.settings.precision.storage.halves
     for step, source in zip(whole.steps, whole.sources, strict=True):
         alone = lower(step.graph, target, choose_default)
         assert [each.text for each in alone.sources] == [source.text]

@@ -23,10 +23,11 @@ def kernels(seed, target, algorithm, precision, cache=None):
     kept = [node.output for node in graph.nodes if node.op.name == "Conv"] if precision == "mixed" else []
     sources = lower(graph, target, choose, precision != "float32", kept, cache).sources
 
-    def named(value):
-        return value.data.tobytes() if value.data is not None else value in tensors and tensors.index(value)
+    def described(source):
+        arguments = [value in tensors and tensors.index(value) for value in source.arguments]
+        return source.text, source.blocks, arguments, source.constants and source.packed_constants().tobytes()
 
-    return [replace(source, arguments=tuple(map(named, source.arguments))) for source in sources]
+    return list(map(described, sources))
 
 
 def test_one_cache_serves_other_weights_devices_schedules_and_precisions(monkeypatch):
@@ -48,4 +49,12 @@ def test_one_cache_serves_other_weights_devices_schedules_and_precisions(monkeyp
 def test_packed_weights_stay_out_of_the_cache():
     cache = Cache()
     (source,) = lower(build("dense-float")[0], H100, choose_default, cache=cache).sources
-    assert 0 < sum(map(len, cache.values())) < source.arguments[-1].data.nbytes / 2
+    assert 0 < sum(map(len, cache.values())) < source.packed_constants().nbytes / 2
+
+
+def test_layers_of_one_shape_are_written_once():
+    cache = Cache()
+    first, second = lower(build("dense-float", "dense-float")[0], H100, choose_default, cache=cache).sources
+    assert first.text == second.text
+    assert (first.packed_constants() != second.packed_constants()).any()
+    assert len(cache) == 2  # the ranking of schedules, and the source

@@ -7,8 +7,8 @@ import pytest
 import strop
 from strop.artifact.schedule import choose_default
 from strop.backends.cpu.codegen import jit
-from strop.backends.gpu.drivers import open_device
 from strop.backends.gpu.lowering import lower
+from strop.runtime.gpu.drivers import open_device
 from tests.support.onnx_models import OnnxWriter, floats
 from tests.support.tflite_writer import ModelWriter
 

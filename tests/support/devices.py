@@ -2,7 +2,7 @@
 
 import pytest
 
-from strop.backends.gpu.drivers import survey
+from strop.backends.gpu.devices import survey
 
 
 def first_device(driver):

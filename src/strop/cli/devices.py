@@ -3,10 +3,11 @@
 import argparse
 
 from strop.backends.cpu.target import processor_name, runnable_targets
-from strop.backends.gpu.drivers import DRIVERS, survey
-from strop.backends.gpu.drivers.protocol import Device
+from strop.backends.gpu.devices import identity, survey
 from strop.cli.terminal import say
 from strop.runtime.cpus import usable_cpus
+from strop.runtime.gpu.drivers import DRIVERS
+from strop.runtime.gpu.drivers.protocol import Device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     say("GpuAcc")
     surveys = {driver: survey(driver) for driver in DRIVERS}
     for device in (device for found in surveys.values() for device in found.devices):
-        say(f"  {device.address:16}{device.identity}", f"  {'':16}{_abilities(device)}")
+        say(f"  {device.address:16}{identity(device)}", f"  {'':16}{_abilities(device)}")
     for driver, found in surveys.items():
         if not found.devices:
             say(f"  {driver:16}unavailable: {found.missing}")

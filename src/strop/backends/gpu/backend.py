@@ -4,12 +4,13 @@ import functools
 import logging
 
 from strop.artifact.schedule import Chooser
-from strop.backends.gpu.drivers import DRIVERS, open_device
-from strop.backends.gpu.executable import GpuExecutable
+from strop.backends.gpu.devices import identity, open_device
+from strop.backends.gpu.executable import AdaptingExecutable
 from strop.backends.gpu.lowering import BACKEND
 from strop.ir.graph import Graph, Node
 from strop.kernel.support import why_not_generated
 from strop.plan.backend import Options
+from strop.runtime.gpu.drivers import DRIVERS
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ _MOST_ELEMENTS = 1 << 30
 
 
 class GpuAcc:
+    """Compiles partitions for one OpenCL or CUDA device."""
+
     name = BACKEND
 
     def __init__(self, options: Options) -> None:
@@ -25,7 +28,7 @@ class GpuAcc:
         address = options.device_among(*DRIVERS)
         self.device = open_device(address)
         self.is_gpu = self.device.target.is_gpu
-        self.identity = f"{self.device.identity}; {'fp16' if options.fp16 else 'float32'}"
+        self.identity = f"{identity(self.device)}; {'fp16' if options.fp16 else 'float32'}"
         if not self.is_gpu and not address:
             _say_no_gpu(self.device.address, self.device.name)
 
@@ -34,8 +37,8 @@ class GpuAcc:
             return f"it has a tensor of more than {_MOST_ELEMENTS} elements"
         return why_not_generated(node, self.device.target.dtypes)
 
-    def compile(self, graph: Graph, choose: Chooser) -> GpuExecutable:
-        return GpuExecutable(graph, self.device, self._options, choose)
+    def compile(self, graph: Graph, choose: Chooser) -> AdaptingExecutable:
+        return AdaptingExecutable(graph, self.device, self._options, choose)
 
 
 @functools.cache

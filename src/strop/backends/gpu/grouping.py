@@ -1,6 +1,6 @@
 """Cuts a graph into groups: the shared fusion, then what the number of launches and of arguments asks for."""
 
-from strop.backends.gpu.target import Target
+from strop.artifact.gpu import GpuTarget
 from strop.ir.graph import Graph, Node, Value
 from strop.kernel.fusion import MAX_NODES, Fusion, Group, fuse
 from strop.ops.base import Elementwise, Movement
@@ -11,7 +11,7 @@ _FEW_CHANNELS = 4
 _CHEAP_NODES = 8
 
 
-def grouped(graph: Graph, target: Target) -> Fusion:
+def grouped(graph: Graph, target: GpuTarget) -> Fusion:
     nodes = [part for node in graph.nodes for part in concatenation_tree(node, target.max_arguments - 4)]
     stored = list(graph.outputs)
     while True:
@@ -27,7 +27,7 @@ def argument_bound(group: Group) -> int:
     return len(group.inputs) + 3
 
 
-def _with_stems(fusion: Fusion, stored: list[Value], target: Target) -> list[Group]:
+def _with_stems(fusion: Fusion, stored: list[Value], target: GpuTarget) -> list[Group]:
     """A convolution of an image gathers single elements anyway, so it may as well transpose or rescale them."""
     groups = list(fusion.groups)
     makers = {group.output: group for group in groups}

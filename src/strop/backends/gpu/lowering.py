@@ -1,22 +1,19 @@
 """From a graph to kernels' source, without a device."""
 
-import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
+from strop.artifact.gpu import GpuTarget
 from strop.artifact.schedule import Chooser
 from strop.artifact.step import Step, Tunable
-from strop.backends.gpu.artifact import source_of
-from strop.backends.gpu.families import FAMILIES, chain
-from strop.backends.gpu.families.family import Family
-from strop.backends.gpu.families.formula import Formula
-from strop.backends.gpu.grouping import argument_bound, grouped
+from strop.backends.gpu.families import FAMILIES
+from strop.backends.gpu.families.family import GpuFamily, GpuSettings
+from strop.backends.gpu.grouping import grouped
 from strop.backends.gpu.precision import Precision, half_precision
-from strop.backends.gpu.render.frame import Source
-from strop.backends.gpu.target import Target
-from strop.ir.graph import Graph, Node, Value, subgraph
+from strop.backends.gpu.render.source import KernelSource
+from strop.ir.graph import Graph, Value, subgraph
+from strop.ir.size import dims_of
+from strop.kernel.family import select_kernels
 from strop.kernel.fusion import Fusion, Group
 from strop.plan.backend import CodeCache, NoCache
 
@@ -27,80 +24,77 @@ BACKEND = "GpuAcc"
 class StepGraph(Graph):
     """A step on its own. It remembers what was decided within the whole model, so that it gives the same kernel."""
 
-    anchors: Sequence[Node | None]
+    family: type[GpuFamily]
+    fusion: Fusion
     precision: Precision
 
 
 @dataclass(frozen=True, kw_only=True)
 class GpuStep(Step):
-    anchors: Sequence[Node | None] = field(repr=False)
-    precision: Precision = field(repr=False)
+    family: GpuFamily = field(repr=False)
 
     @property
     def graph(self) -> Graph:
-        alone = subgraph(self.nodes, self.nodes[-1].outputs)
-        return StepGraph(alone.inputs, alone.outputs, alone.nodes, self.anchors, self.precision)
+        alone, groups = subgraph(self.nodes, self.nodes[-1].outputs), self.family.groups
+        made, views = {node.output for node in self.nodes}, groups[0].storage
+        inner = {value: views[value] for value in made if value in views}
+        fusion = Fusion([Group(group.nodes, group.anchor, inner) for group in groups], inner)
+        precision = self.family.settings.precision.without_views(self.nodes, views)
+        return StepGraph(alone.inputs, alone.outputs, alone.nodes, type(self.family), fusion, precision)
 
 
 @dataclass(frozen=True)
 class Lowered:
-    """There is a source for each step."""
+    """A graph as kernels. There is a source for each step."""
 
+    graph: Graph
     fusion: Fusion
-    precision: Precision
+    settings: GpuSettings
     steps: Sequence[Step]
-    sources: Sequence[Source]
+    sources: Sequence[KernelSource]
+
+
+class _Remembering:
+    """A cache in front of another, so that like kernels are written once even where nothing is kept on disk."""
+
+    def __init__(self, behind: CodeCache) -> None:
+        self._behind = behind
+        self._seen: dict[str, bytes | None] = {}
+
+    def get(self, key: str) -> bytes | None:
+        if key not in self._seen:
+            self._seen[key] = self._behind.get(key)
+        return self._seen[key]
+
+    def put(self, key: str, code: bytes) -> None:
+        self._seen[key] = code
+        self._behind.put(key, code)
 
 
 def lower(
     graph: Graph,
-    target: Target,
+    target: GpuTarget,
     choose: Chooser,
     fp16: bool = False,
     kept: Collection[Value] = (),
     cache: CodeCache | None = None,
 ) -> Lowered:
     """`kept` are tensors that stay in float32 although `fp16` is set."""
+    cache = _Remembering(NoCache() if cache is None else cache)
+    values = (*graph.inputs, *(node.output for node in graph.nodes))
+    dims = tuple(sorted(dims_of(*(size for value in values for size in value.shape)), key=str))
     if isinstance(graph, StepGraph):
-        lone = len(graph.anchors) == 1
-        fusion = Fusion([Group(graph.nodes, graph.anchors[0], {})], {}) if lone else grouped(graph, target)
-        precision = graph.precision
+        fusion, settings = graph.fusion, GpuSettings(target, graph.precision, cache, dims)
+        kernels = [graph.family(fusion.groups, settings)]
     else:
         fusion = grouped(graph, target)
-        precision = half_precision(fusion, graph, kept) if fp16 else Precision()
-    steps, sources, cache = [], [], NoCache() if cache is None else cache
-    for run in _launches([_family(group, target, precision, cache) for group in fusion.groups]):
-        if len(run) > 1:
-            name, tunable = chain.NAME, None
-            source = source_of(run, None, (), partial(chain.emit, [f for f in run if isinstance(f, Formula)]))
-        else:
-            problem, space = run[0].problem(), run[0].space()
-            name, tunable = problem.family, Tunable(problem, space, choose(problem, space))
-            packed = run[0].pack(tunable.schedule)
-            source = source_of(run, tunable.schedule, packed, partial(run[0].emit, tunable.schedule, packed))
-        nodes = list(dict.fromkeys(node for family in run for node in family.group.nodes))
-        anchors, alone = [family.group.anchor for family in run], precision.without_views(nodes, fusion)
+        settings = GpuSettings(target, half_precision(fusion, graph, kept) if fp16 else Precision(), cache, dims)
+        kernels = select_kernels(FAMILIES, graph, fusion, settings)
+    steps, sources = [], []
+    for kernel in kernels:
+        space = kernel.space()
+        tunable = Tunable(kernel.problem, space, choose(kernel.problem, space)) if space.default.choices() else None
+        sources.append(source := kernel.emit(tunable.schedule if tunable else space.default))
         launch = (source.blocks, source.threads)
-        steps.append(GpuStep(BACKEND, name, nodes, tunable, launch=launch, anchors=anchors, precision=alone))
-        sources.append(source)
-    return Lowered(fusion, precision, steps, sources)
-
-
-def _family(group: Group, target: Target, precision: Precision, cache: CodeCache) -> Family[Any]:
-    family = next(family for family in FAMILIES if family.declines(group) is None)
-    return family(group, target, precision.storage, group.anchor in precision.rounding, cache)
-
-
-def _launches(families: Sequence[Family[Any]]) -> Iterator[list[Family[Any]]]:
-    """Runs of small groups share a launch."""
-    for small, members in itertools.groupby(families, lambda f: isinstance(f, Formula) and chain.is_small(f)):
-        run: list[Family[Any]] = []
-        for family in members:
-            arguments = sum(argument_bound(member.group) for member in (*run, family))
-            if run and (
-                not small or len(run) == chain.longest(family.target) or arguments > family.target.max_arguments
-            ):
-                yield run
-                run = []
-            run.append(family)
-        yield run
+        steps.append(GpuStep(BACKEND, kernel.name, kernel.nodes, tunable, launch=launch, family=kernel))
+    return Lowered(graph, fusion, settings, steps, sources)

@@ -1,6 +1,6 @@
 """Which tensors and weights `fp16` rounds to float16. Sums, and a partition's inputs and outputs, stay float32."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,10 +29,10 @@ class Precision:
     """Every tensor whose values must fit float16."""
     kept_layers: tuple[str, ...] = ()
 
-    def without_views(self, nodes: Sequence[Node], fusion: Fusion) -> "Precision":
+    def without_views(self, nodes: Sequence[Node], views: Mapping[Value, Value]) -> "Precision":
         """The same decisions for `nodes` on their own, where a view is a tensor like any other."""
         touched = {value for node in nodes for value in (*node.inputs, node.output)}
-        halves = {value for value in touched if fusion.stored(value) in self.storage.halves}
+        halves = {value for value in touched if views.get(value, value) in self.storage.halves}
         return Precision(Storage(halves, self.storage.watched), self.rounding)
 
 

@@ -1,10 +1,9 @@
-"""The kernel families. A group goes to the first that takes it; the last takes any."""
+"""The kernel families. Each takes what it can of what the earlier ones left; the last takes anything."""
 
-from typing import Any
+from strop.backends.gpu.families.chain import GpuChain
+from strop.backends.gpu.families.depthwise import GpuDepthwise
+from strop.backends.gpu.families.family import GpuFamily
+from strop.backends.gpu.families.formula import GpuFormula
+from strop.backends.gpu.families.matrix import GpuMatrix
 
-from strop.backends.gpu.families.depthwise import Depthwise
-from strop.backends.gpu.families.family import Family
-from strop.backends.gpu.families.formula import Formula
-from strop.backends.gpu.families.matrix import Matrix
-
-FAMILIES: tuple[type[Family[Any]], ...] = (Depthwise, Matrix, Formula)
+FAMILIES: tuple[type[GpuFamily], ...] = (GpuDepthwise, GpuMatrix, GpuChain, GpuFormula)

@@ -1,40 +1,58 @@
-"""Several small groups in one launch of one block, with barriers between them. Softmax is the usual case."""
+"""Several small groups in one launch of one block, with barriers between them. Each group's output is stored."""
 
+import itertools
 from collections.abc import Sequence
 
-from strop.backends.gpu.families.formula import Formula, FormulaSchedule, reduction_length
-from strop.backends.gpu.render.frame import Draft
-from strop.backends.gpu.render.kernel import Kernel
-from strop.backends.gpu.target import Target
-from strop.ir.size import ceil_div
+from strop.artifact.schedule import Schedule, Space
+from strop.backends.gpu.families import formula
+from strop.backends.gpu.families.family import GpuFamily, GpuSettings
+from strop.backends.gpu.families.formula import FormulaSchedule, GpuFormula, reduction_length
+from strop.backends.gpu.grouping import argument_bound
+from strop.backends.gpu.render.source import KernelSource, Weights
+from strop.ir.size import ceil_div, is_open
+from strop.kernel.family import Context
+from strop.kernel.fusion import Group
 
-NAME = "chain"
 _THREADS = 256
 _TERMS_PER_THREAD = 16
 
 
-def is_small(family: Formula) -> bool:
-    """Whether one block does the group's work in less time than a launch of its own would take."""
-    terms = family.group.output.type.size * reduction_length(family.group.anchor)
-    return terms <= family.target.block_sizes(_THREADS)[0] * _TERMS_PER_THREAD
+class GpuChain(GpuFamily):
+    name = "chain"
 
+    @classmethod
+    def why_not(cls, group: Group, settings: GpuSettings) -> str | None:
+        terms = group.output.type.size * reduction_length(group.anchor)
+        if is_open(terms) or terms > settings.target.block_sizes(_THREADS)[0] * _TERMS_PER_THREAD:
+            return "one block would take longer over it than a launch of its own"
+        return None
 
-def longest(target: Target) -> int:
-    """A CPU device's compiler takes seconds over a kernel with many barriers."""
-    return 16 if target.is_gpu else 4
+    @classmethod
+    def claim(cls, group: Group, context: Context[GpuSettings]) -> GpuFamily:  # type: ignore[override]
+        """The run of small groups that starts here. One on its own is an ordinary formula."""
+        settings, links = context.settings, [group]
+        longest = 16 if settings.target.is_gpu else 4  # a CPU device's compiler takes seconds over many barriers
+        following = itertools.dropwhile(lambda other: other is not group, context.makers.values())
+        for other in itertools.islice(following, 1, longest):
+            fits = sum(map(argument_bound, (*links, other))) <= settings.target.max_arguments
+            if other in context.taken or not fits or cls.why_not(other, settings):
+                break
+            links.append(other)
+        return (cls if len(links) > 1 else GpuFormula)(links, settings)
 
+    def space(self) -> Space[Schedule]:
+        return Space(Schedule())
 
-def emit(links: Sequence[Formula]) -> Draft:
-    target = links[0].target
-    (threads,) = target.block_sizes(_THREADS)
-    kernel = Kernel(target, links[0].storage, threads, 1)
-    kernel.await_inputs()
-    for link in links:
-        size, length = link.group.output.type.size, reduction_length(link.group.anchor)
-        split = 1 << min(ceil_div(threads, size), length).bit_length() - 1
-        schedule = FormulaSchedule(1, threads, split)
-        with kernel.scope(), kernel.loop(link.blocks(schedule), 4 if split == 1 else 1) as block:
-            link.emit_block(kernel, schedule, block)
-        kernel.barrier(everything=True)
-        kernel.reuse_local()
-    return kernel.draft(NAME)
+    def write(self, schedule: Schedule, packed: Sequence[Weights]) -> KernelSource:
+        (threads,) = self.target.block_sizes(_THREADS)
+        kernel = self.writer(threads, 1)
+        kernel.await_inputs()
+        for group in self.parts:
+            size, length = group.output.type.size, reduction_length(group.anchor)
+            split = 1 << min(ceil_div(threads, size), length).bit_length() - 1
+            link = FormulaSchedule(1, threads, split)
+            with kernel.scope(), kernel.loop(formula.blocks(group, link), 4 if split == 1 else 1) as block:
+                formula.write_block(kernel, group, link, block)
+            kernel.barrier(everything=True)
+            kernel.reuse_local()
+        return kernel.source(self.name)

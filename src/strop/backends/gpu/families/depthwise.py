@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from strop.artifact.schedule import Schedule, Space
-from strop.backends.gpu.families.family import Family, best_first
-from strop.backends.gpu.render.frame import CHUNK, Draft
-from strop.backends.gpu.render.kernel import Kernel
+from strop.backends.gpu.families.family import GpuFamily, GpuSettings, best_first
+from strop.backends.gpu.render.frame import CHUNK
+from strop.backends.gpu.render.kernel import KernelWriter
+from strop.backends.gpu.render.source import KernelSource, Weights
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Node, Value
 from strop.ir.index import Index, flatten, unflatten, within
 from strop.ir.size import ceil_div
-from strop.ir.types import F32, I32
+from strop.ir.types import F32, I32, TensorType
 from strop.kernel.fusion import Group
 from strop.ops.builder import constant
 from strop.ops.contraction import Conv
@@ -33,12 +34,11 @@ class DepthwiseSchedule(Schedule):
     threads: int
 
 
-class Depthwise(Family[DepthwiseSchedule]):
+class GpuDepthwise(GpuFamily):
     name = "depthwise"
-    version = 1
 
-    @staticmethod
-    def declines(group: Group) -> str | None:
+    @classmethod
+    def why_not(cls, group: Group, settings: GpuSettings) -> str | None:
         match group.anchor:
             case Node(Conv(window, groups), (x, w)) as anchor if groups == x.shape[3] == w.shape[0] > 1:
                 if w.data is None or anchor.output.dtype not in (F32, I32):
@@ -47,11 +47,11 @@ class Depthwise(Family[DepthwiseSchedule]):
         return "it is no depthwise convolution"
 
     def space(self) -> Space[DepthwiseSchedule]:
-        assert self.group.anchor is not None
-        (x, w), output = self.group.anchor.inputs, self.group.anchor.output
+        assert self.whole.anchor is not None
+        (x, w), output = self.whole.anchor.inputs, self.whole.anchor.output
         _, height, width, depth = output.shape
         taps, target = w.type.size // depth, self.target
-        widest = min(CHUNK // self.storage.dtype(self.group.storage.get(x, x)).itemsize, 8)
+        widest = min(CHUNK // self.storage.dtype(self.whole.storage.get(x, x)).itemsize, 8)
         channels = [n for n in (1, 2, 4, 8) if n <= widest and depth % n == 0]
 
         def allows(s: DepthwiseSchedule) -> bool:
@@ -72,21 +72,22 @@ class Depthwise(Family[DepthwiseSchedule]):
         }
         return Space(default, options, allows)
 
-    def pack(self, schedule: DepthwiseSchedule) -> Sequence[Value]:
+    def pack(self, schedule: DepthwiseSchedule) -> Sequence[Weights]:
         """[tap][channel]."""
-        assert self.group.anchor is not None
-        weights = self.group.anchor.inputs[1].data
+        assert self.whole.anchor is not None
+        weights = self.whole.anchor.inputs[1].data
         assert weights is not None
-        return [constant(np.ascontiguousarray(weights.reshape(len(weights), -1).T))]
+        by_tap = weights.reshape(len(weights), -1).T
+        return [Weights(TensorType.of(by_tap), lambda: by_tap)]
 
-    def emit(self, schedule: DepthwiseSchedule, packed: Sequence[Value]) -> Draft:
-        group, anchor, (filters,) = self.group, self.group.anchor, packed
-        assert anchor is not None and isinstance(anchor.op, Conv) and filters.data is not None
+    def write(self, schedule: DepthwiseSchedule, packed: Sequence[Weights]) -> KernelSource:
+        group, anchor, (filters,) = self.whole, self.whole.anchor, packed
+        assert anchor is not None and isinstance(anchor.op, Conv)
         shape, lanes = anchor.output.shape, schedule.channels
         batch, height, width, depth = shape
         tiles = (batch, ceil_div(height, schedule.rows), ceil_div(width, schedule.columns), depth // lanes)
         tasks = math.prod(tiles)
-        kernel = Kernel(self.target, self.storage, schedule.threads, ceil_div(tasks, schedule.threads))
+        kernel = self.writer(schedule.threads, ceil_div(tasks, schedule.threads))
         task = kernel.block * schedule.threads + kernel.thread
         image, down, across, vector = map(kernel.opaque, unflatten(kernel.clamped(task, tasks), tiles))
 
@@ -95,7 +96,7 @@ class Depthwise(Family[DepthwiseSchedule]):
             for tap in range(filters.shape[0])
         ]
         # Integer padding is the zero point, whose share of each sum is then a constant.
-        starts = constant((filters.data.sum(0, dtype=np.int64) * -anchor.op.zero_point).astype(I32))
+        starts = _padding_share(anchor) if anchor.op.zero_point else None
         stores = []
         for row, column in itertools.product(range(schedule.rows), range(schedule.columns)):
             y, x = down * schedule.rows + row, across * schedule.columns + column
@@ -103,7 +104,7 @@ class Depthwise(Family[DepthwiseSchedule]):
             results = []
             for lane in range(lanes):
                 channel = vector * lanes + lane
-                total = expr.load(starts, channel) if anchor.op.zero_point else expr.const(0, anchor.output.dtype)
+                total = expr.load(starts, channel) if starts else expr.const(0, anchor.output.dtype)
                 for tap, seen in enumerate(self._window(image, y, x, channel)):
                     weight = weights[tap][lane]
                     total = expr.apply("fma", seen, weight, total) if seen.dtype == F32 else total + seen * weight
@@ -117,14 +118,14 @@ class Depthwise(Family[DepthwiseSchedule]):
         kernel.preload(everything)
         for position, results, guards in stores:
             kernel.write(group.output, position, results, guards)
-        return kernel.draft(self.name)
+        return kernel.source(self.name)
 
     def _window(self, image: Index, y: Index, x: Index, channel: Index) -> list[Expr]:
         """What each tap sees from the output at (y, x)."""
-        anchor = self.group.anchor
+        anchor = self.whole.anchor
         assert anchor is not None and isinstance(anchor.op, Conv)
         source, window = anchor.inputs[0], anchor.op.window
-        stored, (_, height, width, depth) = self.group.storage.get(source, source), source.shape
+        stored, (_, height, width, depth) = self.whole.storage.get(source, source), source.shape
         top, left = y * window.strides[0] - window.pads[0][0], x * window.strides[1] - window.pads[1][0]
         corner = flatten((image, top, left, channel), source.shape)
         seen = []
@@ -137,5 +138,10 @@ class Depthwise(Family[DepthwiseSchedule]):
         return seen
 
 
-def _inside(kernel: Kernel, index: Index, extent: int) -> Index:
+def _padding_share(conv: Node) -> Value:
+    assert isinstance(conv.op, Conv) and conv.inputs[1].data is not None
+    return constant((conv.inputs[1].data.sum((1, 2, 3), dtype=np.int64) * -conv.op.zero_point).astype(I32))
+
+
+def _inside(kernel: KernelWriter, index: Index, extent: int) -> Index:
     return index if index.high < extent else kernel.clamped(index, extent)

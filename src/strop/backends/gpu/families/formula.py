@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from strop.artifact.schedule import Schedule, Space
-from strop.backends.gpu.families.family import Family, best_first
-from strop.backends.gpu.render.frame import CHUNK, Draft
-from strop.backends.gpu.render.kernel import Kernel, Team
-from strop.ir.graph import Node, Value
+from strop.backends.gpu.families.family import GpuFamily, best_first
+from strop.backends.gpu.render.frame import CHUNK
+from strop.backends.gpu.render.kernel import KernelWriter, Team
+from strop.backends.gpu.render.source import KernelSource, Weights
+from strop.ir.graph import Node
 from strop.ir.index import Index, unflatten, variable, within
 from strop.ir.size import ceil_div
 from strop.kernel.fusion import Group
@@ -33,27 +34,22 @@ def reduction_length(anchor: Node | None) -> int:
     return math.prod(v.extent for v in folds[-1].variables) if folds else 1
 
 
-class Formula(Family[FormulaSchedule]):
+class GpuFormula(GpuFamily):
     name = "formula"
-    version = 1
-
-    @staticmethod
-    def declines(group: Group) -> str | None:
-        return None
 
     def space(self) -> Space[FormulaSchedule]:
-        target, output = self.target, self.group.output
-        size, length = output.type.size, reduction_length(self.group.anchor)
+        target, group, output = self.target, self.whole, self.whole.output
+        size, length = output.type.size, reduction_length(group.anchor)
         innermost = next((extent for extent in reversed(output.shape) if extent > 1), 1)
         widest = min(CHUNK // self.storage.dtype(output).itemsize, 8)
         lanes = [n for n in (1, 2, 4, 8) if n <= widest and size % n == 0]
         busy = target.compute_units * 256 if target.is_gpu else 1
         lane = max(n for n in lanes if n == 1 or (innermost % n == 0 and size // n >= busy))
-        if self._reduces_innermost():
+        if _reduces_innermost(group):
             lane = 1
         sizes = target.block_sizes(32, 64, 128, 256, 512, 1024)
         splits = [1 << n for n in range(11) if 1 << n <= min(length, sizes[-1])]
-        least = min(32, length // 2) if self._reduces_innermost() and target.is_gpu else 1
+        least = min(32, length // 2) if _reduces_innermost(group) and target.is_gpu else 1
         enough = [n for n in splits if n >= least and (size // lane * n >= busy or length <= n * 4 + 5)]
         split = min(enough, default=splits[-1])
         threads = max(target.block_sizes(128)[0], split)
@@ -67,33 +63,37 @@ class Formula(Family[FormulaSchedule]):
             lambda s: s.split <= s.threads and (s.split == 1 or s.threads * s.lanes * 8 <= target.local_bytes),
         )
 
-    def _reduces_innermost(self) -> bool:
-        """Whether the terms of one sum are neighbours in memory, so that neighbouring threads should share it."""
-        match self.group.anchor:
-            case Node(Reduce(_, axes), (x,)):
-                return max((axis for axis, size in enumerate(x.shape) if size > 1), default=-1) in axes
-        return False
+    def write(self, schedule: FormulaSchedule, packed: Sequence[Weights]) -> KernelSource:
+        kernel = self.writer(schedule.threads, blocks(self.whole, schedule))
+        write_block(kernel, self.whole, schedule, kernel.block)
+        return kernel.source(self.name)
 
-    def blocks(self, schedule: FormulaSchedule) -> int:
-        return ceil_div(self.group.output.type.size // schedule.lanes, schedule.threads // schedule.split)
 
-    def emit(self, schedule: FormulaSchedule, packed: Sequence[Value]) -> Draft:
-        kernel = Kernel(self.target, self.storage, schedule.threads, self.blocks(schedule))
-        self.emit_block(kernel, schedule, kernel.block)
-        return kernel.draft(self.name)
+def _reduces_innermost(group: Group) -> bool:
+    """Whether the terms of one sum are neighbours in memory, so that neighbouring threads should share it."""
+    match group.anchor:
+        case Node(Reduce(_, axes), (x,)):
+            return max((axis for axis, size in enumerate(x.shape) if size != 1), default=-1) in axes
+    return False
 
-    def emit_block(self, kernel: Kernel, schedule: FormulaSchedule, block: Index) -> None:
-        output, lanes, split = self.group.output, schedule.lanes, schedule.split
-        slots, tasks = schedule.threads // split, output.type.size // lanes
-        if self._reduces_innermost():
-            slot, member = unflatten(kernel.thread, (slots, split))
-        else:
-            member, slot = unflatten(kernel.thread, (split, slots))
-        kernel.team = Team(split, member, 1 if self._reduces_innermost() else slots) if split > 1 else None
-        task = block * slots + slot
-        first = kernel.clamped(task, tasks) * lanes
-        results = [self.group.element(unflatten(first + lane, output.shape)) for lane in range(lanes)]
-        kernel.preload(results)
-        kernel.await_inputs()
-        kernel.write(output, first, results, (*within(task, tasks), *within(member, 1)))
-        kernel.team = None
+
+def blocks(group: Group, schedule: FormulaSchedule) -> int:
+    return ceil_div(group.output.type.size // schedule.lanes, schedule.threads // schedule.split)
+
+
+def write_block(kernel: KernelWriter, group: Group, schedule: FormulaSchedule, block: Index) -> None:
+    """Compute and store one block's share of the group's output."""
+    output, lanes, split = group.output, schedule.lanes, schedule.split
+    slots, tasks = schedule.threads // split, output.type.size // lanes
+    if _reduces_innermost(group):
+        slot, member = unflatten(kernel.thread, (slots, split))
+    else:
+        member, slot = unflatten(kernel.thread, (split, slots))
+    kernel.team = Team(split, member, 1 if _reduces_innermost(group) else slots) if split > 1 else None
+    task = block * slots + slot
+    first = kernel.clamped(task, tasks) * lanes
+    results = [group.element(unflatten(first + lane, output.shape)) for lane in range(lanes)]
+    kernel.preload(results)
+    kernel.await_inputs()
+    kernel.write(output, first, results, (*within(task, tasks), *within(member, 1)))
+    kernel.team = None

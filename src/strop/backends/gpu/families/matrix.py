@@ -1,28 +1,27 @@
 """Convolutions, dense layers and matrix products, as tiled products. The tuner picks among four algorithms."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from strop.artifact.schedule import Space
 from strop.backends.gpu.families import scalar_tile, tensor_tile
-from strop.backends.gpu.families.family import Family
+from strop.backends.gpu.families.family import GpuFamily, GpuSettings
 from strop.backends.gpu.families.matrix_space import matrix_space, rankings
 from strop.backends.gpu.families.product import Product
-from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, Block, MatrixSchedule, Tiling
-from strop.backends.gpu.render.frame import Draft
-from strop.ir.graph import Value
+from strop.backends.gpu.families.tile import Block, MatrixSchedule, Tiling
+from strop.backends.gpu.render.source import KernelSource, Weights
 from strop.ir.types import F16, F32, I32
 from strop.kernel.fusion import Group
-from strop.ops.builder import constant
 from strop.ops.contraction import Conv, MatMul
 
+_WRITERS = {"registers": scalar_tile, "local": scalar_tile, "tensor": tensor_tile, "pipeline": tensor_tile}
 
-class Matrix(Family[MatrixSchedule]):
+
+class GpuMatrix(GpuFamily):
     name = "matrix"
-    version = 1
 
-    @staticmethod
-    def declines(group: Group) -> str | None:
+    @classmethod
+    def why_not(cls, group: Group, settings: GpuSettings) -> str | None:
         anchor = group.anchor
         if anchor is None or not isinstance(anchor.op, Conv | MatMul):
             return "it is no product"
@@ -32,19 +31,22 @@ class Matrix(Family[MatrixSchedule]):
 
     @cached_property
     def product(self) -> Product:
-        return Product(self.group, self.storage, self.fp16)
+        return Product(self.whole, self.storage, self.rounds(self.whole.anchor))
 
     def space(self) -> Space[MatrixSchedule]:
-        ranked = self.identity.recall(self.cache, self.circumstances, lambda: rankings(self.product, self.target))
+        ranked = self.identity.recall(
+            self.settings.cache, self.circumstances, lambda: rankings(self.product, self.target)
+        )
         return matrix_space(self.product, self.target, ranked)
 
-    def pack(self, schedule: MatrixSchedule) -> Sequence[Value]:
+    def pack(self, schedule: MatrixSchedule) -> Sequence[Weights]:
         if self.product.weights is None:
             return ()
-        tile = tensor_tile if schedule.algorithm in TENSOR_ALGORITHMS else scalar_tile
-        return [constant(tile.pack(Tiling(self.product, schedule)))]
+        tiling = Tiling(self.product, schedule)
+        return [Weights(tiling.packed_type, partial(_WRITERS[schedule.algorithm].pack, tiling))]
 
-    def emit(self, schedule: MatrixSchedule, packed: Sequence[Value]) -> Draft:
-        block = Block(Tiling(self.product, schedule), self.target, self.storage, *packed)
-        (tensor_tile if schedule.algorithm in TENSOR_ALGORITHMS else scalar_tile).emit(block)
-        return block.kernel.draft(schedule.algorithm)
+    def write(self, schedule: MatrixSchedule, packed: Sequence[Weights]) -> KernelSource:
+        tiling = Tiling(self.product, schedule)
+        block = Block(tiling, self.writer(tiling.threads, tiling.blocks), *packed)
+        _WRITERS[schedule.algorithm].write(block)
+        return block.kernel.source(schedule.algorithm)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from strop.artifact.gpu import WARP, GpuTarget
 from strop.backends.gpu.families.tile import ALGORITHMS, TENSOR_ALGORITHMS, Tiling
 from strop.backends.gpu.render.kernel import LONGEST_RUN
-from strop.backends.gpu.target import WARP, Target
 from strop.ir.size import ceil_div
 from strop.ir.types import F32, Array
 
@@ -61,7 +61,7 @@ def _step(tiling: Tiling, whole_words: bool) -> tuple[Any, Any, Any]:
     return 4 * s.rows * s.columns, loads, loads * parts * ceil_div(across * s.columns, 32) + s.rows * row_lines
 
 
-def counts(tiling: Tiling, target: Target) -> dict[str, Any]:
+def counts(tiling: Tiling, target: GpuTarget) -> dict[str, Any]:
     """A compute unit's work counts towards throughput; that of one thread in each wave of blocks, towards latency."""
     s, product = tiling.schedule, tiling.product
     staged, split = s.algorithm in ("local", "pipeline"), s.split > 1
@@ -100,7 +100,7 @@ def counts(tiling: Tiling, target: Target) -> dict[str, Any]:
     }
 
 
-def estimate(tiling: Tiling, target: Target) -> Array:
+def estimate(tiling: Tiling, target: GpuTarget) -> Array:
     """The time of each schedule, given a schedule of arrays."""
     column = ALGORITHMS.index(tiling.schedule.algorithm)
     return np.asarray(sum(_WEIGHTS[name][column] * count for name, count in counts(tiling, target).items()))

@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from strop.artifact.gpu import WARP, GpuTarget
 from strop.artifact.schedule import Choice, Space
 from strop.backends.gpu.families.family import best_first
 from strop.backends.gpu.families.matrix_cost import estimate, registers
 from strop.backends.gpu.families.product import Product
 from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, MatrixSchedule, Tiling
-from strop.backends.gpu.target import WARP, Target
 from strop.ir.size import ceil_div
 
 Ranking: TypeAlias = list[tuple[float, MatrixSchedule]]
@@ -39,7 +39,7 @@ _TENSOR = {
 _OPTIONS = {"registers": _SCALAR, "local": _SCALAR, "tensor": _TENSOR, "pipeline": {**_TENSOR, "stages": (2, 3, 4, 6)}}
 
 
-def algorithms(product: Product, target: Target) -> list[str]:
+def algorithms(product: Product, target: GpuTarget) -> list[str]:
     found = ["registers", "local"]
     if target.tensor_cores and (product.halves or product.bytes):
         found.append("tensor")
@@ -51,7 +51,7 @@ def algorithms(product: Product, target: Target) -> list[str]:
     return found
 
 
-def _possible(tiling: Tiling, target: Target) -> Any:
+def _possible(tiling: Tiling, target: GpuTarget) -> Any:
     """Whether a schedule works and wastes little; for a schedule of arrays, an array."""
     s, product = tiling.schedule, tiling.product
     tensor = s.algorithm in TENSOR_ALGORITHMS
@@ -71,7 +71,7 @@ def _possible(tiling: Tiling, target: Target) -> Any:
     )
 
 
-def ranked(product: Product, target: Target, algorithm: str, count: int) -> Ranking:
+def ranked(product: Product, target: GpuTarget, algorithm: str, count: int) -> Ranking:
     """The `count` schedules of one algorithm with the least estimated times."""
     options = _OPTIONS[algorithm]
     grid: dict[str, Any] = dict(zip(options, (a.ravel() for a in np.meshgrid(*options.values())), strict=True))
@@ -88,11 +88,11 @@ def ranked(product: Product, target: Target, algorithm: str, count: int) -> Rank
     return [(time, MatrixSchedule(algorithm, **fields)) for time, fields in chosen]
 
 
-def rankings(product: Product, target: Target) -> list[Ranking]:
+def rankings(product: Product, target: GpuTarget) -> list[Ranking]:
     return [ranked(product, target, algorithm, _SEEDS) for algorithm in algorithms(product, target)]
 
 
-def matrix_space(product: Product, target: Target, each: Sequence[Ranking]) -> Space[MatrixSchedule]:
+def matrix_space(product: Product, target: GpuTarget, each: Sequence[Ranking]) -> Space[MatrixSchedule]:
     """`each` is the product's `rankings`."""
     usable = algorithms(product, target)
 
@@ -121,7 +121,7 @@ def _varied(options: Mapping[str, tuple[Choice, ...]]) -> dict[str, tuple[Choice
     return {name: values for name, values in options.items() if len(values) > 1}
 
 
-def _for_cpu(product: Product, target: Target) -> MatrixSchedule:
+def _for_cpu(product: Product, target: GpuTarget) -> MatrixSchedule:
     """A CPU device runs a block as a loop: it gains nothing from more threads, and compiles large kernels slowly."""
     schedule = MatrixSchedule("registers", 1, 1, 1, 1, 1, 1)
     for name, value in [(name, n) for n in (2, 4) for name in ("columns", "rows", "column_workers", "row_workers")]:

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.backends.gpu.render.frame import Storage
-from strop.backends.gpu.render.kernel import Kernel
+from strop.backends.gpu.render.kernel import KernelWriter
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index, flatten, unflatten, within
-from strop.ir.types import F16, F32, I8, I32, U8, U32, Array
+from strop.ir.types import F16, F32, I8, I32, U8, U32, Array, DType
 from strop.kernel.fusion import Group
 from strop.ops.builder import constant
 from strop.ops.contraction import Conv
@@ -78,12 +78,14 @@ class Product:
         fits = self.stored_dtype is not None and self.stored_dtype.itemsize * per_word == 4
         return fits and self.conv is not None and self.run % (per_word * words) == 0
 
+    @property
+    def packed_dtype(self) -> DType:
+        return I8 if self.bytes else F16 if self.halves else self.right.dtype
+
     def packed_weights(self, columns: int, length: int) -> Array:
         """[batches, columns, length], padded with zeros to those sizes."""
         assert self.weights is not None
-        packed = np.zeros(
-            (self.batches, columns, length), I8 if self.bytes else F16 if self.halves else self.weights.dtype
-        )
+        packed = np.zeros((self.batches, columns, length), self.packed_dtype)
         weights = self.weights.reshape(self.batches, self.columns, self.length)
         packed[:, : self.columns, : self.length] = weights.astype(I32) - self.centre if self.centre else weights
         return packed
@@ -92,7 +94,7 @@ class Product:
 class Operands:
     """A product's operands and results inside one kernel, which sums over `words` words of `per_word` elements."""
 
-    def __init__(self, product: Product, kernel: Kernel, batch: Index, per_word: int, words: int) -> None:
+    def __init__(self, product: Product, kernel: KernelWriter, batch: Index, per_word: int, words: int) -> None:
         self.product, self.kernel, self.batch, self.per_word = product, kernel, batch, per_word
         direct = per_word > 1 and product.stored is not None and product.reads_words(per_word)
         self.words = kernel.words(product.stored) if direct and product.stored else None

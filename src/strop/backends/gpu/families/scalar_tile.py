@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from strop.backends.gpu.families.product import ONES
 from strop.backends.gpu.families.tile import Block, Tiling
 from strop.ir import expr
@@ -19,10 +17,10 @@ def pack(tiling: Tiling) -> Array:
     """[batch][panel][word][column]."""
     weights = tiling.product.packed_weights(tiling.grid[2] * tiling.columns, tiling.words * tiling.per_word)
     weights = (weights.view(U32) if tiling.product.bytes else weights).reshape(-1, tiling.columns, tiling.words)
-    return np.ascontiguousarray(weights.transpose(0, 2, 1))
+    return weights.transpose(0, 2, 1)
 
 
-def emit(block: Block) -> None:
+def write(block: Block) -> None:
     kernel, schedule, tiling = block.kernel, block.schedule, block.tiling
     down, part, across = unflatten(kernel.thread, (schedule.row_workers, schedule.split, schedule.column_workers))
     rows, column = [down + i * schedule.row_workers for i in range(schedule.rows)], across * schedule.columns

@@ -8,11 +8,9 @@ its results are consecutive channels of two pixels: no transposition is needed o
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
+from strop.artifact.gpu import WARP
 from strop.backends.gpu.families.product import ONES
 from strop.backends.gpu.families.tile import STEP_WORDS, Block, Tiling
-from strop.backends.gpu.target import WARP
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, unflatten, within
@@ -27,14 +25,16 @@ def pack(tiling: Tiling) -> Array:
     schedule = tiling.schedule
     words = tiling.product.packed_weights(tiling.grid[2] * tiling.columns, tiling.words * tiling.per_word)
     shape = (-1, schedule.column_workers, 8, schedule.columns, 2, tiling.words // STEP_WORDS, 4, 2, 2)
-    return np.ascontiguousarray(words.view(U32).reshape(shape).transpose(0, 5, 1, 3, 7, 2, 6, 8, 4))
+    return words.view(U32).reshape(shape).transpose(0, 5, 1, 3, 7, 2, 6, 8, 4)
 
 
-def emit(block: Block) -> None:
-    _Warp(block).emit()
+def write(block: Block) -> None:
+    _Warp(block).write()
 
 
 class _Warp:
+    """Writes what one warp does."""
+
     def __init__(self, block: Block) -> None:
         self.block, self.kernel, self.schedule, self.tiling = block, block.kernel, block.schedule, block.tiling
         schedule = block.schedule
@@ -63,7 +63,7 @@ class _Warp:
         ]
         self.steps = [self.part + step * schedule.split for step in range(self.tiling.unroll)]
 
-    def emit(self) -> None:
+    def write(self) -> None:
         staged = self.schedule.algorithm == "pipeline"
         if staged:
             self._pipelined()

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from strop.artifact.gpu import WARP
 from strop.artifact.schedule import Schedule
 from strop.backends.gpu.families.product import Operands, Product, Store
-from strop.backends.gpu.render.frame import Storage
-from strop.backends.gpu.render.kernel import Kernel
-from strop.backends.gpu.target import WARP, Target
+from strop.backends.gpu.render.kernel import KernelWriter
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value
 from strop.ir.index import Index, unflatten, within
 from strop.ir.size import ceil_div
+from strop.ir.types import U32, TensorType
 
 ALGORITHMS = ("registers", "local", "tensor", "pipeline")
 TENSOR_ALGORITHMS = ALGORITHMS[2:]
@@ -67,6 +67,12 @@ class Tiling:
         self.slots = self.rounds + (schedule.stages - self.rounds) * (schedule.stages < self.rounds)
 
     @property
+    def packed_type(self) -> TensorType:
+        """Of the constant weights, padded to whole tiles. Several numbers that share a word count as one."""
+        dtype = U32 if self.per_word > 1 else self.product.packed_dtype
+        return TensorType(dtype, (self.grid[0] * self.grid[2] * self.columns * self.words,))
+
+    @property
     def sum_stride(self) -> int:
         """Between the rows of partial sums in local memory; the extra keeps rows apart from each other's banks."""
         return self.columns + 4 * (self.columns % 16 == 0)
@@ -83,11 +89,11 @@ class Tiling:
 
 
 class Block:
-    """One block's tile of a product, in a new kernel. Constant `weights` come packed."""
+    """One block's tile of a product. Constant `weights` come packed."""
 
-    def __init__(self, tiling: Tiling, target: Target, storage: Storage, weights: Value | None = None) -> None:
+    def __init__(self, tiling: Tiling, kernel: KernelWriter, weights: Value | None = None) -> None:
         self.tiling, self.product, self.schedule, self.weights = tiling, tiling.product, tiling.schedule, weights
-        self.kernel = Kernel(target, storage, tiling.threads, tiling.blocks)
+        self.kernel = kernel
         self.batch, down, self.panel = map(self.kernel.opaque, unflatten(self.kernel.block, tiling.grid))
         self.top, self.left = down * tiling.rows, self.panel * tiling.columns
         self.operands = Operands(self.product, self.kernel, self.batch, tiling.per_word, tiling.words)

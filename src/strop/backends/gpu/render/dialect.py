@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from strop.artifact.gpu import GpuTarget
 from strop.backends.gpu.render import division
-from strop.backends.gpu.target import Target
 
 _OPENCL = """\
 #pragma OPENCL FP_CONTRACT OFF
@@ -114,7 +114,7 @@ _OVERLAP = """\
 """
 
 
-def prelude(target: Target) -> str:
+def prelude(target: GpuTarget) -> str:
     """The types, macros and functions that kernel bodies use."""
     parts = [_CUDA if target.language == "cuda" else _OPENCL]
     if target.language == "opencl":
@@ -133,12 +133,12 @@ def prelude(target: Target) -> str:
     return "".join(parts + [_TENSOR_CORES] * target.tensor_cores + [_OVERLAP] * target.overlaps_launches)
 
 
-def _arithmetic(target: Target) -> str:
+def _arithmetic(target: GpuTarget) -> str:
     if not target.is_gpu and target.int64:
         return _WITHOUT_CALLS
     return f"#define MULTIPLY_ADD {'fma' if target.fused_multiply_add else 'mad'}\n#define HIGH_PRODUCT mul_hi\n"
 
 
-def program(target: Target, kernels: Iterable[str]) -> str:
+def program(target: GpuTarget, kernels: Iterable[str]) -> str:
     """A whole translation unit."""
     return "\n".join([prelude(target), *kernels])

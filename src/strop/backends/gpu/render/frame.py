@@ -1,41 +1,28 @@
 """A kernel's frame: its arguments, its local memory, and its loads and stores."""
 
 import hashlib
-import itertools
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from dataclasses import dataclass
 
 import numpy as np
 
+from strop.artifact.gpu import Fault, GpuTarget
 from strop.backends.gpu.render import scalars
+from strop.backends.gpu.render.source import FAULTS, KernelSource, constant_offsets, is_constant
 from strop.backends.gpu.render.writer import Writer
-from strop.backends.gpu.target import Target
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index
 from strop.ir.size import ceil_div
-from strop.ir.types import BOOL, F16, U8, U32, DType, TensorType
-from strop.ops.builder import constant
+from strop.ir.types import BOOL, F16, U32, DType, TensorType
 
 CHUNK = 16
 """The bytes of the widest access. Every tensor starts on a multiple of it."""
 
 _CARRIERS = {2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
-_CACHE_LINE = 128
 _PREFETCHED_BYTES = 1 << 16
-
-
-class Fault(IntEnum):
-    """The flags in FAULTS, which kernels only ever set."""
-
-    INDEX = 0
-    HALF_RANGE = 1
-
-
-FAULTS = Value(TensorType(U32, (len(Fault),)))
 
 
 @dataclass(frozen=True)
@@ -52,45 +39,10 @@ class Storage:
         return tensor.type.size * self.dtype(tensor).itemsize
 
 
-@dataclass(frozen=True)
-class Source:
-    """A finished kernel, launched as `blocks` groups of `threads`. Equal text has an equal name."""
-
-    name: str
-    text: str
-    threads: int
-    blocks: int
-    local_bytes: int
-    arguments: tuple[Value, ...]
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A source that lacks its last argument. Each adds to the time of an OpenCL launch, so constants travel as one."""
-
-    source: Source
-    constants: tuple[Value, ...]
-
-    def finished(self) -> Source:
-        if not self.constants:
-            return self.source
-        offsets = _offsets(self.constants)
-        joined = np.zeros(offsets[-1] + self.constants[-1].type.nbytes, U8)
-        for tensor, offset in zip(self.constants, offsets, strict=True):
-            assert tensor.data is not None
-            joined[offset : offset + tensor.type.nbytes] = np.ascontiguousarray(tensor.data).reshape(-1).view(U8)
-        return replace(self.source, arguments=(*self.source.arguments, constant(joined)))
-
-
-def _offsets(constants: Sequence[Value]) -> list[int]:
-    sizes = (tensor.type.nbytes + -tensor.type.nbytes % _CACHE_LINE for tensor in constants)
-    return list(itertools.accumulate(sizes, initial=0))[:-1]
-
-
 class Frame(Writer):
     """A one-dimensional launch. Call `await_inputs` before the first access to anything but a constant."""
 
-    def __init__(self, target: Target, storage: Storage, threads: int, blocks: int) -> None:
+    def __init__(self, target: GpuTarget, storage: Storage, threads: int, blocks: int) -> None:
         super().__init__()
         self.target, self.storage, self.threads, self.blocks = target, storage, threads, blocks
         self.thread, self.block = self.named("thread", threads), self.named("block", blocks)
@@ -134,7 +86,7 @@ class Frame(Writer):
             base = f"(LOCAL {c_type}*)(shared + {self._locals[tensor]})"
         else:
             owner = self._aliases.get(tensor, tensor)
-            assert self._awaited or owner.data is not None
+            assert self._awaited or is_constant(owner)
             base = self._arguments.setdefault(owner, f"p{len(self._arguments)}")
             base = base if owner is tensor else f"(GLOBAL const {c_type}*){base}"
         return f"({base} + ({condition} ? {self.index(index)} : 0))" if condition else f"({base} + {self.index(index)})"
@@ -217,16 +169,17 @@ class Frame(Writer):
         shifts = range(0, min(size, 4) * 8, dtype.itemsize * 8)
         return [scalars.from_bits(f"{word} >> {shift}" if shift else word, dtype) for word in words for shift in shifts]
 
-    def draft(self, label: str) -> Draft:
+    def source(self, label: str) -> KernelSource:
+        """The finished kernel."""
         if self._narrows:
             self._fail(Fault.HALF_RANGE, f"peak > {np.finfo(F16).max:.1f}f")
-        tensors = [tensor for tensor in self._arguments if tensor.data is None]
+        tensors = [tensor for tensor in self._arguments if not is_constant(tensor)]
         parameters = [self._parameter(tensor) for tensor in tensors]
         head = ["  const i32 thread = THREAD, block = BLOCK;"]
         head += [f"  LOCAL_MEMORY(shared, {self._local_bytes // CHUNK});"] * bool(self._local_bytes)
         head += ["  float peak = 0;"] * self._narrows
-        constants = sorted((t for t in self._arguments if t.data is not None), key=lambda t: t.type.nbytes)
-        for tensor, offset in zip(constants, _offsets(constants), strict=True):
+        constants = sorted(filter(is_constant, self._arguments), key=lambda t: t.type.nbytes)
+        for tensor, offset in zip(constants, constant_offsets(constants), strict=True):
             pointer = f"GLOBAL const {scalars.stored_type(tensor.dtype)}*"
             head.append(f"  {pointer} {self._arguments[tensor]} = ({pointer})(constants + {offset});")
         if constants:
@@ -234,7 +187,7 @@ class Frame(Writer):
         body = "\n".join([f"({', '.join(parameters)}) {{", *head, *self.lines, "}"])
         name = f"{label}_{hashlib.sha256(f'{self.threads}{body}'.encode()).hexdigest()[:16]}"
         text = f"KERNEL({self.threads}) {name}{body}\n"
-        return Draft(Source(name, text, self.threads, self.blocks, self._local_bytes, tuple(tensors)), tuple(constants))
+        return KernelSource(name, text, self.threads, self.blocks, self._local_bytes, tuple(tensors), tuple(constants))
 
     def _parameter(self, tensor: Value) -> str:
         name, written = self._arguments[tensor], tensor in self._written

@@ -6,10 +6,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from strop.artifact.gpu import Fault, GpuTarget
 from strop.backends.gpu.render import scalars
-from strop.backends.gpu.render.frame import CHUNK, Fault, Frame, Storage
+from strop.backends.gpu.render.frame import CHUNK, Frame, Storage
+from strop.backends.gpu.render.source import is_constant
 from strop.backends.gpu.render.writer import same_condition
-from strop.backends.gpu.target import Target
 from strop.ir import expr
 from strop.ir.expr import Access, Expr, Fold, Table
 from strop.ir.graph import Value
@@ -33,10 +34,10 @@ class Team:
     stride: int
 
 
-class Kernel(Frame):
-    """With a `team`, its members share each reduction."""
+class KernelWriter(Frame):
+    """Writes one kernel. With a `team`, its members share each reduction."""
 
-    def __init__(self, target: Target, storage: Storage, threads: int, blocks: int) -> None:
+    def __init__(self, target: GpuTarget, storage: Storage, threads: int, blocks: int) -> None:
         super().__init__(target, storage, threads, blocks)
         self.team: Team | None = None
         self._tables: dict[Table, Value] = {}
@@ -78,7 +79,7 @@ class Kernel(Frame):
         """Issue the loads of `roots` now, to be under way together. Before `await_inputs`, only those of constants."""
         runs: defaultdict[Hashable, dict[int, list[Expr]]] = defaultdict(lambda: defaultdict(list))
         for node in self._pending(roots):
-            if node.kind == "load" and (self._awaited or node.attribute.tensor.data is not None):
+            if node.kind == "load" and (self._awaited or is_constant(node.attribute.tensor)):
                 access: Access = node.attribute
                 if not any(isinstance(atom, Computed) for index in node.indices() for atom in index.atoms()):
                     key = (access.tensor, access.index.terms, same_condition(access.guards))

@@ -5,22 +5,18 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 
-from strop.backends.gpu.drivers import fork, nvrtc
-from strop.backends.gpu.drivers.protocol import Buffer, Launch, out_of_memory
-from strop.backends.gpu.render.frame import Source
-from strop.backends.gpu.target import DP4A_CAPABILITY, Target
+from strop.artifact.gpu import DP4A_CAPABILITY, GpuFunction, GpuPartition, GpuTarget
 from strop.errors import Error, ScheduleRefused, Unavailable
-from strop.ir.graph import Value
 from strop.ir.types import U8, Array
-from strop.plan.backend import CodeCache
-from strop.plan.memory import Arena, plan_arena
+from strop.runtime.gpu.drivers import fork
+from strop.runtime.gpu.drivers.protocol import BadImage, Buffer, Launch, out_of_memory
 
 _BURST_SECONDS = 0.0005
 _BURST_LAUNCHES = 64
@@ -29,10 +25,6 @@ _BAD_IMAGES = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_INVALID_PTX", "CUDA_ERROR
 
 class _Failure(Exception):
     """A driver call's error, by name."""
-
-
-class _BadImage(Error):
-    """The driver does not accept some machine code."""
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -57,28 +49,22 @@ def _devices() -> tuple["CudaDevice", ...]:
         raise Unavailable("no NVIDIA driver was found") from None
     except _Failure as failure:
         raise Unavailable(f"the NVIDIA driver offers no device ({failure})") from None
-    compiler = nvrtc.version()
-    if version // 1000 < int(compiler.partition(".")[0]):
-        cure = "update it" + ", or pip install 'strop[cuda12]'" * (version // 1000 == 12)
-        raise Unavailable(f"the NVIDIA driver is for CUDA {version // 1000}, too old for NVRTC {compiler}; {cure}")
-    found = tuple(CudaDevice(number, f"CUDA {version}; NVRTC {compiler}") for number in range(count))
-    if not (usable := tuple(device for device in found if nvrtc.supports(device.target.capability))):
-        raise Unavailable(
-            f"NVRTC {compiler} compiles for none of this machine's NVIDIA devices; use OpenCL, or pip install "
-            "'strop[cuda12]' for a compute capability from 5.0 to 7.2"
-        )
-    return usable
+    if not count:
+        raise Unavailable("the NVIDIA driver offers no device")
+    return tuple(CudaDevice(number, version) for number in range(count))
 
 
 class CudaDevice:
-    def __init__(self, number: int, versions: str) -> None:
-        self.number, self.address = number, f"cuda:{number}"
+    """`version` is that of CUDA which the driver supports, such as 12060."""
+
+    def __init__(self, number: int, version: int) -> None:
+        self.number, self.address, self.version = number, f"cuda:{number}", version
         self._handle = _checked(cu.cuDeviceGet(number))
         self.name: str = _checked(cu.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode()
-        self.identity = f"{self.name}; {versions}"
+        self.identity = f"{self.name}; CUDA {version}"
         self.memory_bytes: int = _checked(cu.cuDeviceTotalMem(self._handle))
         capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
-        self.target = Target(
+        self.target = GpuTarget(
             "cuda",
             self._attribute("MULTIPROCESSOR_COUNT"),
             self._attribute("MAX_THREADS_PER_BLOCK"),
@@ -116,7 +102,7 @@ class CudaDevice:
     def _explained(self, failure: _Failure) -> Error:
         if str(failure) == "CUDA_ERROR_OUT_OF_MEMORY":
             return out_of_memory(self)
-        kind = {"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": ScheduleRefused, **dict.fromkeys(_BAD_IMAGES, _BadImage)}
+        kind = {"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": ScheduleRefused, **dict.fromkeys(_BAD_IMAGES, BadImage)}
         return kind.get(str(failure), Error)(f"{self.address} failed: {failure}")
 
     @contextmanager
@@ -135,33 +121,26 @@ class CudaDevice:
             with self.current():
                 free(*arguments)
 
-    def compile(self, sources: Sequence[Source], cache: CodeCache) -> list[Any]:
-        fork.check()
-        try:
-            return self._loaded(sources, nvrtc.compile_all(sources, self.target, cache))
-        except _BadImage:
-            return self._loaded(sources, nvrtc.compile_all(sources, self.target, cache, afresh=True))
-
-    def _loaded(self, sources: Sequence[Source], images: Mapping[str, bytes]) -> list[Any]:
+    def load(self, partition: GpuPartition) -> list[Any]:
+        functions = {launch.function.name: launch.function for launch in partition.launches}
         with self.current():
-            loaded = {s.name: _Function(self, s, images[s.name]) for s in {s.name: s for s in sources}.values()}
-        return [loaded[source.name] for source in sources]
-
-    def plan(self, sizes: Mapping[Value, int], touched: Sequence[Sequence[Value]]) -> Arena[Value]:
-        return plan_arena(sizes, touched, 256)
+            modules = {name: _Module(self, function) for name, function in functions.items()}
+        return [modules[launch.function.name] for launch in partition.launches]
 
     def queue(self) -> "CudaQueue":
         return CudaQueue(self)
 
 
-class _Function:
-    def __init__(self, device: CudaDevice, source: Source, image: bytes) -> None:
-        module = _checked(cu.cuModuleLoadData(image))
+class _Module:
+    """The loaded machine code of one kernel."""
+
+    def __init__(self, device: CudaDevice, function: GpuFunction) -> None:
+        module = _checked(cu.cuModuleLoadData(function.image))
         weakref.finalize(self, device.release, cu.cuModuleUnload, module).atexit = False
-        self.handle = _checked(cu.cuModuleGetFunction(module, source.name.encode()))
+        self.function = _checked(cu.cuModuleGetFunction(module, function.name.encode()))
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        if source.local_bytes > 48 << 10:
-            _checked(cu.cuFuncSetAttribute(self.handle, limit, source.local_bytes))
+        if function.local_bytes > 48 << 10:
+            _checked(cu.cuFuncSetAttribute(self.function, limit, function.local_bytes))
 
 
 class DeviceMemory:
@@ -173,6 +152,8 @@ class DeviceMemory:
 
 
 class CudaQueue:
+    """A CUDA stream, with the memory, graphs and events that were made for it."""
+
     def __init__(self, device: CudaDevice) -> None:
         self.device = device
         self._owned = ExitStack()
@@ -193,10 +174,6 @@ class CudaQueue:
     def allocate(self, size: int) -> int:
         return int(self.own(cu.cuMemAlloc(size), cu.cuMemFree))
 
-    def arena(self, size: int, spans: Sequence[tuple[int, int]]) -> list[Buffer]:
-        start = self.allocate(size)
-        return [start + offset for offset, _ in spans]
-
     def constant(self, array: Array) -> Buffer:
         pointer = self.allocate(array.nbytes)
         _checked(cu.cuMemcpyHtoDAsync(pointer, array.ctypes.data, array.nbytes, self.stream))
@@ -210,10 +187,10 @@ class CudaQueue:
         _checked(cu.cuMemcpyDtoDAsync(to, source, size, self.stream))
 
     def _launch(self, launch: Launch, overlapped: bool) -> None:
-        config, source = cu.CUlaunchConfig(), launch.source
-        config.gridDimX, config.gridDimY, config.gridDimZ = source.blocks, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = source.threads, 1, 1
-        config.sharedMemBytes, config.hStream = source.local_bytes, self.stream
+        config, function = cu.CUlaunchConfig(), launch.function
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = function.threads, 1, 1
+        config.sharedMemBytes, config.hStream = function.local_bytes, self.stream
         if overlapped:
             early = cu.CUlaunchAttribute()
             early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
@@ -221,7 +198,7 @@ class CudaQueue:
             config.attrs, config.numAttrs = [early], 1
         values = np.array(launch.arguments, np.uint64)
         addresses = values.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
-        _checked(cu.cuLaunchKernelEx(config, launch.function.handle, addresses.ctypes.data, 0))
+        _checked(cu.cuLaunchKernelEx(config, launch.handle.function, addresses.ctypes.data, 0))
 
     def _recorded(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         # Relaxed, so that another thread, or the garbage collector in this one, may allocate and free meanwhile.
@@ -296,6 +273,8 @@ class CudaQueue:
 
 
 class _PinnedPort:
+    """Transfers go through pinned host memory."""
+
     def __init__(self, queue: CudaQueue, size: int) -> None:
         self._queue, self._size, self.buffer = queue, size, queue.allocate(size)
 
@@ -308,11 +287,12 @@ class _PinnedPort:
         return np.ctypeslib.as_array((ctypes.c_uint8 * self._size).from_address(self._host))
 
     def send(self, array: Array) -> None:
-        self._pinned[:] = array.reshape(-1).view(U8)
-        _checked(cu.cuMemcpyHtoDAsync(self.buffer, self._host, self._size, self._queue.stream))
+        self._pinned[: array.nbytes] = array.reshape(-1).view(U8)
+        _checked(cu.cuMemcpyHtoDAsync(self.buffer, self._host, array.nbytes, self._queue.stream))
 
-    def request(self) -> None:
-        _checked(cu.cuMemcpyDtoHAsync(self._host, self.buffer, self._size, self._queue.stream))
+    def request(self, size: int) -> None:
+        self._requested = size
+        _checked(cu.cuMemcpyDtoHAsync(self._host, self.buffer, size, self._queue.stream))
 
     def received(self) -> Array:
-        return self._pinned.copy()
+        return self._pinned[: self._requested].copy()

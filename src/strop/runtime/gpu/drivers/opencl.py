@@ -2,30 +2,26 @@
 
 import functools
 import itertools
+import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pyopencl
 
-from strop.backends.gpu.drivers import fork
-from strop.backends.gpu.drivers.protocol import BlockTooLarge, Buffer, Launch, cache_key, out_of_memory
-from strop.backends.gpu.drivers.slots import plan_slots
-from strop.backends.gpu.render.dialect import program
-from strop.backends.gpu.render.frame import Source
-from strop.backends.gpu.target import DP4A_CAPABILITY, Target
+from strop.artifact.gpu import DP4A_CAPABILITY, GpuPartition, GpuTarget, OpenClProgram
 from strop.errors import Error, ScheduleRefused, Unavailable
-from strop.ir.graph import Value
 from strop.ir.types import U8, Array
-from strop.plan.backend import CodeCache
-from strop.plan.memory import Arena
+from strop.runtime.gpu.drivers import fork
+from strop.runtime.gpu.drivers.protocol import BadImage, BlockTooLarge, Buffer, Launch, out_of_memory
 
 cl: Any = pyopencl
+logger = logging.getLogger(__name__)
 
 _NO_DEVICE = (
     "no OpenCL device was found; install the GPU's OpenCL driver (Mesa's also needs RUSTICL_ENABLE, and Mali's libmali "
@@ -44,10 +40,11 @@ _EXHAUSTED = (
 )
 _STANDARDS = ("CL1.2", "CL3.0")
 """Kernels are written in the first. They are built as the second only where that alone offers a dot product."""
-_DOT_PRODUCTS: dict[str, Literal["khronos", "arm"]] = {
-    "cl_khr_integer_dot_product": "khronos",
-    "cl_arm_integer_dot_product_int8": "arm",
+_DOT_PRODUCTS: dict[Literal["khronos", "arm"], tuple[str, str]] = {
+    "khronos": ("cl_khr_integer_dot_product", "dot_4x8packed_ss_int(a, b)"),
+    "arm": ("cl_arm_integer_dot_product_int8", "arm_dot(as_char4(a), as_char4(b))"),
 }
+"""Each extension that has an 8-bit dot product, with a call of it."""
 _FLUSH_EVERY = 16
 """Mobile drivers start work only when the queue is flushed."""
 _BURST_SECONDS = 0.001
@@ -74,11 +71,11 @@ def _devices() -> tuple["OpenClDevice", ...]:
     return tuple(OpenClDevice(device, f"opencl:{number}") for number, device in enumerate(usable))
 
 
-def _target(device: Any) -> Target:
+def _target(device: Any) -> GpuTarget:
     extensions = device.extensions.split()
     nvidia = "cl_nv_device_attribute_query" in extensions
     capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if nvidia else 0
-    return Target(
+    return GpuTarget(
         "opencl",
         device.max_compute_units,
         # Larger blocks are often refused once a kernel's registers are known, and NVIDIA promises no more.
@@ -97,6 +94,8 @@ def _target(device: Any) -> Target:
 
 
 class OpenClDevice:
+    """One device, with the context that all sessions on it share."""
+
     def __init__(self, device: Any, address: str) -> None:
         self.handle, self.address, self.name = device, address, device.name.strip()
         platform = device.platform
@@ -114,13 +113,14 @@ class OpenClDevice:
 
     def _find_dot_product(self) -> None:
         """Take the first 8-bit dot product that builds. A listed extension is not always offered to OpenCL C 1.2."""
-        probe = "KERNEL(1) probe(GLOBAL i32* p) { p[0] = dot4(p[1], p[2], p[3]); }"
-        listed = [dot for extension, dot in _DOT_PRODUCTS.items() if extension in self.handle.extensions.split()]
-        for standard, dot in itertools.product(_STANDARDS, listed):
-            self._standard, target = standard, replace(self.target, dot=dot)
+        listed = [dot for dot, (extension, _) in _DOT_PRODUCTS.items() if extension in self.handle.extensions.split()]
+        for self._standard, dot in itertools.product(_STANDARDS, listed):
+            extension, call = _DOT_PRODUCTS[dot]
+            probe = f"#pragma OPENCL EXTENSION {extension} : enable\n" * (dot == "arm")
+            probe += f"__kernel void probe(__global uint* p) {{ uint a = p[1], b = p[2]; p[0] = {call}; }}"
             with suppress(cl.Error):
-                cl.Kernel(self._build(program(target, [probe])), "probe")
-                self.target = target
+                cl.Kernel(self._build(probe), "probe")
+                self.target = replace(self.target, dot=dot)
                 return
         self._standard = _STANDARDS[0]
 
@@ -141,51 +141,64 @@ class OpenClDevice:
         try:
             built._build(self._options.encode(), [self.handle])
         except cl.Error as error:
-            error.build_log = built.get_build_info(self.handle, cl.program_build_info.LOG)[:500]
-            raise
+            raise error from ScheduleRefused(built.get_build_info(self.handle, cl.program_build_info.LOG)[:500])
         return built
 
-    def compile(self, sources: Sequence[Source], cache: CodeCache) -> list[Any]:
-        """All go into one program: starting the compiler takes longer than a kernel does."""
-        fork.check()
-        if not sources:
+    @property
+    def compiler(self) -> str:
+        """All that a program's binary depends on besides its source."""
+        return f"{self.identity}; {self._options}"
+
+    def build(self, source: str) -> OpenClProgram:
+        """A CPU's driver gives no binary: it keeps its own cache, and would compile every kernel again to make one."""
+        if not self.target.is_gpu:
+            return OpenClProgram(source)
+        with self._building():
+            built = self._build(source)
+            built.all_kernels()  # some drivers compile only when a kernel is made
+            return OpenClProgram(source, bytes(built.get_info(cl.program_info.BINARIES)[0]), self.compiler)
+
+    def load(self, partition: GpuPartition) -> list[Any]:
+        if not (program := partition.program):
             return []
-        text = program(self.target, {source.name: source.text for source in sources}.values())
-        key = cache_key(self.identity, self._options, text)
-        if binary := cache.get(key):
-            with suppress(cl.Error):
-                return self._kernels(self._build([self.handle], [binary]), sources)
+        with self._building():
+            if program.built_by == self.compiler:
+                try:
+                    return self._kernels(self._build([self.handle], [program.binary]), partition)
+                except cl.Error:
+                    raise BadImage(f"{self.address} does not accept the compiled kernels; compile again") from None
+            if program.binary:
+                logger.warning("the kernels were built by another driver, so %s builds them again", self.address)
+            return self._kernels(self._build(program.source), partition)
+
+    @contextmanager
+    def _building(self) -> Iterator[None]:
+        fork.check()
         try:
-            built = self._build(text)
-            kernels = self._kernels(built, sources)
-            # Some drivers compile only when a kernel is made, so the binary is taken after that.
-            # A CPU driver keeps its own cache, and would compile every kernel once more to make a binary.
-            if self.target.is_gpu:
-                cache.put(key, bytes(built.get_info(cl.program_info.BINARIES)[0]))
+            yield
         except cl.Error as error:
             if error.code in _EXHAUSTED:
                 raise out_of_memory(self) from None
-            reason = f"{error} {getattr(error, 'build_log', '')}"
-            raise ScheduleRefused(f"{self.address} could not build a kernel: {' '.join(reason.split())}") from None
-        return kernels
+            reason = " ".join([*str(error).split(), *str(error.__cause__ or "").split()])
+            raise ScheduleRefused(f"{self.address} could not build a kernel: {reason}") from None
 
-    def _kernels(self, built: Any, sources: Sequence[Source]) -> list[Any]:
-        kernels = [cl.Kernel(built, source.name) for source in sources]
-        for kernel, source in zip(kernels, sources, strict=True):
+    def _kernels(self, built: Any, partition: GpuPartition) -> list[Any]:
+        """Each launch has a kernel object of its own, which keeps its arguments."""
+        functions = [launch.function for launch in partition.launches]
+        kernels = [cl.Kernel(built, function.name) for function in functions]
+        for kernel, function in zip(kernels, functions, strict=True):
             most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.handle)
-            if source.threads > most:
-                raise BlockTooLarge(f"{self.address} runs {source.name} in groups of {most}, not {source.threads}")
+            if function.threads > most:
+                raise BlockTooLarge(f"{self.address} runs {function.name} in groups of {most}, not {function.threads}")
         return kernels
-
-    def plan(self, sizes: Mapping[Value, int], touched: Sequence[Sequence[Value]]) -> Arena[Value]:
-        """Overlapping sub-buffers triple the cost of a launch on NVIDIA's driver, and one allocation may be capped."""
-        return plan_slots(sizes, touched)
 
     def queue(self) -> "OpenClQueue":
         return OpenClQueue(self)
 
 
 class OpenClQueue:
+    """An in-order command queue, with the buffers that were made for it."""
+
     def __init__(self, device: OpenClDevice) -> None:
         self.device = device
         self._owned: list[Any] = []
@@ -213,10 +226,6 @@ class OpenClQueue:
             raise out_of_memory(self.device)
         self._owned.append(cl.Buffer(self.device.context, flags or cl.mem_flags.READ_WRITE, size, array))
         return self._owned[-1]
-
-    def arena(self, size: int, spans: Sequence[tuple[int, int]]) -> list[Buffer]:
-        slots = {offset: self.allocate(largest) for offset, largest in dict(sorted(spans)).items()}
-        return [slots[offset] for offset, _ in spans]
 
     def constant(self, array: Array) -> Buffer:
         return self.allocate(array.nbytes, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, array)
@@ -289,10 +298,9 @@ class OpenClQueue:
 def _prepared(launches: Sequence[Launch]) -> list[tuple[Any, ...]]:
     for launch in launches:
         for number, buffer in enumerate(launch.arguments):
-            launch.function.set_arg(number, buffer)
+            launch.handle.set_arg(number, buffer)
     return [
-        (launch.function, (launch.source.blocks * launch.source.threads,), (launch.source.threads,))
-        for launch in launches
+        (launch.handle, (launch.blocks * launch.function.threads,), (launch.function.threads,)) for launch in launches
     ]
 
 
@@ -310,37 +318,41 @@ class _StagedPort:
         )[0]
 
     def send(self, array: Array) -> None:
-        self._pinned[:] = array.reshape(-1).view(U8)
-        # Dropping the event would wait for the transfer.
-        self._transfer = cl._cl._enqueue_write_buffer(self._queue.queue, self.buffer, self._pinned, is_blocking=False)
+        self._pinned[: array.nbytes] = array.reshape(-1).view(U8)
+        self._transfer(cl._cl._enqueue_write_buffer, array.nbytes)
 
-    def request(self) -> None:
-        self._transfer = cl._cl._enqueue_read_buffer(self._queue.queue, self.buffer, self._pinned, is_blocking=False)
+    def request(self, size: int) -> None:
+        self._transfer(cl._cl._enqueue_read_buffer, size)
+
+    def _transfer(self, enqueue: Any, size: int) -> None:
+        self._part = self._pinned[:size]
+        if size:  # the event is kept, since dropping it would wait for the transfer
+            self._event = enqueue(self._queue.queue, self.buffer, self._part, is_blocking=False)
 
     def received(self) -> Array:
-        return np.array(self._pinned)
+        return np.array(self._part)
 
 
 class _MappedPort:
     """For a device that shares the host's memory: the buffer itself is mapped."""
 
     def __init__(self, queue: OpenClQueue, size: int) -> None:
-        self._queue, self._size = queue, size
+        self._queue = queue
         self.buffer = queue.allocate(size, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR)
 
-    def _map(self, flags: int) -> Any:
-        return cl.enqueue_map_buffer(self._queue.queue, self.buffer, flags, 0, self._size, U8)[0]
+    @contextmanager
+    def _mapped(self, flags: int, size: int) -> Iterator[Array]:
+        mapped = cl.enqueue_map_buffer(self._queue.queue, self.buffer, flags, 0, max(size, 1), U8)[0]
+        yield mapped[:size]
+        mapped.base.release(self._queue.queue)
 
     def send(self, array: Array) -> None:
-        mapped = self._map(cl.map_flags.WRITE_INVALIDATE_REGION)
-        mapped[:] = array.reshape(-1).view(U8)
-        mapped.base.release(self._queue.queue)
+        with self._mapped(cl.map_flags.WRITE_INVALIDATE_REGION, array.nbytes) as mapped:
+            mapped[:] = array.reshape(-1).view(U8)
 
-    def request(self) -> None:
-        pass
+    def request(self, size: int) -> None:
+        self._requested = size
 
     def received(self) -> Array:
-        mapped = self._map(cl.map_flags.READ)
-        copy = np.array(mapped)
-        mapped.base.release(self._queue.queue)
-        return copy
+        with self._mapped(cl.map_flags.READ, self._requested) as mapped:
+            return np.array(mapped)

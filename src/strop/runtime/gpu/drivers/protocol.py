@@ -1,17 +1,12 @@
-"""What GpuAcc needs from a driver."""
+"""What running a GPU partition needs from a driver."""
 
-import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from strop.backends.gpu.render.frame import Source
-from strop.backends.gpu.target import Target
+from strop.artifact.gpu import GpuFunction, GpuPartition, GpuTarget
 from strop.errors import Error, ScheduleRefused
-from strop.ir.graph import Value
 from strop.ir.types import Array
-from strop.plan.backend import CodeCache
-from strop.plan.memory import Arena
 
 Buffer = Any
 """A driver's own handle to device memory."""
@@ -21,12 +16,17 @@ class BlockTooLarge(ScheduleRefused):
     """A kernel's own limit on threads, which is known only once it is built, is below what it needs."""
 
 
+class BadImage(Error):
+    """The driver does not accept some machine code."""
+
+
 @dataclass(frozen=True)
 class Launch:
-    """`function` is what `Device.compile` gave for `source`."""
+    """A kernel's call, with everything resolved. `handle` is what `Device.load` gave for it."""
 
-    source: Source
-    function: Any
+    function: GpuFunction
+    handle: Any
+    blocks: int
     arguments: Sequence[Buffer]
 
 
@@ -39,8 +39,8 @@ class Port(Protocol):
     def send(self, array: Array) -> None:
         """The array may be changed as soon as this returns."""
 
-    def request(self) -> None:
-        """Start bringing the contents to the host."""
+    def request(self, size: int) -> None:
+        """Start bringing the first `size` bytes to the host."""
 
     def received(self) -> Array:
         """A copy of the bytes requested, once the queue has finished."""
@@ -56,8 +56,7 @@ class Queue(Protocol):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None: ...
 
-    def arena(self, size: int, spans: Sequence[tuple[int, int]]) -> list[Buffer]:
-        """A buffer for each (offset, size) of the device's own plan."""
+    def allocate(self, size: int) -> Buffer: ...
 
     def constant(self, array: Array) -> Buffer: ...
 
@@ -83,20 +82,13 @@ class Device(Protocol):
     address: str
     name: str
     identity: str
-    target: Target
+    target: GpuTarget
     memory_bytes: int
 
-    def plan(self, sizes: Mapping[Value, int], touched: Sequence[Sequence[Value]]) -> Arena[Value]:
-        """Where the tensors between steps go; arguments as for `plan_arena`."""
-
-    def compile(self, sources: Sequence[Source], cache: CodeCache) -> list[Any]:
-        """A function for each source. Raises ScheduleRefused if the device cannot launch one of them."""
+    def load(self, partition: GpuPartition) -> list[Any]:
+        """A handle for each launch's kernel. Raises ScheduleRefused if the device cannot launch one of them."""
 
     def queue(self) -> Queue: ...
-
-
-def cache_key(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
 def out_of_memory(device: Device) -> Error:

@@ -2,18 +2,27 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from strop.backends.gpu.drivers.cuda import CudaQueue, DeviceMemory
-from strop.backends.gpu.loaded import Loaded
+from strop.artifact.gpu import GpuTensor
 from strop.errors import Error
-from strop.ir.graph import Value
 from strop.ir.types import TensorType
+from strop.runtime.gpu.drivers.cuda import CudaQueue, DeviceMemory
+from strop.runtime.gpu.loaded import Loaded
 
 _CUDA = 2
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+
+
+@runtime_checkable
+class SupportsDlPack(Protocol):
+    """Another library's tensor."""
+
+    def __dlpack__(self, *, stream: Any = None) -> object: ...
+
+    def __dlpack_device__(self) -> tuple[int, int]: ...
 
 
 class _Tensor(ctypes.Structure):
@@ -81,10 +90,10 @@ class DeviceArray:
         return f"DeviceArray({self._type} on cuda:{self._device_number})"
 
 
-def borrowed(given: Any, value: Value, device_number: int, stream: int) -> tuple[int, object]:
+def borrowed(given: Any, value: GpuTensor, device_number: int, stream: int) -> tuple[int, object]:
     """The address of a tensor's elements, which are ready in `stream`, and what keeps them there."""
     name = f"input {value.name!r}" if value.name else "an input"
-    if not hasattr(given, "__dlpack_device__") or tuple(given.__dlpack_device__()) != (_CUDA, device_number):
+    if not isinstance(given, SupportsDlPack) or tuple(given.__dlpack_device__()) != (_CUDA, device_number):
         raise Error(f"{name} is not on cuda:{device_number}; move every input there, or pass only NumPy arrays")
     try:
         capsule = given.__dlpack__(stream=stream)
@@ -93,7 +102,7 @@ def borrowed(given: Any, value: Value, device_number: int, stream: int) -> tuple
     tensor = _opened(capsule)
     shape, kind = tuple(tensor.shape[: tensor.ndim]), _TYPE_NAMES.get(tensor.code, "unknown")
     dtype = kind if kind == "bool" else f"{kind}{tensor.bits}"
-    if (dtype, shape, tensor.lanes) != (value.dtype.name, value.shape, 1):
+    if (dtype, shape, tensor.lanes) != (value.type.dtype.name, value.type.shape, 1):
         raise Error(f"{name} must be {value.type}, not {dtype}[{','.join(map(str, shape))}]; convert or reshape it")
     expected = 1
     for axis in reversed(range(tensor.ndim if tensor.strides else 0)):
@@ -105,19 +114,17 @@ def borrowed(given: Any, value: Value, device_number: int, stream: int) -> tuple
 
 def run(loaded: Loaded, tensors: Sequence[Any]) -> tuple[list[DeviceArray], bool]:
     """The results, and whether every value fitted float16."""
-    queue, graph = loaded.queue, loaded.graph
+    queue = loaded.queue
     assert isinstance(queue, CudaQueue)
-    if len(tensors) != len(graph.inputs):
-        raise Error(f"the model takes {len(graph.inputs)} input(s), but was given {len(tensors)}")
+    if len(tensors) != len(loaded.inputs):
+        raise Error(f"the model takes {len(loaded.inputs)} input(s), but was given {len(tensors)}")
     number = queue.device.number
-    held = [
-        borrowed(given, value, number, int(queue.stream)) for given, value in zip(tensors, graph.inputs, strict=True)
-    ]
-    memories = [DeviceMemory(queue.device, value.type.nbytes) for value in graph.outputs]
-    for value, (pointer, _) in zip(graph.inputs, held, strict=True):
-        queue.copy(loaded.ports[value].buffer, pointer, value.type.nbytes)
-    loaded.replay()
-    for memory, result in zip(memories, loaded.results, strict=True):
-        queue.copy(memory.pointer, loaded.ports[result].buffer, result.type.nbytes)
-    results = [DeviceArray(memory, value.type, number) for memory, value in zip(memories, graph.outputs, strict=True)]
+    held = [borrowed(*pair, number, int(queue.stream)) for pair in zip(tensors, loaded.inputs, strict=True)]
+    memories = [DeviceMemory(queue.device, max(value.type.nbytes, 1)) for value in loaded.outputs]
+    for value, (pointer, _) in zip(loaded.inputs, held, strict=True):
+        queue.copy(loaded.ports[value.buffer].buffer, pointer, value.type.nbytes)
+    loaded.recording.replay()
+    for memory, value in zip(memories, loaded.outputs, strict=True):
+        queue.copy(memory.pointer, loaded.ports[value.buffer].buffer, value.type.nbytes)
+    results = [DeviceArray(memory, value.type, number) for memory, value in zip(memories, loaded.outputs, strict=True)]
     return results, loaded.finish()

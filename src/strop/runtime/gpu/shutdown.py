@@ -7,7 +7,7 @@ import atexit
 import threading
 import weakref
 
-from strop.backends.gpu.drivers import fork
+from strop.runtime.gpu.drivers import fork
 
 _locks: "weakref.WeakSet[threading.RLock]" = weakref.WeakSet()
 _exiting = threading.Event()

@@ -6,13 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cuda.bindings import nvrtc
 
-from strop.backends.gpu.drivers import DRIVERS
-from strop.backends.gpu.drivers.protocol import cache_key
+from strop.artifact.gpu import GpuTarget
 from strop.backends.gpu.render.dialect import program
-from strop.backends.gpu.render.frame import Source
-from strop.backends.gpu.target import Target
+from strop.backends.gpu.render.source import KernelSource, cache_key
 from strop.errors import ScheduleRefused, Unavailable
 from strop.plan.backend import CodeCache
+from strop.runtime.gpu.drivers import DRIVERS
 
 
 def version() -> str:
@@ -27,7 +26,9 @@ def supports(capability: int) -> bool:
     return capability in nvrtc.nvrtcGetSupportedArchs()[1]
 
 
-def compile_all(sources: Sequence[Source], target: Target, cache: CodeCache, afresh: bool = False) -> dict[str, bytes]:
+def compile_all(
+    sources: Sequence[KernelSource], target: GpuTarget, cache: CodeCache, afresh: bool = False
+) -> dict[str, bytes]:
     """The machine code of each distinct source, by name."""
     options = [f"--gpu-architecture=sm_{target.capability}", "--fmad=false", "--std=c++17", "--disable-warnings"]
     texts = {source.name: program(target, [source.text]) for source in sources}

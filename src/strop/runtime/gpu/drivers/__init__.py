@@ -1,11 +1,12 @@
 """Finds devices. Each driver is imported only when it is asked for, and each device is opened once in a process."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 
-from strop.backends.gpu.drivers.protocol import Device
 from strop.errors import Error, Unavailable
+from strop.runtime.gpu.drivers.protocol import Device
 
 DRIVERS = {"cuda": "pip install 'strop[cuda]', or 'strop[cuda12]' for CUDA 12", "opencl": "pip install pyopencl"}
 """In order of preference, each with how to get its Python side."""
@@ -31,7 +32,7 @@ def survey(driver: str) -> Survey:
         return Survey((), str(error))
 
 
-def open_device(address: str | None) -> Device:
+def open_device(address: str | None, survey: Callable[[str], Survey] = survey) -> Device:
     """The device at `address`, such as "cuda:0" or just "opencl". By default the first GPU, or else any device."""
     wanted, _, number = (address or "").partition(":")
     if number and not (number.isascii() and number.isdigit()):

@@ -1,0 +1,135 @@
+"""Runs a compiled GPU partition. Runs take turns, since they share the device's memory."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from strop.artifact.gpu import GpuPartition
+from strop.errors import Error
+from strop.ir.size import Dim
+from strop.ir.types import Array
+from strop.runtime.gpu.drivers import fork
+from strop.runtime.gpu.loaded import Loaded
+from strop.runtime.gpu.shutdown import end_if_exiting, run_lock
+
+
+class GpuExecutable:
+    """A partition that is ready to run on a device."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self._loaded = loaded
+        self._lock, self._closed = run_lock(), False
+
+    @property
+    def partition(self) -> GpuPartition:
+        return self._loaded.partition
+
+    @property
+    def arena_bytes(self) -> int:
+        return self._loaded.arena_bytes
+
+    @property
+    def kept_in_float32(self) -> tuple[str, ...]:
+        """The layers whose weights, or whose values in some run so far, did not fit float16."""
+        return self.partition.kept_in_float32
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        fork.check()  # first, since a thread of the parent may have held the lock
+        with self._lock:
+            end_if_exiting()
+            if self._closed:
+                raise Error("the session is closed; make a new one")
+            yield
+
+    def _ready_for(self, inputs: Sequence[Any]) -> Loaded:
+        self._loaded.resize(self._sizes(inputs))
+        return self._loaded
+
+    def _sizes(self, inputs: Sequence[Any]) -> Mapping[Dim, int]:
+        return {}
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._run(inputs, lambda loaded: loaded.recording.replay())
+
+    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], list[tuple[int, int]]]:
+        began = time.perf_counter_ns()
+        spans: list[tuple[int, int]] = []
+
+        def launch(loaded: Loaded) -> None:
+            measured = loaded.recording.profile()
+            start = max(time.perf_counter_ns() - began - (measured[-1][1] if measured else 0), 0)
+            spans[:] = [(start + first, start + last) for first, last in measured]
+
+        return self._run(inputs, launch), spans
+
+    def _run(self, inputs: Sequence[Array], launch: Callable[[Loaded], None]) -> list[Array]:
+        with self._turn():
+            while True:
+                loaded = self._ready_for(inputs)
+                with loaded.queue:
+                    loaded.send(inputs)
+                    launch(loaded)
+                    loaded.request(loaded.outputs)
+                    fitted, outputs = loaded.finish(), loaded.received(loaded.outputs)
+                if fitted or not self._overflowed(inputs, outputs):
+                    return outputs
+
+    def _overflowed(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
+        """Called after a run in which a value left float16's range. Returns whether to repeat the run."""
+        if all(np.isfinite(array).all() for array in inputs):
+            raise Error(
+                "a value does not fit float16, and a compiled file cannot change its precision; compile the model "
+                "without fp16, or run it in a Session, which keeps such layers in float32"
+            )
+        return False
+
+    def run_on_device(self, tensors: Sequence[Any]) -> list[Any]:
+        """Run on CUDA tensors that offer DLPack. The results are new, complete, and offer DLPack too."""
+        if (device := self._loaded.device).target.language != "cuda":
+            raise Error(f"{device.address} takes no device tensors; pass NumPy arrays, or use device='cuda:0'")
+        from strop.runtime.gpu import dlpack
+
+        with self._turn():
+            while True:
+                loaded = self._ready_for(tensors)
+                with loaded.queue:
+                    results, fitted = dlpack.run(loaded, tensors)
+                    if fitted:
+                        return results
+                    loaded.request([*loaded.inputs, *loaded.outputs])
+                    loaded.queue.finish()
+                    inputs, outputs = loaded.received(loaded.inputs), loaded.received(loaded.outputs)
+                if not self._overflowed(inputs, outputs):
+                    return results
+
+    def stopwatch(self, inputs: Sequence[Array]) -> Callable[[], float]:
+        """Send `inputs` once. Each call of the result gives the seconds of one run, without transfers."""
+        with self._turn():
+            loaded = self._ready_for(inputs)
+            recording = loaded.recording
+            with loaded.queue:
+                loaded.send(inputs)
+                measure = loaded.queue.stopwatch(recording.launches)
+
+        def seconds() -> float:
+            with self._turn():
+                if self._ready_for(inputs).recording is not recording:
+                    raise Error("the kernels changed while they were being timed; run the model once, then time it")
+                with loaded.queue:
+                    elapsed = measure()
+                    loaded.finish()
+                return elapsed
+
+        return seconds
+
+    def close(self) -> None:
+        if fork.inherited():
+            return
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._loaded.close()
