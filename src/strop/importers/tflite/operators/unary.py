@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from strop.errors import Unsupported
+from strop.errors import Unsupported, require
 from strop.importers.tflite import tables
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.quantized import (
@@ -143,7 +143,9 @@ def reciprocal_root(call: Call) -> Value:
         shifts = b.add(ops.Add(), b.add(FixedRsqrt(shift=True), level), spare)
         whole = ops.Requantize(Rounding.TWICE, 0, *range_of(I32), I32)
         root = b.add(whole, 1, b.add(FixedRsqrt(shift=False), level), shifts)
-        multiplier, shift = fixed_point(1 / single(single(math.sqrt(source.scale)) * result.scale))
+        divisor = single(single(math.sqrt(source.scale)) * result.scale)
+        require(divisor, "its scales are too small for float32")
+        multiplier, shift = fixed_point(1 / divisor)
         op = ops.Requantize(Rounding.TWICE, result.zero_point, low, high, result.dtype)
         scaled = b.add(op, root, constant(multiplier), constant(shift - spare, I32))
         return b.add(ops.Select(), b.add(ops.LessEqual(), level, 0), high, scaled)
