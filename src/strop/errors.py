@@ -16,6 +16,10 @@ class InvalidModel(Error):
     """The model breaks the rules of its format or of an operator."""
 
 
+class NotAModel(InvalidModel):
+    """The bytes are not a whole model of any format."""
+
+
 class Unsupported(Error):
     """The model is valid, but needs something that Strop does not implement."""
 

@@ -1,5 +1,8 @@
 """The same scripts on LiteRT's reference kernels and on ours."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as real
@@ -123,6 +126,25 @@ def test_every_tensor():
         yield interpreter.get_tensor_details()[:5], [interpreter.get_tensor(index) for index in range(5)]
 
     on_both(script, convolution(), experimental_preserve_all_tensors=True)
+
+
+def test_operator_details():
+    def script(interpreter):
+        yield interpreter._get_ops_details(), interpreter._get_tensor_details(1, 0)
+        yield interpreter._get_full_signature_list()
+
+    on_both(script, convolution())
+    results = [usual(m.InterpreterWithCustomOps([], model_content=convolution())) for m in (litert, real)]
+    assert_same(*(list(result)[-1] for result in results))
+
+
+def test_imports_find_the_drop_in(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "import tflite_runtime.interpreter as a\nfrom ai_edge_litert.interpreter import Interpreter\n"
+        "print(a.Interpreter is Interpreter, Interpreter.__module__)"
+    )
+    command = [sys.executable, "-m", "strop.compat.litert", "-m", "app"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).startswith("True strop.")
 
 
 def test_mistakes():

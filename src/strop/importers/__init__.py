@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from strop.errors import Error, InvalidModel, refusing_exhaustion
+from strop.errors import Error, NotAModel, refusing_exhaustion
 from strop.importers.files import contents
 from strop.ir.model import Model
 
@@ -53,4 +53,4 @@ def _format(data: memoryview, path: Path | None) -> str:
         return "armnn"
     if suffix == ".onnx" or bytes(data[:1]) == b"\x08":  # ONNX has no signature, but begins with its IR version
         return "onnx"
-    raise InvalidModel(f"{path or 'the data'} is not a TFLite, ONNX or Arm NN model; download or export it again")
+    raise NotAModel(f"{path or 'the data'} is not a TFLite, ONNX or Arm NN model; download or export it again")

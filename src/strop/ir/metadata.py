@@ -17,7 +17,7 @@ class Metadata(Mapping[str, str]):
     """A model's metadata. It reads as a mapping of its `properties`, the free-form text entries.
 
     `labels` holds class names by output name, and `normalization` is by input name. `files` holds those that are
-    packed into a TFLite model.
+    packed into a TFLite model. Only ONNX has a `domain` and a `graph_description`.
     """
 
     properties: Mapping[str, str] = field(default_factory=dict)
@@ -28,6 +28,8 @@ class Metadata(Mapping[str, str]):
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     normalization: Mapping[str, Normalization] = field(default_factory=dict)
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    domain: str = ""
+    graph_description: str = ""
 
     def __getitem__(self, key: str) -> str:
         return self.properties[key]

@@ -1,6 +1,7 @@
 """The interpreter and its signature runners."""
 
 import enum
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,9 +23,11 @@ from strop.ir.types import Array, Shape
 
 _SESSION_KEYWORDS = ("backends", "device", "fp16", "fast_math", "tuning", "cache", "cached_network", "plugins")
 
+logger = logging.getLogger(__name__)
+
 
 class OpResolverType(enum.Enum):
-    """All give the results of BUILTIN_REF."""
+    """LiteRT's choice of kernels. In Strop, all give the results of BUILTIN_REF."""
 
     AUTO = 0
     BUILTIN = 1
@@ -33,7 +36,10 @@ class OpResolverType(enum.Enum):
 
 
 class Interpreter:
-    """Also takes these keywords of `strop.Session`: backends, device, fp16, fast_math, tuning, cache and the like."""
+    """LiteRT's interpreter, running on Strop.
+
+    It also takes these keywords of `strop.Session`: backends, device, fp16, fast_math, tuning, cache and the like.
+    """
 
     def __init__(
         self,
@@ -78,7 +84,7 @@ class Interpreter:
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
         runner = self._runner(subgraph_index)
-        return [runner.details(tensor, index) for index, tensor in enumerate(runner.subgraph.tensors)]
+        return list(map(runner.details, runner.subgraph.tensors))
 
     def num_subgraphs(self) -> int:
         return len(self._runners)
@@ -119,14 +125,58 @@ class Interpreter:
             raise ValueRefusal(f'Invalid signature_key provided: "{signature_key}".')
         return SignatureRunner(self._runners[self._document.subgraphs.index(signature.subgraph)], signature)
 
+    def _get_ops_details(self) -> list[dict[str, Any]]:
+        """Private in LiteRT too, but the only way to list a model's operators there."""
+        return list(map(self._get_op_details, range(len(self._main.subgraph.operators))))
+
+    def _get_op_details(self, op_index: int) -> dict[str, Any]:
+        operator = self._main.subgraph.operators[op_index]
+        inputs, outputs = (
+            np.array([-1 if tensor is None else self._main.indices[tensor] for tensor in side], np.int32)
+            for side in (operator.inputs, operator.outputs)
+        )
+        return {
+            "index": int(op_index),
+            "op_name": operator.kind.removeprefix("custom "),
+            "inputs": inputs,
+            "outputs": outputs,
+            "operand_types": [tensor.dtype.type for tensor in operator.inputs if tensor],
+            "result_types": [tensor.dtype.type for tensor in operator.outputs],
+        }
+
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
+        runner = self._runner(subgraph_index)
+        return runner.details(runner.tensor(tensor_index))
+
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        found = {}
+        for key, entry in self._document.signatures.items():
+            sides, tensors = {"inputs": entry.inputs, "outputs": entry.outputs}, entry.subgraph.tensors
+            found[key] = {
+                side: {n: tensors.index(t) for n, t in sorted(named.items())} for side, named in sides.items()
+            }
+        return found
+
     def _runner(self, index: int) -> Runner:
         if not 0 <= index < len(self._runners):
             raise ValueRefusal(f"subgraph_index is out of range: the model has {len(self._runners)} subgraph(s)")
         return self._runners[index]
 
 
+class InterpreterWithCustomOps(Interpreter):
+    """An interpreter that takes registerers of custom operators, and never calls them: they are LiteRT's native code.
+
+    Strop runs the custom operators that it has itself, and refuses a model with any other.
+    """
+
+    def __init__(self, custom_op_registerers: Sequence[Any] | None = None, **keywords: Any) -> None:
+        if custom_op_registerers:
+            logger.warning("custom_op_registerers has no effect: Strop runs only the operators that it has itself")
+        super().__init__(**keywords)
+
+
 class SignatureRunner:
-    """Made by `Interpreter.get_signature_runner`."""
+    """Runs one signature of a model on inputs by name. Made by `Interpreter.get_signature_runner`."""
 
     def __init__(self, runner: Runner, signature: Signature) -> None:
         self._runner = runner

@@ -20,9 +20,12 @@ Variables: TypeAlias = dict[Tensor | str, Array]
 
 
 class Runner:
+    """Holds the shapes and memory of one subgraph's tensors, and runs it through a session."""
+
     def __init__(self, subgraph: Subgraph, load: Loader, variables: Variables, keep_all: bool) -> None:
         self.subgraph, self._load, self._variables, self._keep_all = subgraph, load, variables, keep_all
         self.shapes = {tensor: tensor.shape for tensor in subgraph.tensors}
+        self.indices = {tensor: index for index, tensor in enumerate(subgraph.tensors)}
         self.allocated = False
         self._session: Session | None = None
         self._memory: dict[Tensor, Array] = {}
@@ -34,12 +37,12 @@ class Runner:
             raise ValueRefusal(f"Invalid tensor index {index} exceeds max tensor index {len(tensors)}")
         return tensors[index]
 
-    def details(self, tensor: Tensor, index: int | None = None) -> dict[str, Any]:
+    def details(self, tensor: Tensor) -> dict[str, Any]:
         q = tensor.quantization
         scales, zero_points = (q.scales, q.zero_points) if q else ((), ())
         return {
             "name": tensor.name,
-            "index": self.subgraph.tensors.index(tensor) if index is None else index,
+            "index": self.indices[tensor],
             "shape": np.array(self.shapes[tensor], np.int32),
             "shape_signature": np.array(tensor.signature or self.shapes[tensor], np.int32),
             "dtype": tensor.dtype.type,

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from strop.errors import InvalidModel
+from strop.errors import InvalidModel, NotAModel
 from strop.importers.files import MAPPED_FROM_BYTES
 from strop.importers.onnx.metadata import read_header
 from strop.importers.onnx.model import OnnxModel
@@ -20,7 +20,7 @@ def read_model(data: memoryview, path: Path | None) -> Model:
         structure, weights = split_weights(data)
         proto.ParseFromString(structure)
     except DecodeError:
-        raise InvalidModel(f"{path or 'the data'} is not a whole ONNX model; download or export it again") from None
+        raise NotAModel(f"{path or 'the data'} is not a whole ONNX model; download or export it again") from None
     if len(data) < MAPPED_FROM_BYTES:  # a copy is aligned
         weights = {position: memoryview(bytes(raw)) for position, raw in weights.items()}
     try:

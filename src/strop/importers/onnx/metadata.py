@@ -24,7 +24,8 @@ _PIXEL_RANGES = {
 def read_header(model: onnx.ModelProto) -> Metadata:
     properties = {str(entry.key): str(entry.value) for entry in model.metadata_props}
     name, description, author = (str(text) for text in (model.graph.name, model.doc_string, model.producer_name))
-    return Metadata(properties, name, description, str(model.model_version or ""), author)
+    header = Metadata(properties, name, description, str(model.model_version or ""), author)
+    return replace(header, domain=str(model.domain), graph_description=str(model.graph.doc_string))
 
 
 def with_image_facts(header: Metadata, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> Metadata:

@@ -1,0 +1,3 @@
+"""What `import ai_edge_litert` finds after `strop.compat.litert.install()`."""
+
+from strop.compat.litert import __path__, __version__, interpreter  # noqa: F401
