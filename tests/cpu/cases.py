@@ -1,5 +1,6 @@
 """Seeded random graphs that reach every kernel family at sizes below, at and above its tiles."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from strop.ops import functions as f
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.movement import Concat, Pad
+from strop.ops.normalization import Softmax
 from strop.ops.recipes import resample, statistics
 from strop.ops.reduction import Pool
 from strop.ops.window import Window
@@ -126,7 +128,8 @@ class Case:
         x = self.b.input(TensorType(dtype, shape))
         axes = [axis for axis in range(len(shape)) if self.rng.random() < 0.5] or [-1]
         if dtype == F32 and self.rng.random() < 0.5:
-            return self.pick(statistics.softmax, statistics.log_softmax)(self.b, x, axes[-1])
+            softmax = Softmax(axes[-1] % x.rank).decompose
+            return self.pick(softmax, functools.partial(statistics.log_softmax, axis=axes[-1]))(self.b, x)
         if self.rng.random() < 0.3:
             return statistics.arg_extreme(self.b, "max", x, axes[0])
         return statistics.reduce(self.b, self.pick("add", "max"), x, axes)

@@ -11,6 +11,7 @@ from strop.ops import arithmetic as a
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.movement import Concat, Pad
+from strop.ops.normalization import Softmax
 from strop.ops.recipes import statistics
 from strop.ops.reduction import Pool
 from strop.ops.window import Window
@@ -108,7 +109,7 @@ CASES = {
     "sum_pool": pool("add", F32),
     "mean": lambda b, rng: statistics.mean(b, b.input(TensorType(F32, (2, 7, 7, 52))), (1, 2)),
     "row_sum": lambda b, rng: statistics.reduce(b, "add", b.input(TensorType(I32, (7, 1001))), [1]),
-    "softmax": lambda b, rng: statistics.softmax(b, b.input(TensorType(F32, (3, 301))), 1),
+    "softmax": lambda b, rng: Softmax(1).decompose(b, b.input(TensorType(F32, (3, 301)))),
     "arg_max": lambda b, rng: statistics.arg_extreme(b, "max", b.input(TensorType(I8, (50, 9))), 0),
     "joined": joined,
 }

@@ -9,6 +9,7 @@ from strop.importers import load_model
 from strop.ir.types import TensorType
 from strop.passes import simplify
 from strop.plan.backend import Options
+from strop.plan.composites import decomposed
 from tests.support.contract import assert_meets_contract, random_array
 from tests.support.onnx_models import OnnxWriter
 
@@ -82,6 +83,7 @@ WINDOW = {"kernel_shape": [2, 3], "pads": [1, 0, 0, 1]}
 def test_both_generators_take(family):
     w = OnnxWriter()
     model = load_model(w.model(GENERATED[family](w, w.input(noise(2, 4, 6, 9)))))
-    nodes = simplify(model.bind([TensorType.of(w.arrays[0])], {}).graph).nodes
-    reasons = {b.declines(node) for b in create_backends(("CpuAcc", "GpuAcc"), Options(), None) for node in nodes}
+    graph = simplify(model.bind([TensorType.of(w.arrays[0])], {}).graph)
+    backends = create_backends(("CpuAcc", "GpuAcc"), Options(), None)
+    reasons = {backend.declines(node) for backend in backends for node in decomposed(graph, [backend]).nodes}
     assert reasons == {None}

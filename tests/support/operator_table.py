@@ -14,6 +14,7 @@ from strop.importers.tflite import model as tflite
 from strop.importers.tflite import schema
 from strop.ir.op import Op
 from strop.ops.base import Formula
+from strop.ops.composite import Composite
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 
@@ -75,7 +76,7 @@ def may_be_interpreted(lowering):
         seen.add(id(thing))
         kind = thing if inspect.isclass(thing) else type(thing)
         if issubclass(kind, Op):
-            if not issubclass(kind, Formula) and not inspect.isabstract(kind):
+            if not issubclass(kind, Formula | Composite) and not inspect.isabstract(kind):
                 return True
         elif isinstance(thing, functools.partial):
             waiting += [thing.func, *thing.args]

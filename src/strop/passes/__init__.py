@@ -33,6 +33,11 @@ PASSES = (
 
 def simplify(graph: Graph) -> Graph:
     """An equivalent graph with the same inputs and outputs, in order. `graph` is left as it was."""
+    return tidy(graph)
+
+
+def tidy(graph: Graph) -> Graph:
+    """As `simplify`, but it makes no composite operators."""
     graph = graph.pruned()
     for rewrite in PASSES:
         graph = rewrite(graph)

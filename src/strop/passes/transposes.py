@@ -12,11 +12,12 @@ from strop.ir.verify import MAX_RANK
 from strop.ops.base import Elementwise
 from strop.ops.gather import Gather
 from strop.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from strop.ops.normalization import AlongAxis
 from strop.ops.reduction import Reduce
 from strop.passes.axes import Order, inverse, permuted, refinement, same_memory
 from strop.passes.rewriter import Rewriter
 
-_IN_ANY_ORDER = (Elementwise, Concat, Slice, Pad, Broadcast, Reduce, Gather)
+_IN_ANY_ORDER = (Elementwise, Concat, Slice, Pad, Broadcast, Reduce, Gather, AlongAxis)
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,8 @@ class _Sinker:
                 op = Pad(tuple(pads[axis] for axis in order))
             case Reduce(_, axes):
                 op = replace(op, axes=tuple(sorted(map(order.index, axes))))
+            case AlongAxis(axis):
+                op = replace(op, axis=order.index(axis))
             case Gather(axis):
                 op, at, count = Gather(order.index(axis)), order.index(axis), others[0].rank
                 shifted = [a if a < axis else a + count - 1 for a in order]

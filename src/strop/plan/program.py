@@ -13,6 +13,7 @@ from strop.ir.graph import Graph
 from strop.ir.types import DATA_DEPENDENT, Array, TensorType
 from strop.ir.verify import verify
 from strop.plan.backend import Backend, Executable
+from strop.plan.composites import decomposed
 from strop.plan.loops import with_compiled_loops
 from strop.plan.partition import partition
 from strop.runtime.spans import JoinedSpans, Spans
@@ -28,7 +29,7 @@ class Program:
         chooser: Callable[[Backend], Chooser] = lambda backend: choose_default,
     ) -> None:
         verify(graph)
-        self.graph = graph
+        self.graph = graph = decomposed(graph, backends)
         self.partitions = partition(with_compiled_loops(graph, lambda body: Program(body, backends).run), backends)
         self.executables = [part.backend.compile(part.graph, chooser(part.backend)) for part in self.partitions]
         self.steps: list[Step] = [

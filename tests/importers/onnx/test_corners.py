@@ -25,7 +25,8 @@ def rng():
 def test_the_bodys_condition_ends_a_loop_that_has_no_first_condition(count, limit):
     model = parsed(f"""g (float given) => (float y, float[n] all) <int64 ten = {{10}}, float twenty = {{20}},
         float one = {{1}}> {{
-        y, all = Loop({count}, "", one) <body = step (int64 i, bool going, float x) => (bool again, float z, float row) {{
+        y, all = Loop({count}, "", one) <body = step (int64 i, bool going, float x)
+            => (bool again, float z, float row) {{
             z = Add(x, x)
             row = Mul(z, given)
             again = Less(z, {limit})

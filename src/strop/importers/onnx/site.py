@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.onnx import narrow
 from strop.importers.onnx.body import Body, Item, Operation
-from strop.importers.onnx.sharing import share
 from strop.importers.onnx.tensors import is_computable
 from strop.ir.graph import Value
 from strop.ir.op import Op
@@ -18,6 +17,7 @@ from strop.ir.verify import MAX_NODES
 from strop.ops.arithmetic import Cast, Mul, Sub
 from strop.ops.base import Formula
 from strop.ops.builder import Builder, constant
+from strop.ops.sharing import share
 
 _Choice = TypeVar("_Choice")
 

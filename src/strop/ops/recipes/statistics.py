@@ -10,11 +10,12 @@ import numpy as np
 from strop.errors import require
 from strop.ir.graph import Value
 from strop.ir.types import I32, Array, Shape
-from strop.ops.arithmetic import Add, Div, Equal, Less, Mul, NotEqual, Or, Select, Sub
+from strop.ops.arithmetic import Add, Div, Equal, Less, NotEqual, Or, Select, Sub
 from strop.ops.base import normalized_axis
 from strop.ops.builder import Builder, constant
 from strop.ops.elementary import Log1p
 from strop.ops.functions import Exp
+from strop.ops.normalization import Softmax
 from strop.ops.reduction import Combine, Pool, Reduce
 from strop.ops.window import Window
 
@@ -30,8 +31,7 @@ def mean(b: Builder, x: Value, axes: Iterable[int]) -> Value:
 
 
 def softmax(b: Builder, x: Value, axis: int) -> Value:
-    powers = b.add(Exp(), b.add(Sub(), x, reduce(b, "max", x, [axis])))
-    return b.add(Mul(), powers, b.add(Div(), 1, reduce(b, "add", powers, [axis])))
+    return b.add(Softmax(normalized_axis(axis, x.rank)), x)
 
 
 def log_softmax(b: Builder, x: Value, axis: int) -> Value:

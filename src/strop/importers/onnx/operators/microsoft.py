@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from strop.errors import require
 from strop.importers.onnx.operators import (
     activations,
     integers,
@@ -18,9 +15,7 @@ from strop.importers.onnx.operators.quantization import quantize_dynamically
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
-from strop.ir.types import Array
 from strop.ops.arithmetic import Add, Mul, Select
-from strop.ops.builder import constant
 from strop.ops.functions import Sigmoid
 
 
@@ -141,35 +136,3 @@ def dynamic_product(
 ) -> Value:
     stored, scale, zero_point = quantize_dynamically(b, x)
     return integer_product_as_floats(b, stored, y, scale, y_scale, zero_point, y_zero, bias)
-
-
-@lowers("com.microsoft.MatMulNBits")
-def packed_product(
-    b: Site,
-    x: Value,
-    packed: Value,
-    scales: Value,
-    zero_points: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Value:
-    """The weights are expanded to floats, which meets every `accuracy_level`."""
-    b.choose("bits", bits, dict.fromkeys((2, 4, 8)))
-    require(groups is None, "it has group indices, which ONNX Runtime has dropped")
-
-    def unpacked(value: Value) -> Array:
-        fields = b.known(value).reshape(N, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-        return np.asarray(fields & (2**bits - 1), x.dtype).reshape(N, -1)
-
-    steps = b.known(scales).reshape(N, -1, 1)
-    zeros = np.full_like(steps, 2 ** (bits - 1))
-    if zero_points:
-        zeros = b.known(zero_points) if zero_points.dtype.kind == "f" else unpacked(zero_points)[:, : steps.shape[1]]
-    weights = (unpacked(packed).reshape(N, -1, block_size) - zeros.reshape(steps.shape)) * steps
-    return matrices.affine(b, x, constant(weights.reshape(N, -1)[:, :K], x.dtype), True, bias)

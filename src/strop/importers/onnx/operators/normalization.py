@@ -14,6 +14,7 @@ from strop.ops.arithmetic import Abs, Add, Div, Equal, Mul, Select, Sub
 from strop.ops.base import normalized_axis
 from strop.ops.functions import Pow, Rsqrt, Sqrt
 from strop.ops.movement import Reshape
+from strop.ops.normalization import Norm
 from strop.ops.recipes.statistics import mean, reduce
 from strop.ops.reduction import Pool
 from strop.ops.window import Window
@@ -99,26 +100,30 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> list[Value]:
-    centre, deviations, variance = _moments(b, x, range(normalized_axis(axis, x.rank), x.rank))
-    factor = _inverse_root(b, variance, epsilon)
-    return [_affine(b, b.add(Mul(), deviations, factor), scale, bias), *_stashed(b, stash_type, centre, factor)]
+    y, centre, factor = _normalized(b, x, axis, epsilon, centred=True)
+    return [_affine(b, y, scale, bias), *(converted(b, v, stored_type(stash_type)) for v in (centre, factor))]
 
 
-def _stashed(b: Site, stash_type: int, *statistics: Value) -> list[Value]:
-    return [converted(b, value, stored_type(stash_type)) for value in statistics]
+def _normalized(b: Site, x: Value, axis: int, epsilon: float, centred: bool) -> tuple[Value, Value, Value]:
+    """`x` normalised over `axis` and the axes after it, with the mean and the inverse deviation."""
+    axis = normalized_axis(axis, x.rank)
+    rows, op = b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), Norm(axis, epsilon, centred)
+    centre, kept = op.mean(b, rows), x.shape[:axis] + (1,) * (x.rank - axis)
+    factor = op.factor(b, b.add(Sub(), rows, centre) if centred else rows)
+    return b.reshape(b.add(op, rows), x.shape), b.reshape(centre, kept), b.reshape(factor, kept)
 
 
 @lowers("RMSNormalization", "SimplifiedLayerNormalization", typed_as=(1, None))
 def rms_normalization(
     b: Site, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Value]:
-    squares = mean(b, b.add(Mul(), x, x), range(normalized_axis(axis, x.rank), x.rank))
-    factor = _inverse_root(b, squares, epsilon)
-    return [_affine(b, b.add(Mul(), x, factor), scale, None), *_stashed(b, stash_type, factor)]
+    y, _, factor = _normalized(b, x, axis, epsilon, centred=False)
+    return [_affine(b, y, scale, None), converted(b, factor, stored_type(stash_type))]
 
 
 @lowers("MeanVarianceNormalization")
 def mean_variance_normalization(b: Site, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    epsilon = epsilon if b.opset >= 29 else 1e-37  # ONNX Runtime has none, and this only keeps a constant input finite
     _, deviations, variance = _moments(b, x, sorted({normalized_axis(axis, x.rank) for axis in axes or range(x.rank)}))
     return b.add(Div(), deviations, b.add(Add(), b.add(Sqrt(), variance), epsilon))
 

@@ -1,0 +1,223 @@
+"""The attention operators that ONNX Runtime's optimiser and model builder write."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from strop.errors import Unsupported, require
+from strop.importers.onnx.operators import attention, matrices
+from strop.importers.onnx.operators.attention import after, by_head, merged_heads, of_rank_4
+from strop.importers.onnx.operators.shapes import split_by
+from strop.importers.onnx.registry import lowers
+from strop.importers.onnx.site import Quantized, Site
+from strop.ir.graph import Value
+from strop.ir.size import assume_equal, larger
+from strop.ir.types import I32
+from strop.ops.arithmetic import Add, And, Greater, GreaterEqual, Less, Maximum, Select, Sub
+from strop.ops.attention import Attention
+from strop.ops.builder import constant
+from strop.ops.movement import Concat
+from strop.ops.recipes.parts import slice_along
+from strop.ops.sequence import AppendToCache, Iota
+
+
+def _refuse(**inputs: Value | None) -> None:
+    for name, value in inputs.items():
+        if value:
+            raise Unsupported(f"it has the input {name}; export the model without that")
+
+
+def _padding_bias(b: Site, mask: Value, keys: Value, hidden: float) -> Value | None:
+    """The bias for a mask of ones and zeros, or for each entry's length, which its first key's position may follow."""
+    batch, count = keys.shape[0], keys.shape[2]
+    if mask.rank == 1:
+        positions = b.add(Iota(count))
+        seen = b.add(Less(), positions, b.reshape(slice_along(b, mask, 0, slice(batch)), (batch, 1)))
+        if not assume_equal(mask.shape[0], batch):
+            require(assume_equal(mask.shape[0], 2 * batch), f"the mask {mask.type} does not fit a batch of {batch}")
+            firsts = b.reshape(slice_along(b, mask, 0, slice(batch, None)), (batch, 1))
+            seen = b.add(And(), seen, b.add(GreaterEqual(), positions, firsts))
+    elif mask.shape[1:] == (1,) and not assume_equal(count, 1):  # ONNX Runtime takes this for a placeholder
+        return None
+    else:
+        seen = b.add(Greater(), mask, 0)
+    seen = b.reshape(seen, (seen.shape[0], *(1,) * (4 - seen.rank), *seen.shape[1:]))
+    return b.add(Select(), seen, constant(0, keys.dtype), constant(hidden, keys.dtype))
+
+
+def _attended(
+    b: Site, new: Sequence[Value], past: Sequence[Value | None], mask: Value | None, bias: Value | None
+) -> tuple[Attention, tuple[Value, ...]]:
+    """What Attention and MultiHeadAttention share. `new` is the queries, keys and values, by head."""
+    settings = b.operation.attributes
+    q, k, v = new[0], after(b, past[0], new[1]), after(b, past[1], new[2])
+    bias = bias and of_rank_4(b, bias)
+    if padding := mask and _padding_bias(b, mask, k, settings.get("mask_filter_value", -10000.0)):
+        bias = b.add(Add(), padding, bias) if bias else padding
+    causal = bool(settings.get("unidirectional"))
+    if causal and q.shape[2] != 1 and not assume_equal(q.shape[2], new[1].shape[2]):
+        raise Unsupported("it is unidirectional, but does not have a new key for each query")
+    op = Attention(settings.get("scale") or q.shape[3] ** -0.5, ahead=0 if causal else None)
+    return op.given(q, k, v, bias=bias)
+
+
+def _of_projection(
+    b: Site, projected: Value, sizes: Sequence[int], past: Value | None, mask: Value | None, bias: Value | None
+) -> list[Value]:
+    """Queries, keys and values lie side by side in `projected`. Keys and values are stacked in the past and present."""
+    settings = b.operation.attributes
+    for name in ("do_rotary", "past_present_share_buffer"):  # ONNX Runtime has these only on a GPU
+        b.choose(name, settings.get(name, 0), {0: None})
+    parts = split_by(b, projected, 2, sizes or [projected.shape[2] // 3] * 3)
+    halves = [past and b.reshape(slice_along(b, past, 0, slice(i, i + 1)), past.shape[1:]) for i in range(2)]
+    op, inputs = _attended(b, [by_head(b, part, settings["num_heads"]) for part in parts], halves, mask, bias)
+    present = [b.add(Concat(0), *(b.reshape(x, (1, *x.shape)) for x in inputs[1:3]))] if b.wants(1) else []
+    return [merged_heads(b, b.add(op, *inputs)), *present]
+
+
+@lowers("com.microsoft.Attention")
+def projected_attention(
+    b: Site,
+    x: Value,
+    weights: Value,
+    offsets: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    bias: Value | None = None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: Sequence[int] = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
+    past_present_share_buffer: int = 0,
+) -> list[Value]:
+    return _of_projection(b, matrices.affine(b, x, weights, False, offsets), qkv_hidden_sizes, past, mask, bias)
+
+
+@lowers("com.microsoft.QAttention")
+def quantized_attention(
+    b: Site,
+    x: Value,
+    weights: Value,
+    offsets: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+) -> list[Value]:
+    """Only the projection is of bytes."""
+    product = matrices.real_product(b, Quantized(x, x_scale, x_zero), Quantized(weights, weight_scale, weight_zero))
+    return _of_projection(b, b.add(Add(), product, offsets), (), past, mask, None)
+
+
+@lowers("com.microsoft.MultiHeadAttention")
+def multi_head_attention(
+    b: Site,
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    offsets: Value | None = None,
+    mask: Value | None = None,
+    bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    past_length: Value | None = None,
+    beams: Value | None = None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+) -> list[Value]:
+    """Keys and values of rank 4 come from a cache, and so have had their offsets added already."""
+    _refuse(past_sequence_length=past_length, cache_indirection=beams)
+    if not key or not value:
+        raise Unsupported("its keys and values are packed, as for a GPU; optimise the model for the CPU")
+    parts = [query, key, value]
+    if offsets:
+        width = query.shape[2]
+        each = split_by(b, offsets, 0, (width, width, offsets.shape[0] - 2 * width))
+        parts = [b.add(Add(), x, offset) if x.rank == 3 else x for x, offset in zip(parts, each, strict=True)]
+    op, inputs = _attended(b, [by_head(b, x, num_heads) for x in parts], (past_key, past_value), mask, bias)
+    scores = [op.scores(b, *inputs)] if b.wants(3) else []
+    return [merged_heads(b, b.add(op, *inputs)), *inputs[1:3], *scores]
+
+
+@lowers("com.microsoft.GroupQueryAttention")
+def group_query_attention(
+    b: Site,
+    query: Value,
+    key: Value | None,
+    value: Value | None,
+    past_key: Value | None,
+    past_value: Value | None,
+    last_positions: Value,
+    total_length: Value,
+    cos: Value | None = None,
+    sin: Value | None = None,
+    positions: Value | None = None,
+    bias: Value | None = None,
+    sinks: Value | None = None,
+    key_scale: Value | None = None,
+    value_scale: Value | None = None,
+    query_gain: Value | None = None,
+    key_gain: Value | None = None,
+    query_lengths: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    causal: int = 1,
+    local_window_size: int = -1,
+    smooth_softmax: int = 0,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    qk_output: int = 0,
+) -> list[Value]:
+    """Each entry's new tokens end at its last position. In a prompt that is padded on the right, they start at zero."""
+    _refuse(k_scale=key_scale, v_scale=value_scale, query_seqlens=query_lengths)
+    _refuse(q_norm_weight=query_gain, k_norm_weight=key_gain)
+    if not key or not value:
+        depth = query.shape[2] // (num_heads + 2 * kv_num_heads)
+        query, key, value = split_by(b, query, 2, [n * depth for n in (num_heads, kv_num_heads, kv_num_heads)])
+    q, k, v = by_head(b, query, num_heads), by_head(b, key, kv_num_heads), by_head(b, value, kv_num_heads)
+    lengths = b.add(Add(), b.reshape(b.cast(last_positions, I32), q.shape[:1]), 1)
+    starts = b.add(Maximum(), b.add(Sub(), lengths, q.shape[2]), 0)
+    if do_rotary:
+        require(cos and sin, "it has do_rotary, but no tables of sines and cosines")
+        positions = positions or attention.counted_from(b, starts, q.shape[2])
+        cosines, sines = (attention.angles_at(b, table, positions) for table in (cos, sin) if table)
+        q, k = (attention.rotated_heads(b, x, cosines, sines, rotary_interleaved, head_axis=1) for x in (q, k))
+    k, v = (_appended(b, past, new, starts, total_length) for past, new in ((past_key, k), (past_value, v)))
+    behind = local_window_size - 1 if local_window_size > 0 else None
+    op = Attention(scale or q.shape[3] ** -0.5, behind=behind, ahead=0 if causal else None, softcap=softcap)
+    sinks = sinks or (constant(np.zeros(num_heads), q.dtype) if smooth_softmax == 1 else None)
+    op, inputs = op.given(q, k, v, bias=bias and _for_each_key(b, bias, k), starts=starts, lengths=lengths, sinks=sinks)
+    results = [merged_heads(b, b.add(op, *inputs)), k, v]
+    if b.wants(3):
+        b.choose("qk_output", qk_output, {2: None})
+        results.append(slice_along(b, attention.probabilities(b, op, inputs), 3, slice(b.number(total_length))))
+    return results
+
+
+def _appended(b: Site, past: Value | None, new: Value, starts: Value, total_length: Value) -> Value:
+    """A past that has room for the total length keeps its size."""
+    past = past or slice_along(b, new, 2, slice(0))
+    return b.add(AppendToCache(larger(b.number(total_length), past.shape[2])), past, new, starts)
+
+
+def _for_each_key(b: Site, bias: Value, keys: Value) -> Value:
+    return attention.for_all_keys(b, slice_along(b, bias, 3, slice(keys.shape[2])), keys)
