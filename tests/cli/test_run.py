@@ -86,7 +86,6 @@ def test_a_flag_without_meaning_warns_and_goes_on(strop, flag):
         ("--timeline-profiling", "Timeline profiling requires external profiling"),
         ("--bf16-turbo-mode --fp16-turbo-mode", "not both"),
         ("--infer-output-shape --allow-expanded-dims", "not both"),
-        ("--serialize-to-armnn", "not implemented"),
         ("--save-cached-network", "requires option 'cached-network-filepath'"),
         ("-s 1,4:1", "2 shape(s) for 1 input(s)"),
         ("-d missing.txt", "cannot read missing.txt"),

@@ -1,8 +1,10 @@
+import functools
 import pickle
 import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -25,6 +27,25 @@ class RealArmNN:
         finished = subprocess.run(command, capture_output=True, text=True, check=False)
         assert finished.returncode == 0, finished.stdout + finished.stderr
         return pickle.loads(results.read_bytes())
+
+    @functools.cached_property
+    def _runner(self):
+        if not self.can_serialize:
+            pytest.skip("install Debian's libarmnn-dev and g++ to run files on Arm NN's deserializer")
+        program, libraries = self.folder / "run_file", ["-larmnnSerializer", "-larmnn"]
+        subprocess.run(["g++", "-std=c++17", SCRIPTS / "run_file.cpp", *libraries, "-o", program], check=True)
+        return program
+
+    def run_file(self, data, inputs, like):
+        """The outputs of a `.armnn` file's bytes, with the types and shapes of the arrays `like`."""
+        path = self.folder / "given.armnn"
+        path.write_bytes(data)
+        for position, array in enumerate(inputs):
+            array.tofile(f"{path}.in{position}")
+        command = [self._runner, path, str(len(inputs)), str(len(like))]
+        finished = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+        return [np.fromfile(f"{path}.out{i}", x.dtype).reshape(x.shape) for i, x in enumerate(like)]
 
     def serialized(self, name):
         if not self.can_serialize:

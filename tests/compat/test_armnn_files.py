@@ -8,7 +8,7 @@ import pytest
 
 import strop
 
-UNION = {"Constant": 5, "Depthwise": 7, "Input": 9, "Output": 11, "QLstm": 57, "Convolution3d": 66, "Pooling3d": 67}
+UNION = {"Constant": 5, "Depthwise": 7, "Input": 9, "Output": 11, "Merge": 39, "Convolution3d": 66, "Pooling3d": 67}
 UNION |= {"BatchMatMul": 69, "ElementwiseBinary": 70, "Future": 99}
 
 
@@ -97,7 +97,7 @@ def test_later_files(kind, x, weights, descriptor, expected):
 
 @pytest.mark.parametrize(
     ("kind", "descriptor", "cause"),
-    [("QLstm", [], "QLstm"), ("Future", [], "layer type 99"), ("ElementwiseBinary", [("B", 77)], "number 77")],
+    [("Merge", [], "Merge"), ("Future", [], "layer type 99"), ("ElementwiseBinary", [("B", 77)], "number 77")],
 )
 def test_what_is_unknown_is_refused(kind, descriptor, cause):
     with pytest.raises(strop.Error, match=cause):

@@ -51,6 +51,11 @@ def execute(args: argparse.Namespace, runtime: Runtime, began: float) -> float:
     if args.reuse_buffers and max(len(sets), outputs.sets) > 1:
         raise Error("-R takes one set of input files and one of output files; drop -R, or the other sets")
     keywords: dict[str, Any] = session_keywords(args) | {"shapes": [array.shape for array in sets[0]]}
+    if args.serialize_to_armnn:
+        from strop.cli.run.serializing import serialize_to_armnn
+
+        serialize_to_armnn(args.model_path, model, keywords)
+        return time.perf_counter()
     tuning_lines = _tune(args, model, keywords, sets[0]) if level.number else []
 
     loading_began = time.perf_counter()

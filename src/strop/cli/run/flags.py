@@ -87,6 +87,7 @@ def _add_debugging(parser: argparse.ArgumentParser) -> None:
     add("-p", "--print-intermediate-layers", action="store_true", help="print the outputs of every layer")
     add("-F", "--print-intermediate-layers-to-file", action="store_true", help="write them to the temporary folder")
     add("-v", "--visualize-optimized-model", action="store_true", help="write the steps as MODEL.dot, for Graphviz")
+    add("--serialize-to-armnn", action="store_true", help="write the model as a .armnn file, and run nothing")
 
 
 def _add_legacy(parser: argparse.ArgumentParser) -> None:
@@ -99,7 +100,7 @@ def _add_legacy(parser: argparse.ArgumentParser) -> None:
     add("-z", "--output-type", metavar="TYPES")
     add("--MLGOTuningFilePath", metavar="FILE")
     add("-R", "--reuse-buffers", action="store_true")
-    switches = "bf16-turbo-mode infer-output-shape allow-expanded-dims import-inputs-if-aligned serialize-to-armnn"
+    switches = "bf16-turbo-mode infer-output-shape allow-expanded-dims import-inputs-if-aligned"
     for name in switches.split():
         add(f"--{name}", action="store_true")
 
@@ -120,7 +121,6 @@ def settle(args: argparse.Namespace) -> None:
             args.infer_output_shape and args.allow_expanded_dims,
             "give --infer-output-shape or --allow-expanded-dims, not both",
         ),
-        (args.serialize_to_armnn, "--serialize-to-armnn is not implemented: Strop reads .armnn files but writes none"),
     ):
         if broken:
             raise Error(message)

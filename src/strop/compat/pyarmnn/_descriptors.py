@@ -50,6 +50,9 @@ _FIELDS = {
     "Permute": "DimMappings=[]",
     "Pooling2d": f"PoolType=PoolingAlgorithm_Max {_PADS} PoolWidth PoolHeight "
     f"OutputShapeRounding=OutputShapeRounding_Floor PaddingMethod=PaddingMethod_Exclude {_LAYOUT}",
+    "QLstm": "CellClip=0. ProjectionClip=0. CifgEnabled=True PeepholeEnabled=False ProjectionEnabled=False "
+    "LayerNormEnabled=False InputIntermediateScale=0. ForgetIntermediateScale=0. CellIntermediateScale=0. "
+    "OutputIntermediateScale=0. HiddenStateZeroPoint HiddenStateScale=0.",
     "Reduce": "KeepDims=False vAxis=[] ReduceOperation=ReduceOperation_Sum",
     "Reshape": "TargetShape=[]",
     "Resize": f"TargetWidth TargetHeight Method=ResizeMethod_NearestNeighbor {_LAYOUT} AlignCorners=False "
@@ -222,6 +225,9 @@ class LstmInputParams:
 
     def __init__(self) -> None:
         vars(self).update(dict.fromkeys(f"m_{name}" for name in LSTM_PARAMETERS))
+
+    def _tensors(self) -> dict[str, object]:
+        return {name: tensor for name in LSTM_PARAMETERS if (tensor := getattr(self, f"m_{name}")) is not None}
 
 
 class QuantizedLstmInputParams(LstmInputParams):

@@ -11,7 +11,6 @@ from strop.compat.pyarmnn._ids import ModelWithIds
 from strop.compat.pyarmnn._tensors import ConstTensor, TensorInfo
 from strop.importers.armnn.document import ArmLayer, Connection, Constant
 from strop.importers.armnn.model import ArmModel
-from strop.importers.armnn.schema import LSTM_PARAMETERS
 
 _ALIASES = {"LogSoftmax": "Softmax", "DepthToSpace": "SpaceToDepth"}
 _guids = itertools.count()
@@ -198,11 +197,15 @@ class INetwork:
     def AddLstmLayer(
         self, descriptor: Descriptor, params: LstmInputParams, name: str | None = None
     ) -> IConnectableLayer:
-        tensors = {key: tensor for key in LSTM_PARAMETERS if (tensor := getattr(params, f"m_{key}")) is not None}
-        return self._add("Lstm", name, 3, 4, descriptor._settings(), tensors)
+        return self._add("Lstm", name, 3, 4, descriptor._settings(), params._tensors())
+
+    def AddQLstmLayer(
+        self, descriptor: Descriptor, params: LstmInputParams, name: str | None = None
+    ) -> IConnectableLayer:
+        return self._add("QLstm", name, 3, 3, descriptor._settings(), params._tensors())
 
     def AddQuantizedLstmLayer(self, params: LstmInputParams, name: str | None = None) -> IConnectableLayer:
-        return self._add("QuantizedLstm", name, 3, 2)
+        return self._add("QuantizedLstm", name, 3, 2, tensors=params._tensors())
 
     AddActivationLayer = _described("Activation")
     AddAdditionLayer = _plain("Addition", 2)

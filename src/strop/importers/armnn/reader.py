@@ -44,10 +44,11 @@ def _layer(entry: Table, depthwise_layout: str) -> ArmLayer:
     settings = {field.name: _setting(descriptor, slot, field) if descriptor else 0 for slot, field in enumerate(fields)}
     if kind == "DepthwiseConvolution2d":
         settings["WeightsLayout"] = depthwise_layout
-    if kind in ("Lstm", "UnidirectionalSequenceLstm"):
-        constants = _constants(_child(table, 2, "an LSTM's weights"), schema.LSTM_PARAMETERS, 0)
+    after_descriptor = 2 if fields else 1
+    if names := schema.PARAMETER_TABLES.get(kind):
+        constants = _constants(_child(table, after_descriptor, "an LSTM's weights"), names, 0)
     else:
-        constants = _constants(table, schema.CONSTANTS.get(kind, ()), 2 if fields else 1)
+        constants = _constants(table, schema.CONSTANTS.get(kind, ()), after_descriptor)
     return ArmLayer(base.scalar(0, "I"), kind, base.text(1), inputs, outputs, settings, constants, binding)
 
 

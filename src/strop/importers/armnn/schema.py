@@ -35,6 +35,17 @@ ChannelShuffle Convolution3d Pooling3d GatherNd BatchMatMul ElementwiseBinary
 KINDS = dict(enumerate(_KINDS.split(), 1))
 """By their number in the union of layers."""
 
+_LAYER_TYPES = """
+Addition Input Multiplication Output Pooling2d Reshape Softmax Convolution2d DepthwiseConvolution2d Activation Permute
+FullyConnected Constant SpaceToBatchNd BatchToSpaceNd Division Minimum Equal Maximum Normalization Pad Rsqrt Floor
+BatchNormalization Greater ResizeBilinear Subtraction StridedSlice Gather Mean Merger L2Normalization Splitter
+DetectionPostProcess Lstm Quantize Dequantize Merge Switch Concat SpaceToDepth Prelu TransposeConvolution2d Resize Stack
+QuantizedLstm Abs ArgMinMax Slice DepthToSpace InstanceNormalization LogSoftmax Comparison StandIn ElementwiseUnary
+Transpose QLstm Fill Rank
+"""
+LAYER_TYPES = _LAYER_TYPES.split()
+"""The layers of Arm NN 20.08. A layer's header repeats its kind, as a position in this list."""
+
 _PADS = "PadLeft PadRight PadTop PadBottom"
 _CONVOLUTION = f"{_PADS} StrideX StrideY DilationX=1 DilationY=1 BiasEnabled:? DataLayout:layout=1"
 _POOLING_END = "OutputShapeRounding:rounding PaddingMethod:divisor DataLayout:layout"
@@ -80,6 +91,9 @@ _DESCRIPTORS = {
     "Pooling2d": f"PoolType:pooling {_PADS} PoolWidth PoolHeight StrideX StrideY {_POOLING_END}",
     "Pooling3d": f"PoolType:pooling {_PADS} PadFront PadBack PoolWidth PoolHeight PoolDepth StrideX StrideY StrideZ "
     f"{_POOLING_END}",
+    "QLstm": "CifgEnabled:?=1 PeepholeEnabled:? ProjectionEnabled:? LayerNormEnabled:? CellClip:f ProjectionClip:f "
+    "InputIntermediateScale:f ForgetIntermediateScale:f CellIntermediateScale:f OutputIntermediateScale:f "
+    "HiddenStateZeroPoint:i HiddenStateScale:f",
     "Reduce": "KeepDims:? Axis:[I] ReduceOperation:reduction",
     "Reshape": "TargetShape:[I]",
     "Resize": "TargetHeight TargetWidth Method:resize DataLayout:layout AlignCorners:? HalfPixelCenters:?",
@@ -113,6 +127,27 @@ CellToInputWeights InputGateBias ProjectionWeights ProjectionBias CellToForgetWe
 InputLayerNormWeights ForgetLayerNormWeights CellLayerNormWeights OutputLayerNormWeights
 """
 LSTM_PARAMETERS = tuple(_LSTM_PARAMETERS.split())
+_QLSTM_OPTIONAL = """
+InputToInputWeights RecurrentToInputWeights InputGateBias ProjectionWeights ProjectionBias CellToInputWeights
+CellToForgetWeights CellToOutputWeights
+"""
+GATES = ("Input", "Forget", "Cell", "Output")
+
+
+def bias_name(gate: str) -> str:
+    return "CellBias" if gate == "Cell" else f"{gate}GateBias"
+
+
+PARAMETER_TABLES = {
+    "Lstm": LSTM_PARAMETERS,
+    "UnidirectionalSequenceLstm": LSTM_PARAMETERS,
+    "QLstm": (*LSTM_PARAMETERS[:9], *_QLSTM_OPTIONAL.split(), *LSTM_PARAMETERS[-4:]),
+    "QuantizedLstm": (
+        *(f"{source}To{gate}Weights" for source in ("Input", "Recurrent") for gate in GATES),
+        *map(bias_name, GATES),
+    ),
+}
+"""The tensors of the layers that keep them in a table of their own, after the descriptor."""
 
 
 class Field(NamedTuple):

@@ -17,7 +17,7 @@ from strop.ir.primitives import Rounding
 from strop.ir.types import F32, F64, I32, I64, Array, DType
 from strop.ops.arithmetic import Add, Clamp, Lookup, Maximum, Minimum, Mul, Requantize, Sub
 from strop.ops.builder import Builder, constant
-from strop.ops.fixed_point import RequantizeWide, Rescale
+from strop.ops.fixed_point import RequantizeWide, Rescale, ShiftRight
 from strop.ops.functions import Sigmoid, Tanh
 
 BOUNDS = {
@@ -116,6 +116,13 @@ def rescaled(b: Builder, x: Value, ratio: float, zero_point: int = 0, headroom: 
         x, zero_point, headroom = b.add(Clamp(-1, 1), centred(b, x, zero_point)), 0, 0
         ratio = _SATURATING_RATIO
     return b.add(Rescale(zero_point, headroom, *map(int, fixed_point(ratio))), x)
+
+
+def rescaled_with_ties_up(b: Builder, x: Value, ratio: float) -> Value:
+    """As `rescaled`, but the second rounding takes ties up too. LiteRT does so in parts of its LSTMs."""
+    multiplier, shift = map(int, fixed_point(ratio))
+    high = b.add(Rescale(0, 0, multiplier, max(shift, 0)), x)
+    return high if shift >= 0 else b.add(ShiftRight(), b.add(Add(), high, 1 << -shift - 1), -shift)
 
 
 def requantized(b: Builder, total: Value, ratio: float | Array, result: Scaling, activation: str = "NONE") -> Value:

@@ -1,5 +1,5 @@
 """Each module registers the lowerings of one family of layers."""
 
-from strop.importers.armnn.layers import elementwise, linear, movement, normalization, pooling, special
+from strop.importers.armnn.layers import elementwise, linear, movement, normalization, pooling, quantized_lstm, special
 
-__all__ = ["elementwise", "linear", "movement", "normalization", "pooling", "special"]
+__all__ = ["elementwise", "linear", "movement", "normalization", "pooling", "quantized_lstm", "special"]

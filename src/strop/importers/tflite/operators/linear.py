@@ -25,7 +25,7 @@ def operands(call: Call, source: int, rank: int) -> tuple[Value, Value]:
     return x, weights
 
 
-def _window(call: Call, size: Shape, spatial: Shape) -> Window:
+def convolution_window(call: Call, size: Shape, spatial: Shape) -> Window:
     options, axes = call.options, "dhw"[-len(size) :]
     strides = tuple(options[f"stride_{axis}"] for axis in axes)
     window = Window.valid(size, strides, tuple(options.get(f"dilation_{axis}_factor", 1) for axis in axes))
@@ -39,7 +39,10 @@ def convolve(call: Call) -> Value:
         weights = call.b.transpose(weights, (3, 1, 2, 0))
     elif call.kind == "CONV_3D":
         weights = call.b.transpose(weights, (4, 0, 1, 2, 3))
-    window, groups = _window(call, weights.shape[1:-1], x.shape[1:-1]), max(x.shape[-1] // weights.shape[-1], 1)
+    window, groups = (
+        convolution_window(call, weights.shape[1:-1], x.shape[1:-1]),
+        max(x.shape[-1] // weights.shape[-1], 1),
+    )
     if empty := empty_output(call, window, x, weights.shape[0]):
         return empty
 
@@ -62,7 +65,7 @@ def transpose_convolve(call: Call) -> Value:
     x, weights = operands(call, 2, rank)
     if rank == 5:
         weights = call.b.transpose(weights, (3, 0, 1, 2, 4))
-    product = transposed(call.b, _window(call, weights.shape[1:-1], spatial), spatial)
+    product = transposed(call.b, convolution_window(call, weights.shape[1:-1], spatial), spatial)
     return weighted(call, product, x, weights, call.optional(3), source=2, asymmetric=True)
 
 

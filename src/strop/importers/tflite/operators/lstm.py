@@ -10,6 +10,7 @@ import numpy as np
 from strop.errors import Unsupported, require
 from strop.importers.tflite import tables
 from strop.importers.tflite.call import Call, Scaling, lowers
+from strop.importers.tflite.operators.basic_lstm import basic_lstm
 from strop.importers.tflite.operators.movement import joined
 from strop.importers.tflite.operators.recurrent import (
     float_dense,
@@ -23,10 +24,10 @@ from strop.importers.tflite.operators.recurrent import (
 from strop.importers.tflite.products import add_bias
 from strop.importers.tflite.quantized import (
     activate,
-    fixed_point,
     fused_activation,
     range_of,
     requantized,
+    rescaled_with_ties_up,
     saturated,
     single,
 )
@@ -34,7 +35,7 @@ from strop.ir.graph import Value
 from strop.ir.primitives import Rounding
 from strop.ir.types import I8, I16, I32, I64
 from strop.ops.arithmetic import Add, Clamp, Div, Less, Lookup, Mul, Requantize, Select, Sub
-from strop.ops.fixed_point import FixedRsqrt, Rescale, ShiftRight, ShiftRounding
+from strop.ops.fixed_point import FixedRsqrt, ShiftRounding
 from strop.ops.functions import Rsqrt, Sigmoid
 from strop.ops.recipes.linear import dense
 from strop.ops.recipes.parts import slice_along
@@ -49,10 +50,15 @@ _PEEPHOLES = {INPUT: 9, FORGET: 10, OUTPUT: 11}
 _PROJECTION, _PROJECTION_BIAS, _HIDDEN, _CELL = 16, 17, 18, 19
 
 
-@lowers("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+@lowers("LSTM")
+def single_step(call: Call) -> Value | Sequence[Value]:
+    return basic_lstm(call) if call.options["kernel_type"] else lstm(call)
+
+
+@lowers("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(call: Call) -> Value:
-    if call.options.get("kernel_type") or call.options.get("diagonal_recurrent_tensors"):
-        raise Unsupported("only the full kernel with dense recurrent weights is supported")
+    if call.options.get("diagonal_recurrent_tensors"):
+        raise Unsupported("diagonal recurrent weights are not supported")
     b, x = call.b, time_first(call, call.input())
     steps, batch, features = x.shape
     cell = (_IntegerCell if call.quantized else _FloatCell)(call)
@@ -227,11 +233,8 @@ class _IntegerCell(_Cell):
 
     def with_peephole(self, total: Value, gate: int, memory: Value) -> Value:
         ratio = single(2**self.cell_exponent * self.call.scaling(_PEEPHOLES[gate]).scale / self.gate_scales[gate])
-        b, (multiplier, shift) = self.b, map(int, fixed_point(ratio))
-        high = b.add(Rescale(0, 0, multiplier, max(shift, 0)), self._product(memory, self.call.input(_PEEPHOLES[gate])))
-        if shift < 0:  # here alone, the second rounding takes ties up
-            high = b.add(ShiftRight(), b.add(Add(), high, 1 << -shift - 1), -shift)
-        return self._saturating_sum(total, high)
+        seen = self._product(memory, self.call.input(_PEEPHOLES[gate]))
+        return self._saturating_sum(total, rescaled_with_ties_up(self.b, seen, ratio))
 
     def normalize(self, total: Value, gate: int) -> Value:
         b, wide, scale = self.b, self.b.cast(total, I64), self.call.scaling(_NORMS + gate).scale

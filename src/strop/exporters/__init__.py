@@ -1,0 +1,1 @@
+"""Writes models in other runtimes' file formats."""
