@@ -12,7 +12,9 @@ from strop.backends.cpu.codegen.jit import assembly
 from strop.backends.cpu.codegen.phase import Machine
 from strop.backends.cpu.peak import dot_loop
 from strop.backends.cpu.target import TARGETS
+from strop.profiling.report.page import html_page
 from strop.profiling.report.peaks import attained_peak
+from strop.profiling.report.tables import step_table
 from tests.profiling.networks import NINES, chain, multi, with_fallback
 
 
@@ -80,3 +82,17 @@ def test_bad_arguments_are_refused():
     ]:
         with pytest.raises(strop.Error, match=message):
             strop.profile(*arguments, **keywords)
+
+
+def test_a_step_is_named_after_its_costliest_layer_and_the_steps_add_up():
+    network = strop.Network()
+    x = network.add("PAD", network.input("x", (1, 8, 8, 4)), np.int32([[0, 0], [1, 1], [1, 1], [0, 0]]), name="pad")
+    name = f"{'long/' * 20}block_3/conv;{'fused/' * 200}"
+    x = network.add("CONV_2D", x, np.ones((8, 3, 3, 4), np.float32), np.zeros(8, np.float32), name=name)
+    network.output(network.add("TANH", x, name="tanh"))
+    result = strop.profile(strop.Session(network, threads=1), runs=9, peaks=False)
+    (step,) = (step for step in result.steps if step.operations)
+    assert step.name.startswith("CONV_2D ...") and "/block_3/conv (+" in step.name and len(step.name) < 70
+    assert name in html_page(result)
+    assert sum(step.seconds for step in result.steps) + result.outside_seconds == pytest.approx(result.seconds)
+    assert sum(row[2].number for row in step_table(result).rows) == pytest.approx(1)

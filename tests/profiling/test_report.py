@@ -58,7 +58,10 @@ def test_advice_follows_from_the_figures(measured, wanted):
 def test_steps_that_are_fused_differently_are_compared_together():
     before = profile(step("a", 1), step("bc", 2), step("d", 3), step("e", 1), step("g", 0.5))
     after = profile(step("ab", 1), step("cd", 1), step("e", 1.25), step("f", 0.1))
-    assert [(change.name, round(change.difference * 1e3, 2), change.kernels) for change in changes(before, after)] == [
+    assert [
+        (", ".join(change.layers), round(change.difference * 1e3, 2), change.kernels)
+        for change in changes(before, after)
+    ] == [
         ("a, b, c, d", -4, "CpuAcc 3 steps (tuned) -> CpuAcc 2 steps (tuned)"),
         ("g", -0.5, "CpuAcc conv (tuned) -> nothing"),
         ("e", 0.25, "CpuAcc conv (tuned)"),
@@ -132,7 +135,7 @@ def test_perfettos_schema_reads_every_byte_of_the_trace():
             )
     assert not begun and len(slices) == 6
     assert slices[3:] == [
-        ("CpuAcc", HOSTILE, 8, 9, None),
+        ("CpuAcc", short_name(HOSTILE), 8, 9, None),
         ("CpuRef", "b", 9, 11, "why"),
         ("Runs", "model", 8, 12, None),
     ]

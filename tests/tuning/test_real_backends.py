@@ -10,10 +10,11 @@ import strop
 from strop.cli.main import main
 from strop.tuning.document import encode
 from strop.tuning.entries import Entry, Key, Tuning, choices_of
-from strop.tuning.file import read_tuning
+from strop.tuning.file import read_tuning, update_tuning
 from strop.tuning.levels import LEVELS
 from strop.tuning.strategy import Strategy
 from tests.support.contract import assert_meets_contract, random_array
+from tests.support.onnx_models import parsed
 from tests.support.small_models import convolution_network, write_dense_model
 
 
@@ -70,3 +71,12 @@ def test_bench_reports_every_figure(tmp_path, path, capsys):
         assert measured["runs"] == 40 and measured["load_ms"] > 0 and measured["peak_memory_mb"] > 10
     assert result["speedup_interval"][0] <= result["speedup"] <= result["speedup_interval"][1]
     assert read_tuning(path).entries
+
+
+def test_a_miss_is_told_even_if_the_kernel_is_compiled_in_a_run(tmp_path, caplog):
+    update_tuning(path := tmp_path / "empty.json", Tuning())
+    model = parsed("g (float[n,m] x) => (float[n,n] y) { t = Transpose(x)  y = MatMul(x, t) }")
+    session = strop.Session(model, tuning=path)
+    for size in (32, 48):
+        session.run(np.ones((size, size), np.float32))
+    assert caplog.text.count("misses a kernel of this run: it holds nothing for CpuAcc") == 1

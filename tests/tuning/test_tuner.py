@@ -165,13 +165,15 @@ def test_one_file_serves_other_models_and_misses_other_settings(world, path, cap
 
     strop.tune(NETWORK, path, "rapid")
     assert counts() == (3, 0, 0)
+    assert not caplog.records
     assert counts(toy_network([24, 5, 24])) == (1, 1, 0)
     assert [step.tuned for step in strop.Session(toy_network([24, 5]), tuning=path).steps] == [True, False]
-    assert not caplog.records
+    assert "1 hits, 1 misses, 0 stale: it lacks these layers or shapes" in caplog.text
     assert counts(threads=1) == counts(fp16=True) == (0, 3, 0)
-    assert "0 hits, 3 misses, 0 stale; tune again" in caplog.text
+    assert "0 hits, 3 misses, 0 stale: it was tuned for '" in caplog.text
     world.version = 2
     assert counts() == (0, 0, 3)
+    assert "another version of Strop" in caplog.text
     assert schedules(path) == [Tile()] * 3
     world.version, world.driver = 1, "driver 2"
     assert counts() == (0, 3, 0)

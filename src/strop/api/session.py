@@ -97,8 +97,8 @@ class Session:
         self._queue = Queue(1 if model.state else max(usable_cpus() // self.threads, 1 + self._may_be_on_device))
         if sizes is not None or all(map(is_fixed, model.inputs)):
             self._bind(implied_shapes(model.inputs) if sizes is None else sizes)
-            if self._lookup:
-                self._lookup.log()
+        if self._lookup:
+            self._lookup.log()
 
     def _place(self, recipe: _Recipe, model: Model, sizes: list[Shape] | None) -> tuple[Sequence[Backend], int]:
         names, options = recipe.backends, replace(recipe.options, cache=self._cache)

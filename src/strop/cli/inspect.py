@@ -22,9 +22,10 @@ from strop.ir.model import Model
 from strop.ir.spelling import spelt
 from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
 from strop.ops.interpreter import evaluate
-from strop.profiling.report.words import shortened
+from strop.profiling.report.costs import costliest_layer
+from strop.profiling.text import short_name, shortened
 
-_LONGEST_PROPERTY = 90
+_WIDEST_CELL = 90
 
 
 class _Bound(NamedTuple):
@@ -95,7 +96,7 @@ def _quantization(info: TensorInfo) -> str:
 
 def _extras(model: Model) -> list[str]:
     metadata = model.metadata
-    facts = [(key, shortened(" ".join(text.split()), _LONGEST_PROPERTY)) for key, text in metadata.items()]
+    facts = [(key, shortened(" ".join(text.split()), _WIDEST_CELL)) for key, text in metadata.items()]
     facts += [(f"labels of {name}", str(len(names))) for name, names in metadata.labels.items()]
     for name, (mean, std) in metadata.normalization.items():
         facts.append((f"normalisation of {name}", f"mean {list(mean)}, std {list(std)}"))
@@ -155,6 +156,6 @@ def _steps(steps: Sequence[Step]) -> list[str]:
 
 
 def _layers(step: Step) -> str:
-    """A fused step goes by its last layer, since converters give layers very long names."""
-    layers = layers_of(step.nodes)
-    return f"{'+'.join(layer.operator for layer in layers)} {layers[-1].name}" if layers else ""
+    """The step's operators, and a short name for its costliest layer."""
+    operators = "+".join(layer.operator for layer in layers_of(step.nodes))
+    return f"{shortened(operators, _WIDEST_CELL)} {short_name(main.name)}" if (main := costliest_layer(step)) else ""

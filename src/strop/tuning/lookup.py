@@ -8,12 +8,15 @@ from strop.artifact.schedule import Chooser, Problem, S, Space
 from strop.plan.backend import Backend
 from strop.tuning.entries import Key, Tuning, schedules_in
 
+_STALE = "it was tuned by another version of Strop, whose kernels differ; tune again"
+
 logger = logging.getLogger(__name__)
 
 
 class Lookup:
-    """Counts each distinct problem once. A miss or a stale entry gives the default schedule.
+    """A tuning file in use by a session: it picks each kernel's schedule, and counts hits and misses.
 
+    Each distinct problem counts once. A miss or a stale entry gives the default schedule, and a warning that says why.
     An entry is stale if it is for another version of the kernel, or if its schedule is not in the kernel's space.
     """
 
@@ -21,6 +24,8 @@ class Lookup:
         self.content, self.name = tuning, name
         self._any_version = {key._replace(family_version=0) for key in tuning.entries}
         self._found: dict[tuple[str, Problem], Literal["hit", "miss", "stale"]] = {}
+        self._reasons: dict[str, None] = {}
+        self._loaded = False
 
     def chooser(self, backend: Backend) -> Chooser:
         return partial(self._choose, backend)
@@ -33,8 +38,25 @@ class Lookup:
         for schedule in schedules_in(space, [entry.schedule] if entry else []):
             self._found[backend.name, problem] = "hit"
             return schedule
-        self._found[backend.name, problem] = "stale" if key._replace(family_version=0) in self._any_version else "miss"
+        is_stale = key._replace(family_version=0) in self._any_version
+        self._found[backend.name, problem] = "stale" if is_stale else "miss"
+        if (reason := _STALE if is_stale else self._why_missing(key)) not in self._reasons:
+            self._reasons[reason] = None
+            if self._loaded:
+                logger.warning("Tuning file %s misses a kernel of this run: %s", self.name, reason)
         return space.default
+
+    def _why_missing(self, key: Key) -> str:
+        entries = [other for other in self.content.entries if other.backend == key.backend]
+        if not entries:
+            return f"it holds nothing for {key.backend}; tune with that backend"
+        same = [other for other in entries if (other.family, other.problem) == (key.family, key.problem)]
+        if same or key.device not in {other.device for other in entries}:
+            devices = " or ".join(repr(device) for device in sorted({other.device for other in same or entries})[:3])
+            return (
+                f"it was tuned for {devices}, and this session is {key.device!r}; tune again here, with these options"
+            )
+        return "it lacks these layers or shapes; tune this model with these shapes, and let the tuning finish"
 
     def has(self, backend: str, problem: Problem) -> bool:
         return self._found.get((backend, problem)) == "hit"
@@ -52,10 +74,11 @@ class Lookup:
         return list(self._found.values()).count("stale")
 
     def log(self) -> None:
-        """A file that is out of date, or of no use at all, is worth a warning."""
-        if self.stale or (self.misses and not self.hits):
-            logger.warning("%s; tune again with these backends, threads, precision and shapes", self)
-        else:
+        """Report on the kernels that were compiled at load. From now on, each new reason for a miss is told at once."""
+        self._loaded = True
+        if self._reasons:
+            logger.warning("%s: %s", self, ". Also, ".join(self._reasons))
+        elif self._found:
             logger.info("%s", self)
 
     def __str__(self) -> str:

@@ -21,7 +21,7 @@ def advice(profile: Profile) -> list[str]:
 
 def _named(steps: Sequence[StepCost]) -> str:
     costliest = sorted(steps, key=lambda step: -step.seconds)
-    return some(list(dict.fromkeys(step.layers[0] if step.layers else step.name for step in costliest)))
+    return some(list(dict.fromkeys(step.name for step in costliest)))
 
 
 def _unsteady(profile: Profile) -> Iterator[tuple[float, str]]:
@@ -63,7 +63,7 @@ def _untuned(profile: Profile) -> Iterator[tuple[float, str]]:
 
 
 def _outside(profile: Profile) -> Iterator[tuple[float, str]]:
-    if (share := profile.outside_seconds / profile.seconds) < _LARGE:
+    if (share := profile.share_outside) < _LARGE:
         return
     amount = f"{percent(share)} of the run ({duration(profile.outside_seconds)})"
     if any(step.backend == "GpuAcc" for step in profile.steps):

@@ -16,7 +16,11 @@ class Change(NamedTuple):
 
     @property
     def name(self) -> str:
-        return ", ".join(dict.fromkeys(key for step in (*self.after, *self.before) for key in _keys(step)))
+        return max(self.after or self.before, key=lambda step: step.seconds).name
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(layer for step in (*self.after, *self.before) for layer in step.layers))
 
     @property
     def seconds(self) -> tuple[float, float]:

@@ -52,6 +52,7 @@ def _sections(profile: Profile, baseline: Profile | None) -> Iterator[Markup]:
         yield tag("p", f"{verdict(baseline, profile)}.")
         yield _table(change_table(baseline, profile), "changes")
     yield tag("h2", "Steps")
+    yield tag("p", "A step is named after its costliest layer. Click a row for the full names of all its layers.")
     yield _table(step_table(profile), "steps")
 
 
@@ -66,5 +67,5 @@ def _table(table: Table, name: str) -> Markup:
 
 def _cell(cell: Cell) -> Markup:
     if cell.number is None:
-        return tag("td", tag("div", cell.text))
+        return tag("td", tag("div", cell.text), *[tag("ul", *(tag("li", n) for n in cell.layers))] * bool(cell.layers))
     return tag("td", cell.text, class_="number", data_value=cell.number)

@@ -36,6 +36,7 @@ def _facts(profile: Profile, step: StepCost) -> dict[str, str]:
     rate = profile.rate(step)
     return {
         "kernel": step.kernel,
+        "layers": ", ".join(step.layers),
         "operators": ", ".join(step.operators),
         "median_rate": str(rate),
         "share_of_peak": percent(rate.share),

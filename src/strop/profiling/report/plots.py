@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from strop.profiling.report.markup import Markup, tag
 from strop.profiling.report.profile import Peak, Profile, StepCost
-from strop.profiling.report.words import duration, percent, shortened
+from strop.profiling.report.words import duration, percent
 
 _WIDTH, _LEFT, _RIGHT = 1100, 80, 1070
 _LANE, _CHARACTER = 40, 7
@@ -113,5 +113,5 @@ def _mark(shape: str, profile: Profile, number: int, **geometry: float) -> Marku
     facts = (
         f"Step {number}, {step.backend} {step.kernel}: {duration(step.seconds)}, {rate}, {percent(rate.share)} of peak"
     )
-    title = tag("title", f"{facts}. {shortened(step.name, 200)}")
+    title = tag("title", f"{facts}. {step.name}")
     return tag(shape, title, class_="fallback" if step.reasons else "step", data_step=number, **geometry)

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
+
+from strop.profiling.text import short_name
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,11 @@ class Peak:
 
 @dataclass(frozen=True)
 class StepCost:
-    """A step with its median time. `tuned` is None if there is nothing to tune; `reasons` tells why it fell back."""
+    """One step of a run, with its time and the work that it does.
+
+    `tuned` is None if there is nothing to tune, and `reasons` tells why the step fell back. `main_operator` and
+    `main_layer` belong to the costliest of its layers; profiles of the first release lack them.
+    """
 
     backend: str
     kernel: str
@@ -41,10 +48,16 @@ class StepCost:
     bytes_moved: int
     tuned: bool | None
     reasons: tuple[str, ...]
+    main_operator: str | None = None
+    main_layer: str | None = None
 
     @property
     def name(self) -> str:
-        return ", ".join(self.layers) or f"({self.kernel})"
+        """The costliest operator and a short name for its layer, as in "CONV_2D block_1/expand (+2)"."""
+        if not self.layers:
+            return f"({self.kernel})"
+        others = f" (+{len(self.layers) - 1})" * (len(self.layers) > 1)
+        return f"{self.main_operator or ''} {short_name(self.main_layer or self.layers[0])}{others}".lstrip()
 
 
 class Rate(NamedTuple):
@@ -69,9 +82,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Profile:
-    """`steps` are in execution order, and `peaks` by backend. `traced` holds a few consecutive, typical runs.
+    """The result of `strop.profile`: the time of a model's run, divided among its steps.
 
-    `seconds` is the median run, from NumPy arrays in to NumPy arrays out; `outside_seconds` its part in no step.
+    `seconds` is the median run, from NumPy arrays in to NumPy arrays out. The times of `steps`, which are in execution
+    order, and `outside_seconds` add up to it. `peaks` is by backend. `traced` holds a few consecutive, typical runs.
     """
 
     model: str
@@ -87,7 +101,16 @@ class Profile:
     traced: tuple[Run, ...]
 
     def share_of_run(self, *steps: StepCost) -> float:
-        return sum(step.seconds for step in steps) / self.seconds
+        return sum(step.seconds for step in steps) / self._accounted
+
+    @property
+    def share_outside(self) -> float:
+        return self.outside_seconds / self._accounted
+
+    @cached_property
+    def _accounted(self) -> float:
+        """This equals `seconds`, except in a profile of the first release, whose parts did not add up to it."""
+        return sum(step.seconds for step in self.steps) + self.outside_seconds or self.seconds
 
     def rate(self, step: StepCost) -> Rate:
         seconds = step.seconds or float("inf")  # too brief for the device's clock

@@ -7,8 +7,8 @@ from strop.profiling.report.advice import advice
 from strop.profiling.report.comparison import verdict
 from strop.profiling.report.profile import Profile
 from strop.profiling.report.tables import Table, change_table, step_table
-from strop.profiling.report.words import peak_line, shortened, summary
-from strop.profiling.text import printable
+from strop.profiling.report.words import peak_line, summary
+from strop.profiling.text import printable, shortened
 
 _NARROWEST_NAME = 30
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from strop.profiling.report.profile import Peak, Profile
+from strop.profiling.text import shortened
 
 TUNED = {True: "yes", False: "no", None: "-"}
 
@@ -22,13 +23,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def shortened(name: str, width: int) -> str:
-    """Converters join the names of all that they fused into one. Its end tells most."""
-    return name if len(name) <= width else f"{name[: width // 4]}...{name[width // 4 + 3 - width :]}"
-
-
 def some(names: Sequence[str], most: int = 3) -> str:
-    shown = ", ".join(shortened(name, 50) for name in names[:most])
+    shown = ", ".join(shortened(name, 70) for name in names[:most])
     return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
