@@ -13,6 +13,7 @@ from strop.profiling.report.page import html_page
 from strop.profiling.report.perfetto import perfetto_trace
 from strop.profiling.report.terminal import report_lines
 from strop.profiling.report.words import summary
+from strop.profiling.text import short_name
 from tests.profiling.networks import HOSTILE
 from tests.profiling.profiles import profile, step
 

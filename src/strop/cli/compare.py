@@ -1,4 +1,4 @@
-"""`strop compare`: runs a model in two configurations, and finds where they part."""
+"""`strop compare`: runs a model in two configurations, and finds the first layer where their results differ."""
 
 import argparse
 import bisect

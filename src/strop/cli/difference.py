@@ -11,7 +11,10 @@ from strop.ir.types import Array
 
 @dataclass(frozen=True)
 class Difference:
-    """`size` counts steps for integers. For floats it is a part of the expected tensor's largest finite magnitude."""
+    """The largest difference between two tensors.
+
+    `size` counts steps for integers. For floats it is a part of the expected tensor's largest finite magnitude.
+    """
 
     size: float
     integer: bool

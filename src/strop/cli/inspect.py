@@ -1,4 +1,4 @@
-"""`strop inspect`: what a model takes, gives and does, and where each part of it would run."""
+"""`strop inspect`: lists a model's inputs, outputs, metadata and operators, and the backend of each step."""
 
 import argparse
 import functools

@@ -24,7 +24,7 @@ class _Store(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    """Refuses with strop.Error, takes no abbreviated flags, and lets every switch be written `--flag=true|false`."""
+    """An ArgumentParser that raises strop.Error, takes no abbreviated flags, and accepts `--switch=true` or `false`."""
 
     def __init__(self, **keywords: Any) -> None:
         super().__init__(**{**keywords, "allow_abbrev": False})

@@ -1,4 +1,4 @@
-"""Plain columns, which read the same on a terminal and in a pipe."""
+"""Formats rows as aligned columns of plain text."""
 
 from collections.abc import Iterable, Sequence
 

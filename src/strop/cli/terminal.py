@@ -1,4 +1,4 @@
-"""Log lines on the terminal. Names come from models, so they must not move the cursor or break a line."""
+"""Prints lines and warnings, with the control characters that a model's names may hold escaped."""
 
 import logging
 import sys

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 class Budget:
-    """Seconds for several models. What one leaves unused goes to those after it."""
+    """Divides a tuning budget among several models. Time that one leaves unused goes to those after it."""
 
     def __init__(self, total: float | None, models: int) -> None:
         self._end, self._models = total and time.monotonic() + total, models

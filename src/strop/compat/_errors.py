@@ -7,15 +7,18 @@ from strop.errors import Error
 
 
 class RuntimeRefusal(Error, RuntimeError):
-    pass
+    """A `strop.Error` that is also a RuntimeError."""
+
 
 
 class ValueRefusal(Error, ValueError):
-    pass
+    """A `strop.Error` that is also a ValueError."""
+
 
 
 class TypeRefusal(Error, TypeError):
-    pass
+    """A `strop.Error` that is also a TypeError."""
+
 
 
 @contextmanager

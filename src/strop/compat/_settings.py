@@ -1,4 +1,4 @@
-"""Arm NN's backend options, which its Python API and its TFLite delegate both take, as a Session."""
+"""Makes a Session from Arm NN's backend options, which both its Python API and its TFLite delegate take."""
 
 import logging
 import tempfile
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Settings:
-    """`tuned`, if there is one, takes the place of `tuning_file`, and tuning adds to it."""
+    """Arm NN's backend options. `tuned` holds tuning results in memory, in the place of `tuning_file`."""
 
     threads: int = 0
     fp16: bool = False

@@ -1,4 +1,4 @@
-"""A step's entry in the `Graph` list of Arm NN's JSON. Every leaf is a string."""
+"""Describes a step's tensors and settings for the `Graph` list of Arm NN's JSON report, all as strings."""
 
 from typing import TypeAlias
 

@@ -16,7 +16,7 @@ _PREFIXES = {"CpuRef": "Ref", "CpuAcc": "Neon", "GpuAcc": "Cl"}
 
 
 class Workload(NamedTuple):
-    """What events say of a step. `timer` names its kernel timer, where the backend has one."""
+    """A step as Arm NN's reports name it. `timer` names its kernel timer, where the backend has one."""
 
     name: str
     backend: str
@@ -38,7 +38,7 @@ class Workload(NamedTuple):
 
 
 class Event(NamedTuple):
-    """`start` and `end` are in nanoseconds on the monotonic clock."""
+    """A timed span of a run, with the spans inside it. Times are nanoseconds on the monotonic clock."""
 
     name: str
     start: int
@@ -85,7 +85,7 @@ def loading_events(phases: Sequence[Phase]) -> tuple[list[Event], list[Event]]:
 
 @dataclass
 class Series:
-    """One event over all runs, in microseconds. A run that lacked it, having another plan, gives zeros."""
+    """One event's times in every run, in microseconds. A run with other steps, which lacks it, gives zeros."""
 
     name: str
     number: int

@@ -17,14 +17,17 @@ from strop.profiling.records import BATCH, Inference, Subject, execution_spans
 
 
 class _Plan(NamedTuple):
-    """What reports say of a program. It holds neither code nor weights, so it may outlive the program."""
+    """The names and details of a program's steps. It holds no code or weights, so it may outlive the program."""
 
     workloads: list[Workload]
     details: list[Details]
 
 
 class Profiler:
-    """Off until `enabled` is set. Runs accumulate until `clear`, and can be reported after the session has closed."""
+    """Records a session's runs, and reports them in Arm NN's formats.
+
+    Off until `enabled` is set. Runs accumulate until `clear`, and can be reported after the session has closed.
+    """
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._watch = ref(subject), subject.watch

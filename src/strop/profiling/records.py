@@ -1,4 +1,4 @@
-"""What a session tells those who watch it. Times are readings of `time.perf_counter_ns`."""
+"""The timing records that a session hands to its observers. Times are readings of `time.perf_counter_ns`."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -48,7 +48,10 @@ def execution_spans(inference: Inference, inputs: int, outputs: int) -> list[int
 
 
 class Observer(Protocol):
-    """Called on the thread that runs or closes the session, perhaps by several threads at once."""
+    """A listener that is told of each run of a session, and of its closing.
+
+    It is called on the thread that runs or closes the session, perhaps by several threads at once.
+    """
 
     def ran(self, inference: Inference) -> None: ...
 
@@ -56,7 +59,7 @@ class Observer(Protocol):
 
 
 class Watchable(Protocol):
-    """A session's stages of loading, and its list of observers."""
+    """The part of a session that observers attach to. It also keeps the times of loading."""
 
     @property
     def phases(self) -> list[Phase]: ...
@@ -67,7 +70,7 @@ class Watchable(Protocol):
 
 
 class Subject(Protocol):
-    """What is being profiled: a session's engine."""
+    """What a profiler needs to know of the session that it profiles."""
 
     @property
     def model(self) -> Model: ...

@@ -1,1 +1,1 @@
-"""Search, measurement and the tuning file."""
+"""The tuner: it searches each kernel's schedules, times them, and keeps the winners in a tuning file."""

@@ -1,4 +1,4 @@
-"""Decides, inside the whole model, which of the search's finalists are kept."""
+"""Times the best schedules of the search inside the whole model, and keeps those that are faster there too."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from strop.tuning.race import Sample, ratio, take_turns
 from strop.tuning.search import Finalist
 from strop.tuning.trial import OutOfTime
-from strop.tuning.workload import Build, Kernel
+from strop.tuning.workload import Build, DistinctKernel
 
 FEWEST_ROUNDS = 7
 """Enough for a confidence interval."""
@@ -23,18 +23,21 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Confirmation:
-    """`rebuild` compiles the model with some of `current`'s schedules changed.
+    """The comparison of a model's present build with builds that use the finalists.
 
-    The races take about `seconds`, or less so as to end at `target`. Only their fewest rounds go on until `deadline`.
+    `rebuild` compiles the model with some of `current`'s schedules changed. The timing takes about `seconds`, or less
+    so as to end at `target`. Only the minimum number of rounds may go on until `deadline`.
     """
 
     current: Build
-    rebuild: Callable[[Mapping[Kernel, Finalist]], Build]
+    rebuild: Callable[[Mapping[DistinctKernel, Finalist]], Build]
     seconds: float
     target: float
     deadline: float
 
-    def run(self, finalists: Mapping[Kernel, Sequence[Finalist]]) -> tuple[dict[Kernel, Finalist], Build]:
+    def run(
+        self, finalists: Mapping[DistinctKernel, Sequence[Finalist]]
+    ) -> tuple[dict[DistinctKernel, Finalist], Build]:
         """The finalists that are faster in place, and a build with them; none if the whole model gains nothing.
 
         Raises OutOfTime if there is no verdict by the deadline.
@@ -56,7 +59,7 @@ class Confirmation:
             unless_kept.pop_all()
         return winners, tuned
 
-    def _heats(self, finalists: Mapping[Kernel, Sequence[Finalist]]) -> dict[Kernel, Finalist]:
+    def _heats(self, finalists: Mapping[DistinctKernel, Sequence[Finalist]]) -> dict[DistinctKernel, Finalist]:
         """One build holds every kernel's first finalist, the next its second, and so on: a run times them all."""
         heats = [
             {kernel: found[rank] for kernel, found in finalists.items() if rank < len(found)}
@@ -68,7 +71,7 @@ class Confirmation:
             one_more_build = (time.monotonic() - began) / len(builds)
             seconds = _HEATS * min(self.seconds, self.target - one_more_build - time.monotonic())
             profiles = self._rounds({each: each.profiler(list(finalists)) for each in (self.current, *builds)}, seconds)
-        winners: dict[Kernel, Finalist] = {}
+        winners: dict[DistinctKernel, Finalist] = {}
         for heat, build in zip(heats, builds, strict=True):
             for kernel, finalist in heat.items():
                 found = ratio(*([profile[kernel] for profile in profiles[each]] for each in (build, self.current)))

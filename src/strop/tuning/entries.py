@@ -11,7 +11,10 @@ Choices: TypeAlias = Mapping[str, Choice]
 
 
 class Key(NamedTuple):
-    """`device` is the backend's identity: its device, driver, precision and thread count."""
+    """What an entry is filed under: a backend, a device and a problem.
+
+    `device` is the backend's identity: its device, driver, precision and thread count.
+    """
 
     backend: str
     device: str
@@ -52,7 +55,10 @@ class Entry:
 
 
 class Place(NamedTuple):
-    """A backend, for one model on one machine. `model` is a digest of its graph; `host` is CpuAcc's identity."""
+    """What a whole model's time is filed under: the model, the machine and the backend.
+
+    `model` is a digest of the graph, and `host` is CpuAcc's identity.
+    """
 
     model: str
     host: str

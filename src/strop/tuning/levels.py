@@ -7,10 +7,12 @@ from strop.errors import Error
 
 @dataclass(frozen=True)
 class Level:
-    """Each kernel gets from `fewest` to `most` candidates: as many as fit its part of `seconds`.
+    """A level of tuning, with its limits on candidates and time.
 
-    The best are timed again for `rounds` rounds, and up to `finalists` go on to races in the whole model, which
-    take up to `confirming` seconds.
+    Each kernel gets from `fewest` to `most` candidates: as many as fit its part of `seconds`.
+
+    The best are timed again for `rounds` rounds, and up to `finalists` go on to races in the whole model, which take up
+    to `confirming` seconds.
     """
 
     number: int

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from strop.tuning.confirm import FEWEST_ROUNDS, MOST_ROUNDS
 from strop.tuning.levels import Level
 from strop.tuning.race import SHORTEST
-from strop.tuning.workload import Kernel
+from strop.tuning.workload import DistinctKernel
 
 
-class Allowance:
-    """One kernel's `share` of the time left before the level's search ends, and before the budget's does.
+class SearchBudget:
+    """Decides how long one kernel's search may go on.
 
-    `complete` says that the level has no more to ask. `earlier` counts the candidates of a search that was cut short.
+    The kernel gets `share` of the time that the level has left, and of the time that the user's budget has left.
+    `complete` says that the search did all that the level asks. `earlier` counts the candidates of a search that was
+    cut short.
     """
 
     def __init__(self, level: Level, earlier: int, share: float, level_end: float, budget_end: float) -> None:
@@ -33,7 +35,7 @@ class Allowance:
         return min(max(tried / self._level.most, (time.monotonic() - self._began) / max(self._for_level, SHORTEST)), 1)
 
 
-class Reserve:
+class ConfirmationBudget:
     """The end of a budget, set aside for building the model with its finalists and for racing the builds.
 
     `rebuild` is the measured time of such a build. On a device there is none until the first confirmation, and OpenCL
@@ -44,7 +46,7 @@ class Reserve:
         self._level, self._deadline = level, deadline
         self.load = self.compile = self.rebuild = 0.0
 
-    def search_until(self, kernels: Sequence[Kernel], run_seconds: float, began: float, first: bool) -> float:
+    def search_until(self, kernels: Sequence[DistinctKernel], run_seconds: float, began: float, first: bool) -> float:
         """When a pass of the search must stop. The `first` keeps half its time even if that leaves too little."""
         if self._deadline == math.inf:
             return math.inf

@@ -1,4 +1,4 @@
-"""Compares timings on a noisy machine: contestants take turns, and each round gives one ratio to a reference."""
+"""Compares timings on a noisy machine: the candidates run in turns, and each round gives a ratio to a reference."""
 
 import math
 import statistics

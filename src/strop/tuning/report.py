@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 
 class Progress(NamedTuple):
-    """`done` runs from 0 to 1. `speedup` is the model's over untuned, counting finalists not yet confirmed."""
+    """The state of a tuning in progress, as the `progress` callback gets it.
+
+    `done` runs from 0 to 1. `speedup` is the model's over untuned, counting finalists not yet confirmed.
+    """
 
     done: float
     speedup: float
@@ -28,7 +31,9 @@ class Placement(NamedTuple):
 
 @dataclass
 class Report:
-    """`kernels` counts the model's distinct tunable problems, and `improved` those that now beat their default.
+    """The result of `strop.tune`.
+
+    `kernels` counts the model's distinct tunable problems, and `improved` those that now beat their default.
 
     `candidates` were tried by this call, and `discarded` of them were refused by the device or gave another output.
     `finished` is false if the budget ended first. `placements`, for backends="auto", has the one to be used first.

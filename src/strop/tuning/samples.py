@@ -1,4 +1,4 @@
-"""Made-up inputs for timing, and the check of a candidate's outputs."""
+"""Random inputs for timing, and the check that a candidate schedule gives the right outputs."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

@@ -17,8 +17,8 @@ from strop.tuning.levels import Level
 from strop.tuning.race import LEAST_GAIN, Ratio, Stopwatch, race
 from strop.tuning.samples import agree, with_samples
 from strop.tuning.strategy import Strategy, digest
-from strop.tuning.trial import OutOfTime, Scrubber, compile_with, is_on_device, step_stopwatch
-from strop.tuning.workload import Kernel
+from strop.tuning.trial import CacheFlusher, OutOfTime, compile_with, is_on_device, step_stopwatch
+from strop.tuning.workload import DistinctKernel
 
 ROUNDS = 15
 LARGEST_BATCH = 16
@@ -27,13 +27,18 @@ logger = logging.getLogger(__name__)
 
 
 class Finalist(NamedTuple):
+    """A schedule that was faster than the one in use when timed alone, and the ratio of their times."""
+
     schedule: Schedule
     ratio: float
 
 
 @dataclass
 class Outcome:
-    """`finalists` gave right outputs and beat the schedule in use, the fastest first."""
+    """The result of one kernel's search.
+
+    `finalists` gave right outputs and beat the schedule in use, the fastest first.
+    """
 
     visited: list[str] = field(default_factory=list)
     discarded: int = 0
@@ -43,15 +48,22 @@ class Outcome:
 
 
 class _Runner(NamedTuple):
+    """A compiled candidate, and the function that times it."""
+
     executable: Executable
     stopwatch: Stopwatch
 
 
 class Search:
-    """Nothing is compiled while anything is timed: candidates come in batches. No step goes past `deadline`."""
+    """The search of one kernel's schedules.
 
-    def __init__(self, kernel: Kernel, level: Level, scrubber: Scrubber | None, tolerance: float, deadline: float):
-        self._kernel, self._level, self._scrubber = kernel, level, scrubber
+    Candidates are compiled in batches, so that no compile disturbs a timing. Nothing goes on past `deadline`.
+    """
+
+    def __init__(
+        self, kernel: DistinctKernel, level: Level, flusher: CacheFlusher | None, tolerance: float, deadline: float
+    ):
+        self._kernel, self._level, self._flusher = kernel, level, flusher
         self._tolerance, self._deadline = tolerance, deadline
         self._graph = kernel.steps[0].graph
         self._compiled: list[Executable] = []
@@ -75,7 +87,7 @@ class Search:
         assert default is not None
         self._inputs, self._expected = with_samples([value.type for value in self._graph.inputs], default.run)
         in_use = default if kernel.schedule == space.default else self._compile(kernel.schedule) or default
-        reference = step_stopwatch(in_use, self._inputs, self._scrubber)
+        reference = step_stopwatch(in_use, self._inputs, self._flusher)
         starts = [choices_of(space, schedule) for schedule in (space.default, *space.seeds)]
         strategy = Strategy(space, kernel.schedule, schedules_in(space, starts), set(visited))
         # A device's compiler runs on every core at once. LLVM takes one kernel at a time, while Python writes the next.
@@ -140,7 +152,7 @@ class Search:
         if executable is None:
             return None
         try:
-            stopwatch = step_stopwatch(executable, self._inputs, self._scrubber)
+            stopwatch = step_stopwatch(executable, self._inputs, self._flusher)
             stopwatch()
         except ScheduleRefused:
             return None

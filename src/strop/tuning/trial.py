@@ -26,7 +26,10 @@ class OutOfTime(Exception):
 
 
 class CandidateCache:
-    """Keeps candidates out of the user's kernel cache, and stops a compile between two kernels once time is up."""
+    """The kernel cache during tuning. It keeps candidates out of the user's cache.
+
+    It also stops a compile between two kernels once the time is up.
+    """
 
     def __init__(self, lasting: CodeCache) -> None:
         self.deadline = math.inf
@@ -63,10 +66,10 @@ def compile_with(backend: Backend, graph: Graph, problem: Problem, schedule: Sch
         return None
 
 
-class Scrubber:
-    """A kernel that reads enough to empty the cores' own caches, and leaves the backend's workers awake.
+class CacheFlusher:
+    """Evicts a step's weights from the cores' private caches before it is timed, as the other layers of a model would.
 
-    Inside a model, that is what the layers since the last run have done to a step's weights.
+    It is a kernel that reads enough memory to do so, which also keeps the backend's worker threads awake.
     """
 
     def __init__(self, backend: Backend, threads: int) -> None:
@@ -92,7 +95,7 @@ def is_on_device(executable: Executable) -> bool:
     return hasattr(executable, "stopwatch")
 
 
-def step_stopwatch(executable: Executable, inputs: Sequence[Array], scrubber: Scrubber | None) -> Stopwatch:
+def step_stopwatch(executable: Executable, inputs: Sequence[Array], flusher: CacheFlusher | None) -> Stopwatch:
     if resident := getattr(executable, "stopwatch", None):
         on_device: Stopwatch = resident(inputs)
         return on_device
@@ -100,8 +103,8 @@ def step_stopwatch(executable: Executable, inputs: Sequence[Array], scrubber: Sc
     lines = [array.reshape(-1).view(np.uint8)[::CACHE_LINE] for array in inputs if array.nbytes < CORE_CACHE_BYTES / 2]
 
     def stopwatch() -> float:
-        if scrubber:
-            scrubber()
+        if flusher:
+            flusher()
             for bytes_ in lines:
                 bytes_.copy()
         return sum(end - start for start, end in executable.run_timed(inputs)[1]) / 1e9

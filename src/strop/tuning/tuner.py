@@ -12,12 +12,12 @@ from strop.tuning.confirm import Confirmation
 from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
 from strop.tuning.file import FilePath, replace_entries
 from strop.tuning.levels import Level
-from strop.tuning.pace import Allowance, Reserve
+from strop.tuning.pace import ConfirmationBudget, SearchBudget
 from strop.tuning.race import SHORTEST, take_turns, timed
 from strop.tuning.report import Progress, Report
 from strop.tuning.search import Finalist, Search
-from strop.tuning.trial import CORE_CACHE_BYTES, CandidateCache, OutOfTime, Scrubber
-from strop.tuning.workload import Build, Kernel, Stage
+from strop.tuning.trial import CORE_CACHE_BYTES, CacheFlusher, CandidateCache, OutOfTime
+from strop.tuning.workload import Build, DistinctKernel, Stage
 
 PROFILE_ROUNDS = 31
 PROFILE_SECONDS = 0.2
@@ -33,7 +33,10 @@ SEARCHING = 0.9
 
 @dataclass(frozen=True)
 class Job:
-    """`tuning` is the content of the file at `path`, kept up to date. `cache` is the one that the backends use."""
+    """What one call of `strop.tune` was asked to do.
+
+    `tuning` is the content of the file at `path`, kept up to date. `cache` is the one that the backends use.
+    """
 
     path: FilePath
     tuning: Tuning
@@ -45,14 +48,16 @@ class Job:
 
 
 class Tuner:
+    """Searches each distinct kernel of a model, and then confirms the finalists in the whole model."""
+
     def __init__(self, job: Job, stages: Sequence[Stage], backends: Sequence[Backend], threads: int) -> None:
         self._job, self._stages, self._backends, self._threads = job, stages, backends, threads
         self._report = Report(str(job.path), job.level.name)
-        self._kernels: list[Kernel] = []
-        self._finalists: dict[Kernel, list[Finalist]] = {}
-        self._scrubbers: dict[str, Scrubber] = {}
+        self._kernels: list[DistinctKernel] = []
+        self._finalists: dict[DistinctKernel, list[Finalist]] = {}
+        self._flushers: dict[str, CacheFlusher] = {}
         self._other_seconds = self._done = 0.0
-        self._reserve = Reserve(job.level, job.deadline)
+        self._reserve = ConfirmationBudget(job.level, job.deadline)
         self._began = time.monotonic()
         self._stack = ExitStack()
 
@@ -106,7 +111,7 @@ class Tuner:
         self._other_seconds = statistics.median(sample[None] for sample in samples)
         self._kernels = sorted(kernels, key=lambda kernel: -kernel.seconds)
 
-    def _search_all(self, kernels: Sequence[Kernel]) -> None:
+    def _search_all(self, kernels: Sequence[DistinctKernel]) -> None:
         """Each kernel gets the part of the remaining time that it takes of the remaining kernels' own."""
         job, began = self._job, time.monotonic()
         everything = sum(kernel.seconds for kernel in self._kernels)
@@ -119,11 +124,13 @@ class Tuner:
                 break
             share = kernel.seconds / max(left, kernel.seconds)
             level = job.level if kernel.seconds >= MINOR * everything else replace(job.level, fewest=0)
-            allowance = Allowance(level, len(self._entry(kernel).visited), share, level_end, until)
+            allowance = SearchBudget(level, len(self._entry(kernel).visited), share, level_end, until)
             self._search(kernel, allowance, (until + job.deadline) / 2, 1 - left / total, kernel.seconds / total)
             left -= kernel.seconds
 
-    def _search(self, kernel: Kernel, allowance: Allowance, deadline: float, done: float, part: float) -> None:
+    def _search(
+        self, kernel: DistinctKernel, allowance: SearchBudget, deadline: float, done: float, part: float
+    ) -> None:
         """The progress bar stands at `done`, and this kernel moves it by `part`."""
         level, entry = self._job.level, self._entry(kernel)
 
@@ -131,9 +138,9 @@ class Tuner:
             self._tell(SEARCHING * (done + part * allowance.used(tried)), kernel.steps[0].kernel)
             return allowance.wants(tried)
 
-        scrubber = self._scrubber(kernel)
+        flusher = self._flusher(kernel)
         self._job.cache.trying = True
-        outcome = Search(kernel, level, scrubber, self._job.tolerance, deadline).run(entry.visited, wants)
+        outcome = Search(kernel, level, flusher, self._job.tolerance, deadline).run(entry.visited, wants)
         self._job.cache.trying = False
         self._reserve.compile = outcome.batch_seconds or self._reserve.compile
         self._report.candidates += len(outcome.visited)
@@ -177,7 +184,7 @@ class Tuner:
         self._save(entries)
         self._finalists = {}
 
-    def _rebuild(self, changes: Mapping[Kernel, Finalist]) -> Build:
+    def _rebuild(self, changes: Mapping[DistinctKernel, Finalist]) -> Build:
         schedules = {key: entry.schedule for key, entry in self._job.tuning.entries.items()}
         schedules |= {kernel.key: choices_of(kernel.space, found.schedule) for kernel, found in changes.items()}
         began = time.monotonic()
@@ -187,31 +194,31 @@ class Tuner:
             self._reserve.rebuild = max(time.monotonic() - began, SHORTEST)
         return build
 
-    def _entry(self, kernel: Kernel) -> Entry:
+    def _entry(self, kernel: DistinctKernel) -> Entry:
         """The file's, or a blank one in place of one that is missing or stale."""
         entry = self._job.tuning.entries.get(kernel.key)
         if entry and schedules_in(kernel.space, [entry.schedule]):
             return entry
         return Entry(choices_of(kernel.space, kernel.space.default), 0, 0, _microseconds(kernel), _microseconds(kernel))
 
-    def _needs_search(self, kernel: Kernel) -> bool:
+    def _needs_search(self, kernel: DistinctKernel) -> bool:
         return self._entry(kernel).level < self._job.level.number
 
-    def _stored_finalists(self, kernel: Kernel) -> list[Finalist]:
+    def _stored_finalists(self, kernel: DistinctKernel) -> list[Finalist]:
         return [Finalist(schedule, 1.0) for schedule in schedules_in(kernel.space, self._entry(kernel).finalists)]
 
-    def _save(self, entries: Mapping[Kernel, Entry]) -> None:
+    def _save(self, entries: Mapping[DistinctKernel, Entry]) -> None:
         replace_entries(self._job.path, {kernel.key: entry for kernel, entry in entries.items()}, self._job.tuning)
 
-    def _scrubber(self, kernel: Kernel) -> Scrubber | None:
+    def _flusher(self, kernel: DistinctKernel) -> CacheFlusher | None:
         """None on a device, and for a model so small that it stays in the cache from run to run."""
         traffic = sum(step.bytes_moved for each in self._kernels for step in each.steps)
         if kernel.on_device or traffic < CORE_CACHE_BYTES:
             return None
-        if kernel.backend.name not in self._scrubbers:
-            scrubber = self._stack.enter_context(closing(Scrubber(kernel.backend, self._threads)))
-            self._scrubbers[kernel.backend.name] = scrubber
-        return self._scrubbers[kernel.backend.name]
+        if kernel.backend.name not in self._flushers:
+            flusher = self._stack.enter_context(closing(CacheFlusher(kernel.backend, self._threads)))
+            self._flushers[kernel.backend.name] = flusher
+        return self._flushers[kernel.backend.name]
 
     def _speedup(self) -> float:
         before = after = self._other_seconds + SHORTEST
@@ -226,6 +233,6 @@ class Tuner:
         self._job.progress(Progress(self._done, self._speedup(), activity))
 
 
-def _microseconds(kernel: Kernel, factor: float = 1) -> float:
+def _microseconds(kernel: DistinctKernel, factor: float = 1) -> float:
     """The time of one of the kernel's steps, to four figures."""
     return max(float(f"{kernel.seconds * factor / len(kernel.steps) * 1e6:.4g}"), 0.001)

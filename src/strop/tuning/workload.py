@@ -26,8 +26,11 @@ class Stage(NamedTuple):
 
 
 @dataclass(eq=False)
-class Kernel:
-    """The steps that share one problem. `seconds` is the time of all of them in a run of the model."""
+class DistinctKernel:
+    """The steps of a model that have the same problem, and so are tuned as one.
+
+    `seconds` is the time of all of them in a run of the model.
+    """
 
     backend: Backend
     problem: Problem
@@ -56,14 +59,14 @@ class Build:
                 unfinished.callback(self.programs[-1].close)
             self.close = unfinished.pop_all().close
 
-    def kernels(self) -> list[Kernel]:
+    def kernels(self) -> list[DistinctKernel]:
         """Those that have more than one schedule."""
-        found: dict[Key, Kernel] = {}
+        found: dict[Key, DistinctKernel] = {}
         for program in self.programs:
             for part, executable in zip(program.partitions, program.executables, strict=True):
                 for step in executable.steps:
                     if (tunable := step.tunable) and tunable.space.options:
-                        kernel = Kernel(
+                        kernel = DistinctKernel(
                             part.backend, tunable.problem, tunable.space, tunable.schedule, is_on_device(executable)
                         )
                         found.setdefault(kernel.key, kernel).steps.append(step)
@@ -73,13 +76,13 @@ class Build:
         for program, stage in zip(self.programs, self.stages, strict=True):
             program.run(stage.inputs)
 
-    def profiler(self, kernels: Sequence[Kernel]) -> Callable[[], Mapping[Kernel | None, float]]:
+    def profiler(self, kernels: Sequence[DistinctKernel]) -> Callable[[], Mapping[DistinctKernel | None, float]]:
         """Gives the seconds of each of `kernels`, which may be another build's, in one warm run. None has the rest."""
-        owners: dict[Node, Kernel] = {node: k for k in kernels for step in k.steps for node in step.nodes}
+        owners: dict[Node, DistinctKernel] = {node: k for k in kernels for step in k.steps for node in step.nodes}
 
-        def profile() -> Mapping[Kernel | None, float]:
+        def profile() -> Mapping[DistinctKernel | None, float]:
             self.run()
-            seconds: defaultdict[Kernel | None, float] = defaultdict(float)
+            seconds: defaultdict[DistinctKernel | None, float] = defaultdict(float)
             for program, stage in zip(self.programs, self.stages, strict=True):
                 for step, (start, end) in zip(program.steps, program.run_timed(stage.inputs)[1], strict=True):
                     seconds[owners.get(step.nodes[-1])] += (end - start) / 1e9

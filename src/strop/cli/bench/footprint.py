@@ -16,7 +16,7 @@ from strop.importers import ModelSource
 
 
 class Footprint(NamedTuple):
-    """`peak_bytes` is the whole process's, Python included."""
+    """A model's load time, and the peak memory of the whole process that ran it, Python included."""
 
     load_seconds: float
     peak_bytes: int

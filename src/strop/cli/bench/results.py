@@ -17,6 +17,8 @@ HEADINGS = ("Model", "Pass", "Load ms", "Median ms", "p90 ms", "p99 ms", "Peak M
 
 
 class Measured(NamedTuple):
+    """The figures of one configuration of a model: its load time, latency percentiles and peak memory."""
+
     load_ms: float
     median_ms: float
     p90_ms: float
@@ -36,6 +38,8 @@ class Measured(NamedTuple):
 
 
 class Result(NamedTuple):
+    """One model's row of the results: its untuned and tuned figures, and the speedup between them."""
+
     model: str
     backends: list[str]
     device: str

@@ -1,4 +1,4 @@
-"""`strop run`: Arm NN's ExecuteNetwork."""
+"""`strop run`: runs a model, with the flags of Arm NN's ExecuteNetwork."""
 
 import argparse
 import time

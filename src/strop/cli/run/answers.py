@@ -11,7 +11,10 @@ from strop.ir.types import Array, TensorInfo
 
 
 class Answers:
-    """Names come from the user's label file, which must fit an output, or else from the model's metadata."""
+    """Describes each iteration's outputs under the names of their classes.
+
+    Names come from the user's label file, which must fit an output, or else from the model's metadata.
+    """
 
     def __init__(
         self, infos: Sequence[TensorInfo], given: Labels | None, stated: Mapping[str, Sequence[str]], top: int

@@ -1,4 +1,4 @@
-"""ExecuteNetwork's -A, -B and -C, which report a difference and never fail on one."""
+"""Compares a run's outputs with files or with other backends (-A, -B and -C). A difference is not an error."""
 
 import argparse
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ from strop.ir.types import Array, TensorInfo
 
 
 class Comparisons:
+    """The files and reference sessions that each iteration's outputs are compared with."""
+
     def __init__(self, args: argparse.Namespace, model: Model) -> None:
         self._files = args.compare_output or []
         lists = [args.compare_output_with_backend, args.compare_with_tflite and ["CpuRef"]]

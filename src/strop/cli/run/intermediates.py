@@ -1,4 +1,4 @@
-"""ExecuteNetwork's -p and -F."""
+"""Prints the output of every layer (-p), or writes each to a file (-F)."""
 
 import argparse
 import os

@@ -18,6 +18,8 @@ from strop.ir.types import Array
 
 
 class _Inference(NamedTuple):
+    """One finished iteration: its number, its outputs, and when it started and ended."""
+
     number: int
     results: list[Array]
     start: float

@@ -30,6 +30,8 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 
 class Delegate:
+    """The backends and settings that were given to `load_delegate`."""
+
     def __init__(self, library: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> None:
         if "armnn" not in Path(library).name.lower():
             raise ValueRefusal(f"Failed to load delegate from {library}: Strop stands in only for Arm NN's delegate")

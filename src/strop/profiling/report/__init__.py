@@ -1,1 +1,1 @@
-"""Profiles for people: measured, stored, explained, drawn and compared."""
+"""The result of `strop profile`: how it is computed and stored, and its tables, advice, page and trace."""

@@ -1,4 +1,4 @@
-"""What to do next. Each rule speaks only if the profile's figures give it cause."""
+"""Advice on how to make a model faster. Each rule gives some only if the profile's figures call for it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

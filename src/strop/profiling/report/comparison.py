@@ -1,4 +1,4 @@
-"""Two profiles side by side."""
+"""Compares two profiles of a model, step by step."""
 
 from collections import defaultdict
 from collections.abc import Sequence

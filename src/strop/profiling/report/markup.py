@@ -1,4 +1,4 @@
-"""Writes HTML and SVG in which a plain string can only ever be text."""
+"""Writes HTML and SVG elements. Plain strings are escaped, so a layer's name cannot become markup."""
 
 from html import escape
 
@@ -6,7 +6,7 @@ from strop.profiling.text import printable
 
 
 class Markup(str):
-    """What is already HTML."""
+    """A string of HTML, which is not escaped again."""
 
 
 def tag(name: str, /, *content: str, **attributes: str | float) -> Markup:

@@ -1,4 +1,4 @@
-"""Measures what each backend's device can do at most. A device is measured once in a process."""
+"""Measures a device's peak arithmetic rate and memory bandwidth, once in each process."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The page's two drawings, as SVG. A mark carries its step's number, by which the page's script links it."""
+"""Draws the page's timeline and roofline plot as SVG. Each mark has its step's number, which links it to a row."""
 
 import math
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Where a model's time goes. Times are in seconds, and a multiply-accumulate is two operations."""
+"""The data of a profile. Times are in seconds, and a multiply-accumulate counts as two operations."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -61,7 +61,10 @@ class StepCost:
 
 
 class Rate(NamedTuple):
-    """How fast a step goes at whichever bounds it, arithmetic or memory. `share` of the peak is None without one."""
+    """A step's arithmetic rate or its bandwidth, whichever is nearer to the device's peak.
+
+    `share` is the fraction of that peak, or None if no peak was measured.
+    """
 
     per_second: float
     unit: str

@@ -12,6 +12,8 @@ SHORTEST_PERIOD_US = 10_000
 
 
 class Uid(IntEnum):
+    """The number of each counter in the protocol."""
+
     NETWORK_LOADS = 0
     NETWORK_UNLOADS = 1
     BACKENDS_REGISTERED = 2
@@ -20,6 +22,8 @@ class Uid(IntEnum):
 
 
 class Counter(NamedTuple):
+    """A counter's entry in the directory."""
+
     name: str
     description: str
     units: str

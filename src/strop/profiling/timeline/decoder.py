@@ -1,4 +1,4 @@
-"""Rebuilds what a stream of packets describes."""
+"""Decodes a stream of profiling packets into entities, events and counter samples."""
 
 import os
 import struct
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Event(NamedTuple):
-    """`timestamp` is in nanoseconds on the monotonic clock; `name` is that of the event's class."""
+    """A decoded event, named after its class. `timestamp` is in nanoseconds on the monotonic clock."""
 
     guid: int
     name: str

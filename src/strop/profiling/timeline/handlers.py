@@ -11,18 +11,23 @@ logger = logging.getLogger(__name__)
 
 
 class Connection(Protocol):
+    """What a packet handler uses to send a packet back to the runtime."""
+
     def return_packet(self, header: int, body: bytes = b"") -> None:
         """Act on a packet as if a tool had sent it."""
 
 
 class PacketHandler(Protocol):
-    """It may also have `headers`, the only header words that it wants, and a method `set_connection(connection)`."""
+    """An object in this process that receives the packets that the runtime sends.
+
+    It may also have `headers`, the only header words that it wants, and a method `set_connection(connection)`.
+    """
 
     def handle_packet(self, header: int, body: bytes) -> None: ...
 
 
 class Handlers:
-    """Hands each packet to those who want it, first to those who want all. One that raises is dropped."""
+    """A runtime's packet handlers. Those that want every packet get each first. One that raises is dropped."""
 
     def __init__(self, handlers: Sequence[PacketHandler]) -> None:
         for handler in handlers:

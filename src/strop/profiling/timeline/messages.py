@@ -40,6 +40,8 @@ _DECLARATIONS = (
 
 
 class Link(IntEnum):
+    """The kinds of relationship."""
+
     RETENTION = 0
     EXECUTION = 1
     DATA = 2
@@ -47,6 +49,8 @@ class Link(IntEnum):
 
 
 class Label(NamedTuple):
+    """A message that declares a piece of text."""
+
     guid: int
     text: str
 
@@ -61,6 +65,8 @@ class Label(NamedTuple):
 
 
 class Entity(NamedTuple):
+    """A message that declares an entity, such as a layer or an inference."""
+
     guid: int
 
     def encode(self) -> bytes:
@@ -68,6 +74,8 @@ class Entity(NamedTuple):
 
 
 class EventClass(NamedTuple):
+    """A message that declares a kind of event, such as the start of life."""
+
     guid: int
     name: int
 
@@ -76,6 +84,8 @@ class EventClass(NamedTuple):
 
 
 class Relationship(NamedTuple):
+    """A message that links one GUID to another."""
+
     link: int
     guid: int
     head: int
@@ -87,6 +97,8 @@ class Relationship(NamedTuple):
 
 
 class Event(NamedTuple):
+    """A message that records a moment on a thread."""
+
     timestamp: int
     thread: int
     guid: int

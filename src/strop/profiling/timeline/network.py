@@ -12,14 +12,16 @@ from strop.plan.program import Program
 from strop.profiling.records import Inference, Subject, execution_spans
 from strop.profiling.timeline.guids import PROCESS_GUIDS
 from strop.profiling.timeline.messages import START_OF_LIFE, encode_messages
-from strop.profiling.timeline.template import Cast, Port, Template
+from strop.profiling.timeline.template import Participants, Port, Template
 from strop.profiling.timeline.writer import Writer
 
 _TEMPLATES_KEPT = 16
 
 
 class Network:
-    """A fused step's workload is a child of each of its layers. One that has no layer is the network's child.
+    """Encodes the timeline packets of one loaded model.
+
+    A fused step's workload is a child of each of its layers. One that has no layer is the network's child.
 
     Methods return encoded packets, which are empty unless `enabled`.
     """
@@ -116,5 +118,5 @@ class Network:
             workloads = [guid for program in programs for _, guid in sorted(self._workloads[program].items())]
             inputs = [Port(layer, backends[0]) for layer in self._inputs]
             outputs = [Port(layer, backends[-1]) for layer in self._outputs]
-            self._templates[key] = Template(Cast(self.guid, inputs, workloads, outputs))
+            self._templates[key] = Template(Participants(self.guid, inputs, workloads, outputs))
         return self._templates[key]

@@ -17,7 +17,7 @@ VERSION = 1 << 22  # 1.0.0
 
 
 class Header(IntEnum):
-    """In the order of the metadata's version table."""
+    """The header word of each kind of packet, in the order of the stream metadata's version table."""
 
     STREAM_METADATA = 0x00000000
     ACKNOWLEDGEMENT = 0x00010000
@@ -39,6 +39,8 @@ class ProtocolError(Error):
 
 
 class Packet(NamedTuple):
+    """A packet's header word and its body."""
+
     header: int
     body: bytes = b""
 

@@ -31,6 +31,8 @@ _LONGEST_DELAY_SECONDS = 0.25
 
 
 class State(Enum):
+    """The states of a connection to a profiling tool."""
+
     UNINITIALISED = "Uninitialised"
     NOT_CONNECTED = "NotConnected"
     WAITING_FOR_ACK = "WaitingForAck"
@@ -45,7 +47,9 @@ _ALLOWED_FROM = {
 
 
 class Service:
-    """One lock orders all that is sent, and nothing waits for a listener while holding it.
+    """The profiling service of a runtime: it answers a tool's requests, and sends counters and timelines.
+
+    One lock orders all that is sent, and nothing waits for a listener while holding it.
 
     In a forked child the service does nothing: the stream is its parent's.
     """

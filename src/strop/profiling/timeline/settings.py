@@ -12,7 +12,7 @@ from strop.profiling.timeline.transport import GATORD, socket_address
 
 @dataclass(frozen=True)
 class Settings:
-    """See `strop.Runtime`."""
+    """The external profiling keywords of `strop.Runtime`, which describes them."""
 
     timeline: bool = False
     file_only: bool = False

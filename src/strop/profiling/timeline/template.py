@@ -21,8 +21,8 @@ class Port(NamedTuple):
     backend: str
 
 
-class Cast(NamedTuple):
-    """The entities that an inference refers to."""
+class Participants(NamedTuple):
+    """The GUIDs of the network, inputs, workloads and outputs that an inference's messages refer to."""
 
     network: int
     inputs: Sequence[Port]
@@ -30,19 +30,19 @@ class Cast(NamedTuple):
     outputs: Sequence[Port]
 
 
-def _messages(cast: Cast, first_guid: int) -> tuple[list[list[Message]], int]:
+def _messages(participants: Participants, first_guid: int) -> tuple[list[list[Message]], int]:
     """The messages of each flush, and the number of GUIDs that they take."""
     guids, flushes, ports = itertools.count(first_guid), [], []
-    for port in (*cast.inputs, *cast.outputs):
+    for port in (*participants.inputs, *participants.outputs):
         writer = Writer(guids.__next__)
         ports.append(writer.workload(port.layer, port.backend))
         flushes.append(writer.messages)
     writer = Writer(guids.__next__)
     inference = writer.entity()
     writer.type(inference, "inference")
-    writer.link(cast.network, inference, "execution_of")
+    writer.link(participants.network, inference, "execution_of")
     writer.event(inference, START_OF_LIFE)
-    for workload in (*ports[: len(cast.inputs)], *cast.workloads, *ports[len(cast.inputs) :]):
+    for workload in (*ports[: len(participants.inputs)], *participants.workloads, *ports[len(participants.inputs) :]):
         execution = writer.entity()
         writer.type(execution, "workload_execution")
         writer.link(inference, execution, "child")
@@ -54,17 +54,20 @@ def _messages(cast: Cast, first_guid: int) -> tuple[list[list[Message]], int]:
 
 
 class Template:
-    """Every field starts on a multiple of four bytes. Fields are found as the words in which two encodings differ."""
+    """The encoded packets of an inference, with the places where each run's GUIDs and times go.
 
-    def __init__(self, cast: Cast) -> None:
-        flushes, self.guid_count = _messages(cast, 0)
+    Every field starts on a multiple of four bytes, so the places are found as the words in which two encodings differ.
+    """
+
+    def __init__(self, participants: Participants) -> None:
+        flushes, self.guid_count = _messages(participants, 0)
         self._bytes = b"".join(map(encode_messages, flushes))
 
         def changed(variant: Sequence[Sequence[Message]]) -> Array:
             words = np.frombuffer(b"".join(map(encode_messages, variant)), "<u4")
             return np.flatnonzero(words != np.frombuffer(self._bytes, "<u4"))
 
-        self._guid_at = changed(_messages(cast, 1)[0])
+        self._guid_at = changed(_messages(participants, 1)[0])
         self._guids = _long_words(bytearray(self._bytes))[self._guid_at]
         self._time_at = changed([[m._replace(timestamp=1) if isinstance(m, Event) else m for m in f] for f in flushes])
         self._thread_at = self._time_at + 2

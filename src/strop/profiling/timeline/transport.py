@@ -23,7 +23,7 @@ def socket_address(name: str) -> bytes:
 
 
 class Socket:
-    """The runtime is the client. The constructor raises OSError if no tool listens."""
+    """A client connection to a profiling tool. The constructor raises OSError if no tool listens."""
 
     def __init__(self, name: str) -> None:
         if sys.platform != "linux":
@@ -58,7 +58,10 @@ class Socket:
 
 
 class CaptureFile:
-    """Unbuffered, so that a crash loses nothing and a forked child repeats nothing. A failed write ends the capture."""
+    """A file that records packets. A failed write ends the capture.
+
+    It is unbuffered, so that a crash loses nothing and a forked child repeats nothing.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path, self.failure = path, ""

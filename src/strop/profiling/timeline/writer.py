@@ -1,4 +1,4 @@
-"""The building blocks of the timeline, which take GUIDs in Arm NN's order."""
+"""Builds timeline messages, and hands out their GUIDs in the same order as Arm NN."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from strop.profiling.timeline.messages import Entity, Event, Label, Link, Messag
 
 
 class Writer:
-    """Collects messages. While not `enabled`, entities still take their GUIDs, and nothing else does."""
+    """Collects timeline messages. While it is not `enabled`, only entities take GUIDs, as in Arm NN."""
 
     def __init__(self, take_guid: Callable[[], int], enabled: bool = True) -> None:
         self.messages: list[Message] = []
