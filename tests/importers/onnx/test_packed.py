@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from ml_dtypes import int4, uint4
+from onnx import helper
 
-from tests.support.onnx_models import OnnxWriter, floats
+from tests.support.onnx_models import OnnxWriter, floats, nodes_of
 
 OURS = {"domain": "com.microsoft"}
 GENERATED = ("CpuAcc", "CpuRef")
@@ -74,3 +75,58 @@ def test_rows_or_columns_of_a_table_of_4_bit_integers(rng, dtype, along, across,
     w.check(
         w.GatherBlockQuantized(*inputs, *zero_points, gather_axis=along, quantize_axis=across, block_size=16, **OURS)
     )
+
+
+def dequantized(w, rng, dtype, shape, axis, block):
+    """A constant matrix behind a DequantizeLinear. With no `axis`, it has one scale."""
+    grid = [-(-size // block) if i == axis else size for i, size in enumerate(shape)] if block else shape[axis:][:1]
+    grid = () if axis is None else grid
+    inputs = (
+        small_integers(rng, dtype, *shape),
+        floats(rng, *grid or [1]).reshape(grid),
+        small_integers(rng, dtype, *grid),
+    )
+    return w.DequantizeLinear(*inputs, axis=axis or 0, block_size=block)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, int4, uint4])
+@pytest.mark.parametrize(("axis", "block"), [(None, 0), (0, 0), (1, 0), (0, 16), (1, 16)])
+def test_a_dequantised_matrix_that_is_both_looked_up_and_multiplied(rng, dtype, axis, block):
+    w = OnnxWriter()
+    table = dequantized(w, rng, dtype, (50, 45), axis, block)
+    rows = w.Gather(table, w.input(np.int64([3, -1, 0])))
+    scores = w.Gemm(rows, table, floats(rng, 50), transB=1, alpha=0.5, beta=2.0)
+    session = w.check(rows, scores, w.MatMul(rows, w.Transpose(table)), w.MatMul(scores, table))
+    assert len(session.engine.model.layers) == 6
+    assert len(nodes_of(session, "QuantizedDense")) >= 1
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(np.int8, 64 * 20), (int4, 32 * 20)])
+@pytest.mark.parametrize(("axis", "block"), [(1, 0), (0, 32)])
+def test_dequantised_weights_stay_packed(rng, dtype, size, axis, block):
+    w = OnnxWriter()
+    y = w.MatMul(w.input(floats(rng, 2, 3, 64)), dequantized(w, rng, dtype, (64, 20), axis, block))
+    assert largest_constant_bytes(w.check(y)) == size
+    w.check(y, backends=GENERATED)
+
+
+def test_a_table_of_4_bit_integers_stays_packed(rng):
+    w = OnnxWriter()
+    inputs = (small_integers(rng, int4, 50, 64), w.input(np.int64([3, 7])), floats(rng, 50, 2))
+    assert largest_constant_bytes(w.check(w.GatherBlockQuantized(*inputs, block_size=32, **OURS))) == 50 * 32
+
+
+def test_float16_weights_stay_float16_even_in_a_branch(rng):
+    w = OnnxWriter()
+    table, x = w.Cast(floats(rng, 50, 8).astype("f2"), to=1), w.input(floats(rng, 3, 50))
+    branches = {
+        name: helper.make_graph([node], name, [], [helper.make_tensor_value_info(name, 1, None)])
+        for name, node in [
+            ("then_branch", helper.make_node("MatMul", [x, table], ["then_branch"])),
+            ("else_branch", helper.make_node("Gather", [table, w.input(np.int64([1, 4, 2]))], ["else_branch"])),
+        ]
+    }
+    y = w.If(w.input(np.array(True)), **branches)
+    for condition in (True, False):
+        w.arrays[2] = np.array(condition)
+        assert largest_constant_bytes(w.check(y)) == 50 * 8 * 2

@@ -10,6 +10,7 @@ from strop.importers.files import MAPPED_FROM_BYTES
 from strop.importers.onnx.metadata import read_header
 from strop.importers.onnx.model import OnnxModel
 from strop.importers.onnx.parser import Parser
+from strop.importers.onnx.weights import with_packed_weights
 from strop.importers.onnx.wire import split_weights
 from strop.ir.model import Model
 
@@ -24,6 +25,6 @@ def read_model(data: memoryview, path: Path | None) -> Model:
     if len(data) < MAPPED_FROM_BYTES:  # a copy is aligned
         weights = {position: memoryview(bytes(raw)) for position, raw in weights.items()}
     try:
-        return OnnxModel(Parser(proto, path).main_body(weights), read_header(proto))
+        return OnnxModel(with_packed_weights(Parser(proto, path).main_body(weights)), read_header(proto))
     except UnicodeDecodeError:
         raise InvalidModel(f"{path or 'the model'} has a name that is not UTF-8; download or export it again") from None

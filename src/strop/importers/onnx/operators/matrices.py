@@ -62,14 +62,14 @@ def gemm(
 ) -> Value:
     require(x.rank and y.rank == 2, f"{x.type} and {y.type} have no matrix product")
     x = b.transpose(x, (*range(x.rank - 2), -1, -2)) if transA and x.rank > 1 else x
-    bias = _scaled(b, bias, beta) if bias and beta else None
+    bias = scaled(b, bias, beta) if bias and beta else None
     if alpha == 1:
         return affine(b, x, y, bool(transB), bias)
-    result = _scaled(b, affine(b, x, y, bool(transB), None), alpha)
+    result = scaled(b, affine(b, x, y, bool(transB), None), alpha)
     return b.add(Add(), result, bias) if bias else result
 
 
-def _scaled(b: Site, x: Value, factor: float) -> Value:
+def scaled(b: Site, x: Value, factor: float) -> Value:
     require(x.dtype.kind == "f" or factor.is_integer(), f"{x.dtype} cannot be scaled by {factor}")
     return x if factor == 1 else b.add(Mul(), x, factor)
 
