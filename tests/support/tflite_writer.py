@@ -78,6 +78,19 @@ class SubgraphWriter:
         self.model.buffers.append(buffer)
         return index
 
+    def packed(self, levels, bits, quantization=None, block_scales=None):
+        """A constant of signed integers of 2, 4 or 8 bits. `block_scales` cut each row into as many blocks."""
+        fields = (levels.astype(np.uint8) & 2**bits - 1).reshape(-1, 8 // bits) << np.arange(0, 8, bits, dtype=np.uint8)
+        index = self.constant(np.bitwise_or.reduce(fields, axis=1), quantization)
+        tensor = self.graph.tensors[index]
+        tensor.shape, tensor.type = list(levels.shape), getattr(schema.TensorType, f"INT{bits}")
+        if block_scales is not None:
+            size = levels.shape[1] // block_scales.shape[1]
+            tensor.quantization = schema.QuantizationParametersT()
+            tensor.quantization.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+            tensor.quantization.details = schema.BlockwiseQuantizationT(self.constant(block_scales), -1, size)
+        return index
+
     def op(self, operator, *inputs, dtype=None, quantization=None, shape=(), outputs=None, name=None, **options):
         """An input is a tensor, None, or an array or list. The output is typed as the first input, unless described.
 

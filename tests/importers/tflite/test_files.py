@@ -33,7 +33,8 @@ def test_codes_and_options_are_those_of_the_schema():
     for operator in schema.OPERATORS:
         number, fields = schema.options_of(operator)
         if fields:
-            name, union = options_class_name(operator), "BuiltinOptions2" if "HLO" in operator else "BuiltinOptions"
+            name = options_class_name(operator)
+            union = "BuiltinOptions2" if "HLO" in operator or operator == "REDUCE_WINDOW" else "BuiltinOptions"
             assert number == getattr(getattr(generated, union), name)
             declared = [field.lower() for field in vars(getattr(generated, f"{name}T")())]
             assert [field.name.replace("_", "") for field in fields] == declared[: len(fields)]

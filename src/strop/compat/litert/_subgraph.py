@@ -13,6 +13,8 @@ from strop.importers.tflite.document import Document, Subgraph, Tensor
 from strop.importers.tflite.model import TFLiteModel
 from strop.ir.model import Model
 from strop.ir.types import DATA_DEPENDENT, Array, Shape
+from strop.ops.builder import Builder, constant
+from strop.ops.recipes.packing import unpacked
 
 Loader: TypeAlias = Callable[[Model, Sequence[Shape]], Session]
 Variables: TypeAlias = dict[Tensor | str, Array]
@@ -129,6 +131,8 @@ class Runner:
         )
 
     def read(self, tensor: Tensor) -> Array:
+        if tensor.packing and tensor.data is not None:
+            return np.asarray(unpacked(Builder(), constant(tensor.data), tensor.packing.bits).data)
         if tensor.data is not None and tensor not in self.subgraph.inputs and not tensor.is_variable:
             return np.broadcast_to(tensor.data, tensor.data.shape)  # read-only
         if not self.allocated:

@@ -14,7 +14,8 @@ from strop.ir.model import Model
 from strop.ir.types import F32, I32, Array, Shape, TensorType
 from strop.ops import arithmetic as ops
 from strop.ops import functions
-from strop.ops.builder import constant
+from strop.ops.builder import Builder, constant
+from strop.ops.composite import Composite
 from strop.ops.contraction import Conv
 from strop.ops.gather import Gather
 from strop.ops.movement import Concat, Pad, Reshape, Slice, Transpose
@@ -69,13 +70,18 @@ def translate_nodes(net: NetworkBuilder, nodes: Iterable[Node]) -> None:
     for node in nodes:
         if isinstance(node.op, Reshape):
             net.hold(node.output, node.inputs[0])
+        elif isinstance(node.op, Composite):
+            b = Builder()
+            result = node.op.decompose(b, *node.inputs)
+            translate_nodes(net, b.nodes)
+            net.hold(node.output, result)
         elif isinstance(node.op, Transpose | Slice | Pad | Concat | Gather):
             net.hold(node.output, _moved(net, node))
         else:
             others = [x.dtype.name for x in node.inputs if x.dtype != F32]
             need(not others, f"it has no layer for this arithmetic on {others and others[0]}")
-            result = _computed(net, node)  # which refuses a node with several outputs
-            net.hold(node.output, result)
+            computed = _computed(net, node)  # which refuses a node with several outputs
+            net.hold(node.output, computed)
 
 
 def _known(value: Value, noun: str) -> Array:

@@ -88,6 +88,7 @@ def _parameters(call: Call, x: int, bias: int, axes: Sequence[int]) -> tuple[Con
     data, q, offsets = call.input(1).data, call.tensor(1).quantization, call.optional(bias)
     if data is None or (offsets and offsets.data is None):
         raise NoSuchLayer("its weights and biases must be constant")
+    need(not call.tensor(1).packing, "it has no weights of fewer than 8 bits, or in blocks")
     data, q = data.transpose(axes), q and replace(q, axis=0 if len(q.scales) > 1 else None)
     offset_data = offsets.data.ravel() if offsets and offsets.data is not None and offsets.type.size else None
     if call.input(x).dtype == F32:

@@ -121,7 +121,7 @@ Lowering: TypeAlias = Callable[[Call], Value | Sequence[Value]]
 
 _FAMILIES = """
 linear binary movement conversion pooling reduction normalization unary resize indexing detection creation selection
-recurrent lstm control bits random mediapipe
+recurrent lstm control stablehlo bits random mediapipe
 """
 _registered: dict[str, Lowering] = {}
 

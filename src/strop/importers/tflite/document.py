@@ -15,12 +15,26 @@ OPAQUE: DType = np.dtype(object)
 """The type of a tensor that NumPy does not hold as numbers, such as a string or a resource."""
 
 
+@dataclass(frozen=True)
+class Packing:
+    """How a matrix's `data` holds it: as rows of bytes, each with integers of `bits` bits, the lowest bits first.
+
+    An element is `(integer - zero_point) * scale`. Each `block` of a row shares these two, which broadcast to
+    [rows, blocks].
+    """
+
+    bits: int
+    block: int
+    scales: Array
+    zero_points: Array
+
+
 @dataclass(eq=False)
 class Tensor:
     """A tensor's declaration, with its contents if it is a constant.
 
     `signature`, if there is one, is `shape` with -1 for each free dimension. `stored_as` names the file's element type
-    where `dtype` differs from it.
+    where `dtype` differs from it. `halves` are the float16 weights that a DEQUANTIZE widens to this tensor.
     """
 
     name: str
@@ -31,6 +45,8 @@ class Tensor:
     signature: Shape = ()
     is_variable: bool = False
     stored_as: str = ""
+    packing: Packing | None = field(default=None, repr=False)
+    halves: Array | None = field(default=None, repr=False)
 
     @property
     def info(self) -> TensorInfo:

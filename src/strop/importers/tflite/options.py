@@ -52,7 +52,7 @@ def _checked(kind: str, field: schema.Field, value: Any) -> Any:
                 return single(value + 0)
             case "floats":
                 return tuple(single(number + 0) for number in value)
-            case "ints":
+            case "ints" | "longs":
                 return tuple(map(operator.index, value))
             case "int" | "long" | "byte":
                 return operator.index(value)

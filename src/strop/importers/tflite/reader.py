@@ -42,6 +42,7 @@ def _link(subgraphs: list[Subgraph]) -> None:
     """Give each operator the subgraphs that it runs, in the order of its options."""
     for operator in (operator for subgraph in subgraphs for operator in subgraph.operators):
         indices = [index for name, index in operator.options.items() if name.endswith("subgraph_index")]
+        indices += operator.options.get("branch_subgraph_indices") or ()
         operator.subgraphs = tuple(_pick(subgraphs, index, "subgraph") for index in indices)
     check_calls(subgraphs, lambda s: (len(s.operators), (inner for o in s.operators for inner in o.subgraphs)))
 
@@ -72,7 +73,8 @@ def inline_or_appended(data: memoryview, table: Table, inline_slot: int, offset_
 
 
 def _subgraph(data: memoryview, table: Table, kinds: list[tuple[str, int]], buffers: list[memoryview]) -> Subgraph:
-    tensors = [_tensor(tensor, buffers) for tensor in table.tables(0)]
+    tables = table.tables(0)
+    tensors = [_tensor(tensor) for tensor in tables]
 
     def listed(owner: Table, slot: int) -> list[Tensor]:
         return [_pick(tensors, index, "tensor") for index in owner.numbers(slot, "i")]
@@ -87,10 +89,13 @@ def _subgraph(data: memoryview, table: Table, kinds: list[tuple[str, int]], buff
         operators.append(
             Operator(kind, inputs, outputs, _options(kind, operator), custom, intermediates, name, version)
         )
-    return Subgraph(tensors, listed(table, 1), listed(table, 2), operators)
+    subgraph = Subgraph(tensors, listed(table, 1), listed(table, 2), operators)
+    weights.attach(subgraph, tables, lambda index: _pick(buffers, index, "buffer"))
+    return subgraph
 
 
-def _tensor(table: Table, buffers: list[memoryview]) -> Tensor:
+def _tensor(table: Table) -> Tensor:
+    """Its declaration. `weights.attach` adds a constant's contents."""
     name, shape, number = table.text(3), table.numbers(0, "i"), table.scalar(1, "B")
     check_rank(len(shape))
     stored = schema.TYPES[number] if number < len(schema.TYPES) else f"type {number}"
@@ -103,14 +108,6 @@ def _tensor(table: Table, buffers: list[memoryview]) -> Tensor:
         tensor.signature, tensor.shape = shape, tuple(map(abs, shape))
     if quantization and dtype.kind in "iu":
         tensor.quantization = _quantization(quantization, tensor.shape, name)
-    if table.scalar(10, "I"):
-        tensor.dtype, tensor.stored_as = weights.dtype_of("external"), "weights in another file"
-    elif quantization and quantization.scalar(4, "B"):
-        tensor.dtype, tensor.stored_as = weights.dtype_of("blockwise"), "block-wise or custom quantisation"
-    elif (index := table.scalar(2, "I")) and len(memory := _pick(buffers, index, "buffer")):
-        tensor.data = weights.decode(memory, stored, tensor, table.table(6))
-    elif table.has(6):
-        tensor.data = weights.decode(memoryview(b""), stored, tensor, table.table(6))
     return tensor
 
 
@@ -134,7 +131,7 @@ def _options(kind: str, operator: Table) -> dict[str, Any]:
     number, fields = schema.options_of(kind)
     if not fields:
         return {}
-    union = 11 if kind.startswith("STABLEHLO") else 3
+    union = 11 if kind.startswith("STABLEHLO") or kind == "REDUCE_WINDOW" else 3
     table = operator.table(union + 1) if operator.scalar(union, "B") == number else None
     return {f.name: _option(table, f) if table and table.has(f.slot) else f.default for f in fields}
 
@@ -144,8 +141,8 @@ def _option(table: Table, field: schema.Field) -> Any:
         return table.scalar(field.slot, _SCALARS[field.kind])
     if field.kind in schema.ENUMS:
         return _pick(schema.ENUMS[field.kind], table.scalar(field.slot, "b"), f"{field.name} option")
-    if field.kind in ("ints", "floats"):
-        return table.numbers(field.slot, field.kind[0])
+    if field.kind in ("ints", "floats", "longs"):
+        return table.numbers(field.slot, _SCALARS[field.kind.removesuffix("s")])
     return table.text(field.slot) if field.kind == "text" else bytes(table.memory(field.slot))
 
 

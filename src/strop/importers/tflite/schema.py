@@ -136,10 +136,29 @@ _OPTIONS = {
     "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL": (114, "seed:long seed2:long"),
     "BUCKETIZE": (115, "boundaries:floats"),
     "GELU": (116, "approximate:bool"),
+    "STABLEHLO_SCATTER": (
+        7,
+        "indices_are_sorted:bool update_window_dims:longs inserted_window_dims:longs "
+        "scatter_dims_to_operand_dims:longs index_vector_dim:long unique_indices:bool "
+        "update_computation_subgraph_index:int",
+    ),
+    "STABLEHLO_PAD": (10, "edge_padding_low:longs edge_padding_high:longs interior_padding:longs"),
+    "STABLEHLO_REDUCE_WINDOW": (
+        13,
+        "window_dimensions:longs window_strides:longs base_dilations:longs window_dilations:longs padding:longs "
+        "body_subgraph_index:int",
+    ),
+    "STABLEHLO_GATHER": (
+        16,
+        "offset_dims:longs collapsed_slice_dims:longs start_index_map:longs index_vector_dim:long slice_sizes:longs "
+        "indices_are_sorted:bool",
+    ),
+    "REDUCE_WINDOW": (20, "reduce_function:int"),
     "STABLEHLO_COMPOSITE": (21, "name:text decomposition_subgraph_index:int"),
+    "STABLEHLO_CASE": (23, "branch_subgraph_indices:ints"),
 }
 _LAYOUTS = {operator: layout for operators, layout in _OPTIONS.items() for operator in operators.split()}
-_EMPTY = {"bool": False, "float": 0.0, "ints": None, "floats": None, "text": "", "bytes": b""}
+_EMPTY = {"bool": False, "float": 0.0, "ints": None, "floats": None, "longs": (), "text": "", "bytes": b""}
 
 
 class Field(NamedTuple):

@@ -42,6 +42,14 @@ def branch(call: Call) -> Sequence[Value]:
     return _invoked(call, then if call.known(0)[0].item() else otherwise, call.inputs[1:])
 
 
+@lowers("STABLEHLO_CASE")
+def case(call: Call) -> Sequence[Value]:
+    """An index that is out of range chooses the last branch."""
+    index, branches = call.integer(0), call.operator.subgraphs
+    require(branches, "it has no branch")
+    return _invoked(call, branches[index if 0 <= index < len(branches) else -1], call.inputs[1:])
+
+
 @lowers("STABLEHLO_COMPOSITE")
 def composite(call: Call) -> Sequence[Value]:
     return _invoked(call, call.operator.subgraphs[0], call.inputs)

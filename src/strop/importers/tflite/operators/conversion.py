@@ -4,6 +4,7 @@ import numpy as np
 
 from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
+from strop.importers.tflite.packed import unpacked_rows
 from strop.importers.tflite.quantized import centred, dequantized, range_of, requantized, round_away, single
 from strop.ir.graph import Value
 from strop.ir.types import F32, I32, Quantization
@@ -25,6 +26,8 @@ def dequantize(call: Call) -> Value:
     b, x, q = call.b, call.input(), call.tensor().quantization
     if x.dtype.kind == "f":
         return b.cast(x, F32)
+    if packing := call.tensor().packing:
+        return unpacked_rows(b, x, packing)
     if q is None or q.axis is None:
         return dequantized(b, x, call.scaling())
     scales, zero_points = by_channel(q, x)

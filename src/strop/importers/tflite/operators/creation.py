@@ -1,6 +1,7 @@
 """Operators that create tensors: SHAPE, FILL, RANGE, ONE_HOT and the like."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from strop.ir.types import I32, TensorType
 from strop.ir.verify import check_type
 from strop.ops.arithmetic import Equal, Less, Not, Select
 from strop.ops.base import broadcast, normalized_axis
-from strop.ops.builder import constant
+from strop.ops.builder import Builder, constant
 from strop.ops.movement import Broadcast, Pad
 from strop.ops.recipes.parts import slice_along
 from strop.ops.recipes.statistics import reduce
@@ -93,14 +94,17 @@ def bucketize(call: Call) -> Value:
 
 @lowers("DILATE")
 def dilate(call: Call) -> Value:
-    b, x = call.b, call.input()
-    for axis, factor in enumerate(call.integers(1, x.rank)):
-        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        pads = ((0, 0), (0, factor - 1), (0, 0))
-        spread = b.add(
-            Pad(pads), b.reshape(x, (math.prod(before) * size, 1, math.prod(after))), b.reshape(call.input(2), ())
-        )
-        x = slice_along(
-            b, b.reshape(spread, (*before, size * factor, *after)), axis, slice(max((size - 1) * factor + 1, 0))
-        )
+    return dilated(call.b, call.input(), call.integers(1, call.input().rank), call.b.reshape(call.input(2), ()))
+
+
+def dilated(b: Builder, x: Value, factors: Sequence[int], fill: Value) -> Value:
+    """`x` with `factor - 1` copies of `fill` between neighbours along each axis."""
+    for axis, factor in enumerate(factors):
+        if factor != 1:
+            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+            rows = b.reshape(x, (math.prod(before) * size, 1, math.prod(after)))
+            spread = b.reshape(
+                b.add(Pad(((0, 0), (0, factor - 1), (0, 0))), rows, fill), (*before, size * factor, *after)
+            )
+            x = slice_along(b, spread, axis, slice(max((size - 1) * factor + 1, 0)))
     return x

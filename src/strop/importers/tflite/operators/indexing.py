@@ -10,6 +10,7 @@ from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.operators.conversion import by_channel
 from strop.importers.tflite.operators.movement import unstacked
+from strop.importers.tflite.packed import unpacked_rows
 from strop.ir.graph import Value
 from strop.ir.types import F32, I32, I64
 from strop.ops import arithmetic as ops
@@ -115,6 +116,8 @@ def gather_nd(call: Call) -> Value:
 @lowers("EMBEDDING_LOOKUP")
 def embedding_lookup(call: Call) -> Value:
     b, indices, table, q = call.b, indices_of(call, 0), call.input(1), call.tensor(1).quantization
+    if packing := call.tensor(1).packing:
+        return unpacked_rows(b, table, packing, indices)
     rows = b.add(Gather(0), table, indices)
     if rows.dtype == call.output.dtype:
         return rows

@@ -5,17 +5,22 @@ import math
 
 from strop.errors import Unsupported, require
 from strop.importers.tflite.call import Call, lowers
-from strop.importers.tflite.products import Product, weight_scales, weighted
-from strop.importers.tflite.quantized import centred, requantized
+from strop.importers.tflite.packed import packed_product
+from strop.importers.tflite.products import Product, add_bias, weight_scales, weighted
+from strop.importers.tflite.quantized import activate, centred, fused_activation, requantized
 from strop.importers.tflite.windows import empty_output
 from strop.ir.graph import Value
 from strop.ir.types import F32, I8, I16, I32, I64, Shape
 from strop.ops.arithmetic import Mul, Sub
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
+from strop.ops.quantized_dense import QuantizedDense
 from strop.ops.recipes.dynamic_quantization import asymmetric_int8, symmetric_int8
 from strop.ops.recipes.linear import convolution, dense, transposed_convolution
 from strop.ops.window import Window
+
+_LARGE_HALVES_BYTES = 1 << 19
+"""Smaller float16 weights stay in a core's cache even as float32, so they are widened once, at load."""
 
 
 def operands(call: Call, source: int, rank: int) -> tuple[Value, Value]:
@@ -74,11 +79,18 @@ def fully_connected(call: Call) -> Value:
     b, x, weights, options = call.b, call.input(0), call.input(1), call.options
     if options["weights_format"] or options["quant_spec"]:
         raise Unsupported("its weights are in a private layout; convert the model again with the default one")
-    fits = weights.rank == 2 and weights.shape[1] > 0 and x.type.size % weights.shape[1] == 0
-    require(fits, f"the weights {weights.type} do not fit {x.type}")
-    rows = b.reshape(x, (x.type.size // weights.shape[1], weights.shape[1]))
-    product = functools.partial(dense, b)
-    result = weighted(call, product, rows, weights, call.optional(2), asymmetric=options["asymmetric_quantize_inputs"])
+    tensor, asymmetric = call.tensor(1), options["asymmetric_quantize_inputs"]
+    depth = tensor.shape[1] if tensor.packing else weights.shape[1] if weights.rank == 2 else 0
+    require(depth > 0 and x.type.size % depth == 0, f"the weights {weights.type} do not fit {x.type}")
+    rows, total = b.reshape(x, (x.type.size // depth, depth)), None
+    if tensor.packing:
+        total = packed_product(b, rows, weights, tensor.packing, asymmetric)
+    elif tensor.halves is not None and tensor.halves.nbytes >= _LARGE_HALVES_BYTES and x.dtype == F32:
+        total = b.add(QuantizedDense(16), rows, constant(tensor.halves))
+    if total:
+        result = activate(b, add_bias(b, total, call.optional(2)), fused_activation(call))
+    else:
+        result = weighted(call, functools.partial(dense, b), rows, weights, call.optional(2), asymmetric=asymmetric)
     return b.reshape(result, (*x.shape[:-1], weights.shape[0])) if options["keep_num_dims"] else result
 
 
