@@ -10,6 +10,7 @@ from strop.ir.types import F32, I8, I16, I32, U8, TensorType
 from strop.ops import arithmetic as a
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
+from strop.ops.functions import Gelu, Rsqrt, Sigmoid, Tanh
 from strop.ops.movement import Concat, Pad
 from strop.ops.normalization import Softmax
 from strop.ops.recipes import statistics
@@ -91,6 +92,33 @@ def pool(combine, dtype):
     return lambda b, rng: b.add(Pool(combine, window), b.input(TensorType(dtype, (2, 21, 20, 8))))
 
 
+def norm(b, rng):
+    """Over two axes, of a sum, with a scale for each channel."""
+    x = b.add(a.Add(), *(b.input(TensorType(F32, (5, 7, 3, 20))) for _ in range(2)))
+    centred = b.add(a.Sub(), x, statistics.mean(b, x, (2, 3)))
+    scale = b.add(Rsqrt(), statistics.mean(b, b.add(a.Mul(), centred, centred), (2, 3)))
+    return b.add(a.Mul(), b.add(a.Mul(), centred, scale), constant(random_array(rng, F32, 20)))
+
+
+def crossed_norm(b, rng):
+    """The rows' sums are taken off the columns, so no row can be finished on its own."""
+    x = b.input(TensorType(F32, (70, 70)))
+    return b.add(a.Sub(), x, b.reshape(statistics.reduce(b, "add", x, [1]), (70,)))
+
+
+def small_steps(b, rng):
+    return Softmax(0).decompose(b, b.input(TensorType(F32, (21, 5))))
+
+
+def wide_layers(b, rng):
+    """With fp16, the later layers' inputs are stored as float16, and can be copied asynchronously."""
+    x = b.input(TensorType(F32, (1, 5, 15, 8)))
+    for size, channels, activation in ((1, 24, Sigmoid()), (3, 40, Gelu()), (1, 12, Tanh())):
+        weights = random_array(rng, F32, (channels, size, size, x.shape[3])) / np.float32(size * x.shape[3] ** 0.5)
+        x = b.add(activation, b.add(Conv(Window.valid((size, size)).same((5, 15))), x, constant(weights)))
+    return x
+
+
 def joined(b, rng):
     x, y = b.input(TensorType(I8, (33, 9, 8))), b.input(TensorType(I8, (33, 9, 12)))
     return b.add(Pad(((1, 0), (0, 2), (4, 0))), b.add(Concat(2), x, y), 7)
@@ -110,6 +138,11 @@ CASES = {
     "mean": lambda b, rng: statistics.mean(b, b.input(TensorType(F32, (2, 7, 7, 52))), (1, 2)),
     "row_sum": lambda b, rng: statistics.reduce(b, "add", b.input(TensorType(I32, (7, 1001))), [1]),
     "softmax": lambda b, rng: Softmax(1).decompose(b, b.input(TensorType(F32, (3, 301)))),
+    "long_softmax": lambda b, rng: statistics.log_softmax(b, b.input(TensorType(F32, (2, 9004))), 1),
+    "norm": norm,
+    "crossed_norm": crossed_norm,
+    "small_steps": small_steps,
+    "wide_layers": wide_layers,
     "arg_max": lambda b, rng: statistics.arg_extreme(b, "max", b.input(TensorType(I8, (50, 9))), 0),
     "joined": joined,
 }

@@ -23,6 +23,8 @@ def random_chooser(seed, algorithm=None):
 
     def choose(problem, space):
         wanted = {"algorithm": algorithm} if algorithm in space.options.get("algorithm", ()) else {}
+        if algorithm == "warpgroup" and not wanted and "algorithm" in space.options:
+            wanted = {"algorithm": "registers"}  # the other algorithms are slow to emulate
         for _ in range(20_000):
             changes = {name: rng.choice(values) for name, values in space.options.items()}
             if schedule := space.vary(space.default, changes | wanted):
@@ -57,7 +59,7 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--device")
     parser.add_argument("--schedules", type=int, default=1, help="random ones for each case and algorithm")
-    parser.add_argument("--algorithms", nargs="+", default=["registers", "local", "tensor", "pipeline"])
+    parser.add_argument("--algorithms", nargs="+", default=["registers", "local", "tensor", "pipeline", "warpgroup"])
     parser.add_argument("--fp16", action="store_true")
     parser.add_argument("--emulate-tensor-cores", action="store_true")
     arguments = parser.parse_args()

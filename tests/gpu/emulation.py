@@ -30,14 +30,41 @@ FUNCTION float two_products(u32 a, u32 b, float sum) {
 #define COMMIT_COPIES()
 #define AWAIT_COPIES(pending)
 """
+WARPGROUP_INSTRUCTIONS = """
+#define DESCRIPTOR(tile) (u64)((__local uint4*)(tile) - shared)
+#define PUBLISH_COPIES()
+#define BEGIN_PRODUCTS()
+#define COMMIT_PRODUCTS()
+#define AWAIT_PRODUCTS(pending)
+#define PIN_HALVES(sum)
+#define PIN_BYTES(sum)
+#define ROW_PRODUCT(name, type, step) \\
+__attribute__((noinline)) type name(__local uint4* shared, u64 left, u64 right, i32 thread, i32 number, type sum) { \\
+  left += (thread % 128 / 32 * 16 + thread % 32 / 4 + number / 2 % 2 * 8) * 8; \\
+  right += (number / 4 * 8 + thread % 4 * 2 + number % 2) * 8; \\
+  for (i32 chunk = 0; chunk < 2; chunk++, left++, right++) { \\
+    uint4 a = shared[left ^ (left >> 3 & 7)], b = shared[right ^ (right >> 3 & 7)]; \\
+    sum = step(a.x, b.x, step(a.y, b.y, step(a.z, b.z, step(a.w, b.w, sum)))); \\
+  } \\
+  return sum; \\
+}
+ROW_PRODUCT(row_of_halves, float, two_products)
+ROW_PRODUCT(row_of_bytes, i32, plain_dot4)
+"""
+
+
+def warpgroup_product(sums, left, right, is_bytes):
+    row = "row_of_bytes" if is_bytes else "row_of_halves"
+    return " ".join(f"{name} = {row}(shared, {left}, {right}, thread, {i}, {name});" for i, name in enumerate(sums))
 
 
 class WithTensorCores(GpuTarget):
-    tensor_cores = True
+    tensor_cores = warpgroups = True
 
 
 def emulate_tensor_cores(device):
     """Changes the process for good: call it only in one that is started for the purpose."""
-    dialect._TENSOR_CORES = INSTRUCTIONS
+    dialect._TENSOR_CORES, dialect._WARPGROUPS = INSTRUCTIONS, WARPGROUP_INSTRUCTIONS
+    dialect.warpgroup_product = warpgroup_product
     target = device.target
     device.target = WithTensorCores(**asdict(target) | {"local_bytes": target.local_bytes - 256 * 6 * 4})

@@ -12,6 +12,7 @@ import pytest
 from strop.artifact.gpu import GpuTarget
 from strop.artifact.schedule import choose_default
 from strop.backends.gpu.families import FAMILIES
+from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS
 from strop.backends.gpu.lowering import lower
 from strop.backends.gpu.render.dialect import program
 from strop.plan.backend import NoCache
@@ -21,7 +22,7 @@ from tests.gpu.conformance import check, random_chooser
 
 SAMPLE = (
     *("ragged-float", "padded-uint8", "grouped-int8", "transposed_stem", "product"),
-    *("depthwise-uint8", "depthwise_strided-float", "mean", "row_sum", "softmax"),
+    *("depthwise-uint8", "depthwise_strided-float", "mean", "row_sum", "softmax", "norm", "small_steps"),
 )
 FOR_TENSOR_CORES = ("pointwise-float", "pointwise-int8", "grouped-float", "ragged-uint8", "stem-float")
 H100 = GpuTarget("cuda", 132, 1024, 227 << 10, 90, dot="ptx")
@@ -43,12 +44,14 @@ def test_default_schedules(gpu):
     assert {step.kernel for step in steps} == {family.name for family in FAMILIES}
 
 
-@pytest.mark.parametrize("algorithm", ["registers", "local", "tensor", "pipeline"])
+@pytest.mark.parametrize("algorithm", ["registers", "local", "tensor", "pipeline", "warpgroup"])
 def test_other_schedules(gpu, algorithm):
-    tensor = algorithm in ("tensor", "pipeline")
+    tensor = algorithm in TENSOR_ALGORITHMS
     backend = gpu(fp16=tensor)
-    if tensor and not backend.device.target.tensor_cores:
-        pytest.skip("the device has no tensor cores")
+    if tensor and not (
+        backend.device.target.warpgroups if algorithm == "warpgroup" else backend.device.target.tensor_cores
+    ):
+        pytest.skip("the device has no such tensor cores")
     steps = check(backend, *build(*(CASES if backend.is_gpu else SAMPLE)), random_chooser(1, algorithm), tensor)
     assert algorithm in {step.tunable.schedule.algorithm for step in steps if step.kernel == "matrix"}
 
@@ -70,16 +73,22 @@ def test_small_work_groups(opencl):
 @pytest.mark.parametrize(
     ("arguments", "reached"),
     [
-        (["--algorithms", "registers", "local", "--", *SAMPLE], "chain depthwise formula local registers"),
+        (["--algorithms", "registers", "local", "--", *SAMPLE], "chain depthwise formula local registers rows"),
         (
             ["--algorithms", "tensor", "pipeline", "--fp16", "--emulate-tensor-cores", *FOR_TENSOR_CORES],
             "pipeline tensor",
         ),
+        (["--algorithms", "warpgroup", "--fp16", "--emulate-tensor-cores", "wide_layers"], "warpgroup"),
     ],
-    ids=["portable", "tensor cores"],
+    ids=["portable", "tensor cores", "warpgroups"],
 )
 def test_no_bad_access_or_race(arguments, reached):
-    done = conformance("--device", "opencl:0", *arguments, through=["oclgrind", "--data-races", "--uniform-writes"])
+    done = conformance(
+        "--device",
+        "opencl:0",
+        *arguments,
+        through=["oclgrind", "--data-races", "--uniform-writes", "--local-mem-size", "65536"],
+    )
     assert done.stderr == ""
     assert {"Oclgrind", *reached.split()} <= set(done.stdout.split())
 
@@ -91,13 +100,20 @@ def test_no_bad_access_or_race_on_cuda(tool):
     done = conformance(
         "--device", "cuda:0", "--fp16", through=["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
     )
-    assert "chain depthwise formula local pipeline registers tensor" in done.stdout
+    assert "chain depthwise formula local pipeline registers rows tensor" in done.stdout
     assert "0 errors" in done.stdout
 
 
 @pytest.mark.parametrize(
     ("name", "algorithm"),
-    [("H100", "pipeline"), ("H100", "local"), ("Orin", "tensor"), ("Turing", "registers"), ("Maxwell", "local")],
+    [
+        ("H100", "pipeline"),
+        ("H100", "warpgroup"),
+        ("H100", "local"),
+        ("Orin", "tensor"),
+        ("Turing", "registers"),
+        ("Maxwell", "local"),
+    ],
 )
 def test_cuda_kernels_compile(name, algorithm):
     pytest.importorskip("cuda.bindings", reason="the cuda extra is not installed")

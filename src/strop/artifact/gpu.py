@@ -45,6 +45,16 @@ class GpuTarget:
         return self.language == "cuda" and self.capability >= 80
 
     @property
+    def warpgroups(self) -> bool:
+        """Whether four warps can multiply tiles of local memory together, as only Hopper's can."""
+        return self.language == "cuda" and self.capability == 90
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether the threads of a warp can exchange registers."""
+        return self.language == "cuda"
+
+    @property
     def overlaps_launches(self) -> bool:
         """Whether a kernel may start, and read its constants, while the one before it still runs."""
         return self.language == "cuda" and self.capability >= 90

@@ -30,7 +30,8 @@ def compile_all(
     sources: Sequence[KernelSource], target: GpuTarget, cache: CodeCache, afresh: bool = False
 ) -> dict[str, bytes]:
     """The machine code of each distinct source, by name."""
-    options = [f"--gpu-architecture=sm_{target.capability}", "--fmad=false", "--std=c++17", "--disable-warnings"]
+    architecture = f"sm_{target.capability}" + "a" * target.warpgroups
+    options = [f"--gpu-architecture={architecture}", "--fmad=false", "--std=c++17", "--disable-warnings"]
     texts = {source.name: program(target, [source.text]) for source in sources}
     keys = {name: cache_key("NVRTC", version(), *options, text) for name, text in texts.items()}
     images = {name: image for name, key in keys.items() if not afresh and (image := cache.get(key))}

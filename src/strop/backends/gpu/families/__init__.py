@@ -5,5 +5,6 @@ from strop.backends.gpu.families.depthwise import GpuDepthwise
 from strop.backends.gpu.families.family import GpuFamily
 from strop.backends.gpu.families.formula import GpuFormula
 from strop.backends.gpu.families.matrix import GpuMatrix
+from strop.backends.gpu.families.rows import GpuRows
 
-FAMILIES: tuple[type[GpuFamily], ...] = (GpuDepthwise, GpuMatrix, GpuChain, GpuFormula)
+FAMILIES: tuple[type[GpuFamily], ...] = (GpuDepthwise, GpuMatrix, GpuRows, GpuChain, GpuFormula)

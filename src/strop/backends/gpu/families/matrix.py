@@ -1,10 +1,10 @@
-"""Convolutions, dense layers and matrix products, as tiled products. The tuner picks among four algorithms."""
+"""Convolutions, dense layers and matrix products, as tiled products. The tuner picks among five algorithms."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
 
 from strop.artifact.schedule import Space
-from strop.backends.gpu.families import scalar_tile, tensor_tile
+from strop.backends.gpu.families import scalar_tile, tensor_tile, warpgroup_tile
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings
 from strop.backends.gpu.families.matrix_space import matrix_space, rankings
 from strop.backends.gpu.families.product import Product
@@ -14,7 +14,13 @@ from strop.ir.types import F16, F32, I32
 from strop.kernel.fusion import Group
 from strop.ops.contraction import Conv, MatMul
 
-_WRITERS = {"registers": scalar_tile, "local": scalar_tile, "tensor": tensor_tile, "pipeline": tensor_tile}
+_WRITERS = {
+    "registers": scalar_tile,
+    "local": scalar_tile,
+    "tensor": tensor_tile,
+    "pipeline": tensor_tile,
+    "warpgroup": warpgroup_tile,
+}
 
 
 class GpuMatrix(GpuFamily):
@@ -48,5 +54,6 @@ class GpuMatrix(GpuFamily):
     def write(self, schedule: MatrixSchedule, packed: Sequence[Weights]) -> KernelSource:
         tiling = Tiling(self.product, schedule)
         block = Block(tiling, self.writer(tiling.threads, tiling.blocks), *packed)
+        block.kernel.rough = self.product.halves and self.whole.output in self.storage.halves
         _WRITERS[schedule.algorithm].write(block)
         return block.kernel.source(schedule.algorithm)

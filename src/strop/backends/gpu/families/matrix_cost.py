@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from strop.artifact.gpu import WARP, GpuTarget
-from strop.backends.gpu.families.tile import ALGORITHMS, TENSOR_ALGORITHMS, Tiling
+from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, Tiling
 from strop.backends.gpu.render.kernel import LONGEST_RUN
 from strop.ir.size import ceil_div
 from strop.ir.types import F32, Array
@@ -38,6 +38,8 @@ _WEIGHTS = {
 def registers(tiling: Tiling) -> Any:
     """Roughly how many registers a thread needs."""
     s = tiling.schedule
+    if s.algorithm == "warpgroup":
+        return 48 + 16 * s.rows * s.columns
     live_steps = tiling.unroll if s.algorithm in ("registers", "tensor") else 1
     # A long float sum keeps a partial sum beside each accumulator.
     sums = s.rows * s.columns * (1 + (tiling.rounds * tiling.additions > LONGEST_RUN) * (tiling.product.dtype == F32))
@@ -102,5 +104,7 @@ def counts(tiling: Tiling, target: GpuTarget) -> dict[str, Any]:
 
 def estimate(tiling: Tiling, target: GpuTarget) -> Array:
     """The time of each schedule, given a schedule of arrays."""
-    column = ALGORITHMS.index(tiling.schedule.algorithm)
+    if tiling.schedule.algorithm == "warpgroup":
+        return np.asarray(1e9 + tiling.blocks * (tiling.rows + tiling.columns))
+    column = ("registers", "local", "tensor", "pipeline").index(tiling.schedule.algorithm)
     return np.asarray(sum(_WEIGHTS[name][column] * count for name, count in counts(tiling, target).items()))

@@ -11,8 +11,10 @@ from strop.artifact.schedule import Choice, Space
 from strop.backends.gpu.families.family import best_first
 from strop.backends.gpu.families.matrix_cost import estimate, registers
 from strop.backends.gpu.families.product import Product
-from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, MatrixSchedule, Tiling
+from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, WORKERS, MatrixSchedule, Tiling
+from strop.backends.gpu.render.kernel import LONGEST_RUN
 from strop.ir.size import ceil_div
+from strop.ir.types import I8
 
 Ranking: TypeAlias = list[tuple[float, MatrixSchedule]]
 
@@ -36,7 +38,22 @@ _TENSOR = {
     "unroll": (1, 2, 4, 8),
     "stages": (1,),
 }
-_OPTIONS = {"registers": _SCALAR, "local": _SCALAR, "tensor": _TENSOR, "pipeline": {**_TENSOR, "stages": (2, 3, 4, 6)}}
+_WARPGROUP = {
+    "rows": (1, 2),
+    "columns": (1, 2, 3, 4, 6, 8),
+    "row_workers": (1, 2),
+    "column_workers": (1,),
+    "split": (1,),
+    "unroll": (1, 2),
+    "stages": (2, 3, 4, 6),
+}
+_OPTIONS = {
+    "registers": _SCALAR,
+    "local": _SCALAR,
+    "tensor": _TENSOR,
+    "pipeline": {**_TENSOR, "stages": (2, 3, 4, 6)},
+    "warpgroup": _WARPGROUP,
+}
 
 
 def algorithms(product: Product, target: GpuTarget) -> list[str]:
@@ -48,20 +65,22 @@ def algorithms(product: Product, target: GpuTarget) -> list[str]:
         needs_padding = product.padded or product.centre
         if product.reads_words(per_word, 4) and not (zero_point and needs_padding):
             found.append("pipeline")
+            # A warpgroup reads its tiles itself, so no sign can be flipped on the way, and no long sum set aside.
+            as_stored = product.length <= 15 * LONGEST_RUN if product.halves else product.left.dtype == I8
+            found += ["warpgroup"] * (target.warpgroups and as_stored and not product.centre)
     return found
 
 
 def _possible(tiling: Tiling, target: GpuTarget) -> Any:
     """Whether a schedule works and wastes little; for a schedule of arrays, an array."""
     s, product = tiling.schedule, tiling.product
-    tensor = s.algorithm in TENSOR_ALGORITHMS
-    rows, columns = (8, 16) if tensor else (1, 1)
+    worker = WORKERS[s.algorithm]
     steps = ceil_div(product.length, tiling.per_word * tiling.step_words)
     return (
         (tiling.threads <= min(target.max_threads, 512))
         & (tiling.local_bytes <= target.local_bytes)
-        & ((tiling.rows == rows) | (tiling.rows < 2 * product.rows))
-        & ((tiling.columns == columns) | (tiling.columns < 2 * product.columns))
+        & ((tiling.rows == worker.rows) | (tiling.rows < 2 * product.rows))
+        & ((tiling.columns == worker.columns) | (tiling.columns < 2 * product.columns))
         & (s.split < 2 * steps)
         & ((s.unroll == 1) | (s.unroll * s.split < 2 * steps))
         & ((s.stages <= 2) | (s.stages <= tiling.rounds + 1))

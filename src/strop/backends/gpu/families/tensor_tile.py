@@ -124,16 +124,13 @@ class _Warp:
             for first in range(0, size // 4, kernel.threads):
                 at = (kernel.thread + first) * 4
                 with kernel.when(within(at, size)):
-                    start = kernel.address(self.weights, self.panel + turn * size + at)
-                    kernel.line(f"COPY_CHUNK({kernel.address(weights, slot * size + at)}, {start}, true);")
+                    kernel.copy_chunk(weights, slot * size + at, self.weights, self.panel + turn * size + at)
 
         def copy_pixels(turn: Index, slot: Index) -> None:
             for row, word, place, real in pixel_copies:
                 with kernel.when(real):
                     position, guards = operands.position(row, turn * tiling.round_words + word, tiling.per_word)
-                    inside = kernel.condition(guards)
-                    to = kernel.address(pixels, slot * (steps * plane) + place)
-                    kernel.line(f"COPY_CHUNK({to}, {kernel.address(source, position, inside)}, {inside or 'true'});")
+                    kernel.copy_chunk(pixels, slot * (steps * plane) + place, source, position, guards)
 
         ahead = min(self.schedule.stages - 1, tiling.rounds)
         for early in range(ahead):

@@ -17,17 +17,37 @@ from strop.ir.index import Index, unflatten, within
 from strop.ir.size import ceil_div
 from strop.ir.types import U32, TensorType
 
-ALGORITHMS = ("registers", "local", "tensor", "pipeline")
-TENSOR_ALGORITHMS = ALGORITHMS[2:]
-STEP_WORDS = 16
-"""What a warp takes from each row in one step on tensor cores: two instructions' worth."""
+
+@dataclass(frozen=True)
+class Worker:
+    """What an algorithm gives a piece of the tile to. `rows` and `columns` are the units in which a piece is counted.
+
+    In each step, it takes `words` words from every row.
+    """
+
+    threads: int
+    rows: int
+    columns: int
+    words: int
+
+
+_THREAD, _WARP = Worker(1, 1, 1, 4), Worker(WARP, 8, 16, 16)
+WORKERS = {
+    "registers": _THREAD,
+    "local": _THREAD,
+    "tensor": _WARP,
+    "pipeline": _WARP,
+    "warpgroup": Worker(4 * WARP, 64, 32, 32),
+}
+TENSOR_ALGORITHMS = ("tensor", "pipeline", "warpgroup")
+STEP_WORDS = _WARP.words
 
 _PRELOADED_RESULTS = 16
 
 
 @dataclass(frozen=True)
 class MatrixSchedule(Schedule):
-    """A worker is a thread, or a warp on tensor cores, where `rows` counts in eights and `columns` in sixteens.
+    """Each of the algorithm's workers takes `rows` by `columns` of its units.
 
     A block has `row_workers * column_workers * split` workers; `split` of them share each sum. A worker takes up to
     `unroll` steps in a round of its loop. `stages` rounds are in flight in a pipeline.
@@ -49,19 +69,19 @@ class Tiling:
 
     def __init__(self, product: Product, schedule: MatrixSchedule) -> None:
         self.product, self.schedule = product, schedule
-        tensor = schedule.algorithm in TENSOR_ALGORITHMS
+        tensor, worker = schedule.algorithm in TENSOR_ALGORITHMS, WORKERS[schedule.algorithm]
         self.per_word = 4 if product.bytes else 2 if tensor else 1
-        self.step_words = STEP_WORDS if tensor else 4
-        self.threads = schedule.row_workers * schedule.column_workers * schedule.split * (WARP if tensor else 1)
-        self.rows = schedule.rows * schedule.row_workers * (8 if tensor else 1)
-        self.columns = schedule.columns * schedule.column_workers * (16 if tensor else 1)
+        self.step_words = worker.words
+        self.threads = schedule.row_workers * schedule.column_workers * schedule.split * worker.threads
+        self.rows = schedule.rows * schedule.row_workers * worker.rows
+        self.columns = schedule.columns * schedule.column_workers * worker.columns
         self.grid = (product.batches, ceil_div(product.rows, self.rows), ceil_div(product.columns, self.columns))
         self.blocks = self.grid[0] * self.grid[1] * self.grid[2]
         steps = ceil_div(product.length, self.per_word * self.step_words * schedule.split)
         self.rounds = ceil_div(steps, schedule.unroll)
         self.unroll = ceil_div(steps, self.rounds)
         # To each sum in a round. A tensor core adds the products of a whole instruction at once.
-        self.additions = self.unroll * (2 if tensor else self.step_words)
+        self.additions = self.unroll * self.step_words // (8 if tensor else 1)
         self.round_words = self.unroll * schedule.split * self.step_words
         self.words = self.rounds * self.round_words
         self.slots = self.rounds + (schedule.stages - self.rounds) * (schedule.stages < self.rounds)
@@ -85,6 +105,8 @@ class Tiling:
             staged = (self.round_words + 4) * self.rows + self.round_words * self.columns
         elif self.schedule.algorithm == "pipeline":
             staged = self.slots * self.round_words * (self.rows + 1 + self.columns)
+        elif self.schedule.algorithm == "warpgroup":
+            staged = self.slots * self.round_words * (self.rows + self.columns)
         return 4 * (sums + (staged - sums) * (staged > sums))
 
 

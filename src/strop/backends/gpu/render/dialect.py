@@ -1,6 +1,6 @@
 """The few spellings in which OpenCL C and CUDA C differ. A kernel's body is the same text in both."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from strop.artifact.gpu import GpuTarget
 from strop.backends.gpu.render import division
@@ -32,7 +32,7 @@ typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned l
 #define RESTRICT __restrict__
 #define THREAD ((i32)threadIdx.x)
 #define BLOCK ((i32)blockIdx.x)
-#define LOCAL_MEMORY(name, chunks) extern __shared__ uint4 name[]
+#define LOCAL_MEMORY(name, chunks) extern __shared__ __align__(1024) uint4 name[]
 #define LOCAL_BARRIER() __syncthreads()
 #define GLOBAL_BARRIER() __syncthreads()
 #define as_float __uint_as_float
@@ -40,6 +40,7 @@ typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned l
 #define as_double(x) __longlong_as_double((i64)(x))
 #define as_ulong(x) ((u64)__double_as_longlong(x))
 #define mul_hi __mulhi
+#define SHUFFLE_XOR(x, distance) __shfl_xor_sync(0xffffffffu, x, distance)
 """
 
 _HALVES = """\
@@ -107,6 +108,33 @@ _TENSOR_CORES = """\
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
 """
 
+_WARPGROUPS = """\
+// A tile of 128-byte rows in groups of eight, swizzled. Adding 1 moves its start by 16 bytes.
+#define DESCRIPTOR(tile) ((u64)((u32)__cvta_generic_to_shared(tile) >> 4 & 0x3fff) | 0x4000004000010000ul)
+#define PUBLISH_COPIES() asm volatile("fence.proxy.async.shared::cta;" ::: "memory")
+#define BEGIN_PRODUCTS() asm volatile("wgmma.fence.sync.aligned;" ::: "memory")
+#define COMMIT_PRODUCTS() asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory")
+#define AWAIT_PRODUCTS(pending) asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(pending) : "memory")
+#define PIN_HALVES(sum) asm volatile("" : "+f"(sum) :: "memory")
+#define PIN_BYTES(sum) asm volatile("" : "+r"(sum) :: "memory")
+"""
+
+# Their errors, of about 1e-6, vanish when the result is rounded to float16.
+_APPROXIMATIONS = """\
+FUNCTION float rough_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+FUNCTION float rough_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+"""
+_ROUGH_FUNCTIONS = """\
+FUNCTION float rough_exp(float x) { return rough_exp2(x * 1.44269504f); }
+FUNCTION float rough_tanh(float x) { return fma(rough_reciprocal(rough_exp2(x * 2.88539008f) + 1.0f), -2.0f, 1.0f); }
+// The polynomial is a fit of log2(erfc(a)) / a on [0, 4]. Beyond that it falls, as it should.
+FUNCTION float rough_erf(float x) {
+  float a = fabs(x), p = fma(fma(-0.0029441612f, a, 0.029590053f), a, -0.14866564f);
+  return copysign(1.0f - rough_exp2(a * fma(fma(p, a, -0.91850936f), a, -1.627889f)), x);
+}
+"""
+_EXACT_INSTEAD = "#define rough_exp2 exp2\n#define rough_reciprocal(x) (1.0f / (x))\n"
+
 _OVERLAP = """\
 #define RELEASE_NEXT() asm volatile("griddepcontrol.launch_dependents;" ::: "memory")
 #define AWAIT_PREVIOUS() asm volatile("griddepcontrol.wait;" ::: "memory")
@@ -127,10 +155,23 @@ def prelude(target: GpuTarget) -> str:
         _UNCORRECTED if target.exact_division else division.CORRECTED,
         _PTX_HALVES if target.capability else _HALVES,
         _PTX_TO_HALVES if target.capability >= 80 else _TO_HALVES,
+        _APPROXIMATIONS if target.capability else _EXACT_INSTEAD,
+        _ROUGH_FUNCTIONS,
         _INTEGERS,
         f"FUNCTION i32 dot4(u32 a, u32 b, i32 sum) {{ {_DOTS[target.dot]} }}\n",
     ]
-    return "".join(parts + [_TENSOR_CORES] * target.tensor_cores + [_OVERLAP] * target.overlaps_launches)
+    parts += [_TENSOR_CORES] * target.tensor_cores + [_WARPGROUPS] * target.warpgroups
+    return "".join(parts + [_OVERLAP] * target.overlaps_launches)
+
+
+def warpgroup_product(sums: Sequence[str], left: str, right: str, is_bytes: bool) -> str:
+    """The statement that adds 64 rows of `left` times some columns of `right`, over 32 bytes, to a warpgroup's sums."""
+    count, kind = len(sums), "+r" if is_bytes else "+f"
+    types, scales = ("k32.s32.s8.s8", "1") if is_bytes else ("k16.f32.f16.f16", "1, 1, 1, 0, 0")
+    registers = ",".join(f"%{number}" for number in range(count))
+    instruction = f"wgmma.mma_async.sync.aligned.m64n{2 * count}{types} {{{registers}}}, %{count}, %{count + 1}"
+    outputs = ", ".join(f'"{kind}"({total})' for total in sums)
+    return f'asm volatile("{instruction}, {scales};" : {outputs} : "l"({left}), "l"({right}));'
 
 
 def _arithmetic(target: GpuTarget) -> str:

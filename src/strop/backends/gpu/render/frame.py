@@ -106,6 +106,13 @@ class Frame(Writer):
                 start = self.address(weights, self.block * (share * CHUNK // weights.dtype.itemsize))
                 self.line(f"PREFETCH({start}, min({share}, {chunks} - block * {share}) * {CHUNK});")
 
+    def copy_chunk(self, local: Value, place: Index, tensor: Value, index: Index, guards: Guards = ()) -> None:
+        """Start an asynchronous copy of a chunk to local memory, or of zeros unless `guards` hold."""
+        inside = self.condition(guards)
+        self.line(
+            f"COPY_CHUNK({self.address(local, place)}, {self.address(tensor, index, inside)}, {inside or 'true'});"
+        )
+
     def read(self, tensor: Value, index: Index, count: int = 1) -> list[Expr]:
         """Consecutive elements of local memory, as they are now."""
         width = self._width(tensor, index, count)

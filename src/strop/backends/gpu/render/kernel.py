@@ -1,12 +1,13 @@
 """One kernel under construction: renders expressions, and joins neighbouring accesses into vectors."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from strop.artifact.gpu import Fault, GpuTarget
+from strop.artifact.gpu import WARP, Fault, GpuTarget
 from strop.backends.gpu.render import scalars
 from strop.backends.gpu.render.frame import CHUNK, Frame, Storage
 from strop.backends.gpu.render.source import is_constant
@@ -16,18 +17,23 @@ from strop.ir.expr import Access, Expr, Fold, Table
 from strop.ir.graph import Value
 from strop.ir.index import Computed, Index, unflatten, within
 from strop.ir.size import ceil_div
-from strop.ir.types import F16, F32
+from strop.ir.types import F16, F32, I32
 from strop.ops.builder import constant
 
 LONGEST_RUN = 1024
 """Each addition can cost a float32 sum 2**-24 of its value, so a longer sum is a tree of partial sums."""
 _BRANCHES = 64
 """How many partial sums meet at each node of that tree."""
+_TEAM_BRANCHES = 16
+"""How many threads' results meet at a time in local memory."""
 
 
 @dataclass(frozen=True)
 class Team:
-    """The `size` threads that share each reduction. This one is `member`, and its neighbours are `stride` apart."""
+    """The `size` threads that share each reduction. This one is `member`, and its neighbours are `stride` apart.
+
+    Both numbers are powers of two.
+    """
 
     size: int
     member: Index
@@ -35,11 +41,15 @@ class Team:
 
 
 class KernelWriter(Frame):
-    """Writes one kernel. With a `team`, its members share each reduction."""
+    """Writes one kernel. With a `team`, its members share each reduction.
+
+    Set `rough` where results are rounded to float16: activations then use cheaper approximations.
+    """
 
     def __init__(self, target: GpuTarget, storage: Storage, threads: int, blocks: int) -> None:
         super().__init__(target, storage, threads, blocks)
         self.team: Team | None = None
+        self.rough = False
         self._tables: dict[Table, Value] = {}
 
     def variable(self, start: Expr) -> Expr:
@@ -146,6 +156,10 @@ class KernelWriter(Frame):
                 table = self._tables.setdefault(node.attribute, constant(node.attribute.values))
                 entry = self.named(self.let("i32", self.value(node.args[0])), table.type.size)
                 return self._fetch(table, entry, 1, None)[0]
+            case "exp" | "tanh" | "erf" if self.rough and node.dtype == F32:
+                return self.let("float", f"rough_{node.kind}({self.value(node.args[0])})")
+            case "div" if self.rough and node.dtype == F32 and _is_logistic(node.args[1]):
+                return self.let("float", "{} * rough_reciprocal({})".format(*map(self.value, node.args)))
             case "checked":
                 given = self.value(node.args[0])
                 inside = self.let("bool", f"{given} >= 0 && {given} < {node.attribute}")
@@ -169,25 +183,34 @@ class KernelWriter(Frame):
                 for total, code in zip(totals, self.values([node.args[0] for node in nodes]), strict=True):
                     self.assign(total, scalars.primitive(fold.combine, total.dtype, [total.attribute, code]))
         if team:
-            self._combine(fold.combine, totals, team)
+            self.combine(fold.combine, totals, team)
         for node, total in zip(nodes, totals, strict=True):
             self._known[node] = self.let(scalars.c_type(node.dtype), scalars.rounded(total.attribute, node.dtype))
         self.team = team
 
-    def _combine(self, combine: str, totals: Sequence[Expr], team: Team) -> None:
-        """Leave the team's result with its first member, by a tree of up to eight branches."""
-        shared = [self.local(total.dtype, self.threads) for total in totals]
-        active = team.size
-        while active > 1:
-            branches = min(active, 8)
-            with self.when(within(team.member, active)):
-                for memory, total in zip(shared, totals, strict=True):
-                    self.write(memory, self.thread, [total])
+    def combine(self, combine: str, totals: Sequence[Expr], team: Team) -> None:
+        """Give every member of the team the combination of all their `totals`. The whole block must get here."""
+        size, stride = team.size, team.stride
+        if self.target.shuffles and self.threads % WARP == 0 and all(total.dtype in (F32, I32) for total in totals):
+            while size > 1 and stride < WARP:
+                for total in totals:
+                    other = self.declare(scalars.c_type(total.dtype), f"SHUFFLE_XOR({total.attribute}, {stride})")
+                    self.assign(total, scalars.primitive(combine, total.dtype, [total.attribute, other]))
+                size, stride = size // 2, stride * 2
+        shared = [self.local(total.dtype, self.threads) for total in totals] if size > 1 else []
+        while size > 1:
+            branches = min(size, _TEAM_BRANCHES)
+            first = self.thread - self.thread // stride % branches * stride
+            for memory, total in zip(shared, totals, strict=True):
+                self.write(memory, self.thread, [total])
             self.barrier()
-            active //= branches
-            with self.when(within(team.member, active)):
-                for memory, total in zip(shared, totals, strict=True):
-                    for branch in range(1, branches):
-                        (other,) = self.read(memory, self.thread + branch * active * team.stride)
-                        self.assign(total, scalars.primitive(combine, total.dtype, self.values([total, other])))
-        self.barrier()
+            for memory, total in zip(shared, totals, strict=True):
+                parts = [self.read(memory, first + branch * stride)[0] for branch in range(branches)]
+                self.assign(total, self.value(functools.reduce(functools.partial(expr.apply, combine), parts)))
+            self.barrier()
+            size, stride = size // branches, stride * branches
+
+
+def _is_logistic(divisor: Expr) -> bool:
+    """Whether it is `exp(x) + 1`. Other quotients stay exact, since they may be whole numbers."""
+    return divisor.kind == "add" and divisor.args[0].kind == "exp" and divisor.args[1] is expr.const(1, F32)
