@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support.onnx_models import OnnxWriter
 from tests.support.tflite_writer import ModelWriter
 
 
@@ -50,3 +51,16 @@ def test_free_shapes_leave_macs_uncounted(strop, models):
     finished = strop("inspect", models / "yunet_dynamic_f32.onnx")
     assert finished.status == 0
     assert "MACs are not counted" in finished.out
+
+
+def test_it_says_where_attention_was_found_and_why_not(strop):
+    w = OnnxWriter()
+    x = w.input(np.ones((1, 2, 4, 4), np.float32))
+    for _ in range(2):
+        x = w.MatMul(w.Softmax(w.Add(w.MatMul(x, x), np.float32([0, 0, 0, -9]))), x)
+    Path("layers.onnx").write_bytes(w.model(w.MatMul(w.Softmax(w.Relu(w.MatMul(x, x))), x)))
+    assert words(strop("inspect layers.onnx").out)[-3:] == [
+        "Attention:",
+        "Softmax2 and 1 more: found, 2 heads of 4, 4 x 4 scores, bias",
+        "Softmax10: not found, as its scores come from Relu, not from a float product of queries and keys",
+    ]

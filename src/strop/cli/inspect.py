@@ -11,13 +11,14 @@ from strop.api.engine import bound_region
 from strop.api.inputs import implied_shapes, is_fixed
 from strop.api.session import Session
 from strop.artifact.step import Step
+from strop.cli.attention import attention_lines
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
 from strop.cli.models import add_model_arguments, open_model
 from strop.cli.options import add_session_arguments, session_keywords
 from strop.cli.table import table
 from strop.cli.terminal import say
 from strop.errors import Error
-from strop.ir.graph import layers_of
+from strop.ir.graph import Graph, layers_of
 from strop.ir.model import Model
 from strop.ir.spelling import spelt
 from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
@@ -29,10 +30,11 @@ _WIDEST_CELL = 90
 
 
 class _Bound(NamedTuple):
-    """The MACs of the model's own operators, before any rewriting, and the shapes of its outputs."""
+    """The MACs of the model's own operators, before any rewriting, the shapes of its outputs, and its regions."""
 
     macs: Counter[str]
     shapes: list[Shape]
+    graphs: list[Graph]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +81,8 @@ def _description(model: Model, inputs: Sequence[TensorInfo], bound: _Bound | Non
             replace(info, shape=shape) if known and DATA_DEPENDENT not in shape else info for info, shape in pairs
         ]
     tensors = ["Inputs:", *_tensors(inputs), "Outputs:", *_tensors(outputs)]
-    return [*tensors, *_extras(model), *_operators(model, bound.macs if bound else None)]
+    attention = attention_lines(bound.graphs) if bound else []
+    return [*tensors, *_extras(model), *_operators(model, bound.macs if bound else None), *attention]
 
 
 def _tensors(infos: Sequence[TensorInfo]) -> list[str]:
@@ -116,13 +119,14 @@ def _why_unbound(model: Model, infos: Sequence[TensorInfo]) -> str:
 def _bound(model: Model, inputs: list[Array]) -> _Bound:
     """It runs only as much as it takes to know every shape."""
     macs: Counter[str] = Counter()
-    arrays = inputs + list(model.state)
+    arrays, graphs = inputs + list(model.state), []
     while True:
         region = bound_region(model, arrays)
+        graphs.append(region.graph)
         for node in region.graph.nodes:
             macs[node.layers[0].operator if node.layers else node.op.name] += node.macs
         if region.rest is None:
-            return _Bound(macs, [value.shape for value in region.graph.outputs])
+            return _Bound(macs, [value.shape for value in region.graph.outputs], graphs)
         model, arrays = region.rest, list(evaluate(region.graph, arrays))
 
 

@@ -10,15 +10,12 @@ class RuntimeRefusal(Error, RuntimeError):
     """A `strop.Error` that is also a RuntimeError."""
 
 
-
 class ValueRefusal(Error, ValueError):
     """A `strop.Error` that is also a ValueError."""
 
 
-
 class TypeRefusal(Error, TypeError):
     """A `strop.Error` that is also a TypeError."""
-
 
 
 @contextmanager

@@ -75,11 +75,11 @@ def with_packed_weights(body: Body, outer: _Scope | None = None) -> Body:
     for operation in body.operations:
         operation = _with_inner_bodies(operation, scope)
         first = operation.inputs[0] if operation.inputs else ""
-        if operation.operator.endswith("DequantizeLinear") or (operation.lowering.moves and first in dequantized):
-            dequantized.update(operation.outputs)
         if matrix := _matrix_from(operation, scope):
             scope.matrices[operation.outputs[0]] = matrix
-        elif operation.operator == "Gather" or first not in dequantized:  # bytes by bytes are summed as integers
+        elif operation.operator.endswith("DequantizeLinear") or (operation.lowering.moves and first in dequantized):
+            dequantized.update(operation.outputs)
+        elif first not in dequantized:  # bytes by bytes are summed as integers
             operation = _on_packed_weights(operation, scope) or operation
         operations.append(operation)
     return _without_unread(replace(body, operations=operations), scope)

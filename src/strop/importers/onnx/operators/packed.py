@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from strop.importers.onnx.operators import matrices
-from strop.importers.onnx.site import Quantized, Site
+from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.types import F16, DType
 from strop.ops.arithmetic import Add
@@ -48,12 +48,9 @@ def rows(b: Site, _: None, indices: Value, *, matrix: PackedMatrix) -> Value:
     stored = b.add(Gather(0), stored, indices)
     if matrix.bits == 16:
         return b.cast(stored, matrix.dtype)
-    if matrix.bits == 8 and all(x.type.size == 1 for x in parameters):  # later layers may work on these bytes
-        real = b.dequantize(Quantized(stored, *(b.reshape(x, ()) for x in parameters)))
-    else:
-        scales, zero_points = (
-            b.reshape(x, x.shape[1:]) if x.shape[0] == 1 else b.add(Gather(0), x, indices) for x in parameters
-        )
-        real = packing.dequantized(b, packing.unpacked(b, stored, matrix.bits), scales, zero_points, matrix.block)
+    scales, zero_points = (
+        b.reshape(x, x.shape[1:]) if x.shape[0] == 1 else b.add(Gather(0), x, indices) for x in parameters
+    )
+    real = packing.dequantized(b, packing.unpacked(b, stored, matrix.bits), scales, zero_points, matrix.block)
     real = slice_along(b, real, indices.rank, slice(matrix.columns))
     return b.narrowed(real) if matrix.dtype == F16 else real
