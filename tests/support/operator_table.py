@@ -23,7 +23,8 @@ NO_LOWERING = ("CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES", "CALL_O
 INTRODUCTION = """\
 # Operators
 
-`python -m tests.support.operator_table` writes this page from the code, and a test keeps it current.
+This page lists the operators that Strop runs, and the backends that run each. `strop inspect MODEL` lists those of a
+model. `python -m tests.support.operator_table` writes the page from the code, and a test keeps it current.
 
 Every operator below runs on CpuRef. CpuAcc and GpuAcc generate kernels for all but those marked †, of which some or
 all forms run on CpuRef. An operator also runs there if it has an empty tensor, or computes in a type that the backend

@@ -2,7 +2,7 @@
 
 import re
 
-_LONGEST_NAME = 50
+_LONGEST_NAME = 40
 
 
 def printable(text: str) -> str:
@@ -18,14 +18,17 @@ def shortened(name: str, width: int) -> str:
 
 
 def short_name(layer: str) -> str:
-    """A layer's name in a few words. A long path is cut before its last numbered part, such as `block_3`.
+    """A layer's name in a few words. Of a long path it keeps the last numbered part, such as `block_3`, or the end.
 
     TFLite's converter joins the names of all the layers that it fused with semicolons, and the first is enough.
     """
     name = layer.partition(";")[0] or layer
     if len(name) <= _LONGEST_NAME:
         return name
-    numbered = [found.start() for found in re.finditer(r"/(?=[^/]*[_.]\d[^/]*/)", name)]
-    start = min([*numbered[-1:], len(name) + 3 - _LONGEST_NAME])
-    end = f"...{name[start:]}"
-    return end if len(end) <= _LONGEST_NAME else f"{end[: _LONGEST_NAME - 3]}..."
+    parts = name.split("/")
+    numbered = [position for position, part in enumerate(parts[:-1]) if re.search(r"[_.]\d", part)]
+    start, end = numbered[-1] if numbered else max(len(parts) - 2, 0), len(parts)
+    while end > start + 1 and len("/".join(parts[start:end])) > _LONGEST_NAME - 8:
+        end -= 1
+    kept = shortened("/".join(parts[start:end]), _LONGEST_NAME)
+    return f"{'.../' * (start > 0)}{kept}{'/...' * (end < len(parts))}"
