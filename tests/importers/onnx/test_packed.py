@@ -130,3 +130,9 @@ def test_float16_weights_stay_float16_even_in_a_branch(rng):
     for condition in (True, False):
         w.arrays[2] = np.array(condition)
         assert largest_constant_bytes(w.check(y)) == 50 * 8 * 2
+
+
+def test_a_table_of_bytes_that_is_transposed_before_it_is_dequantised(rng):
+    w, table = OnnxWriter(), random_bytes(rng, 50, 8)
+    weights = w.DequantizeLinear(w.Transpose(table), np.float32(0.1), np.uint8(120))
+    assert largest_constant_bytes(w.check(w.MatMul(w.input(floats(rng, 3, 8)), weights))) == table.nbytes

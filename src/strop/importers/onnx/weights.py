@@ -75,6 +75,8 @@ def with_packed_weights(body: Body, outer: _Scope | None = None) -> Body:
     for operation in body.operations:
         operation = _with_inner_bodies(operation, scope)
         first = operation.inputs[0] if operation.inputs else ""
+        if _swaps_axes(operation) and first in scope.constants and scope.constants[first].ndim == 2:
+            scope.constants[operation.outputs[0]] = scope.constants[first].T
         if matrix := _matrix_from(operation, scope):
             scope.matrices[operation.outputs[0]] = matrix
         elif operation.operator.endswith("DequantizeLinear") or (operation.lowering.moves and first in dequantized):
@@ -93,6 +95,10 @@ def _with_inner_bodies(operation: Operation, scope: _Scope) -> Operation:
     )
 
 
+def _swaps_axes(operation: Operation) -> bool:
+    return operation.operator == "Transpose" and operation.attributes.get("perm", (1, 0)) == (1, 0)
+
+
 def _matrix_from(operation: Operation, scope: _Scope) -> _Matrix | None:
     """The result of an operation that only converts or transposes a constant matrix."""
     settings = operation.attributes
@@ -102,7 +108,7 @@ def _matrix_from(operation: Operation, scope: _Scope) -> _Matrix | None:
     if operation.operator not in ("Cast", "Transpose") or not (source := scope.matrices.get(operation.inputs[0])):
         return None
     if operation.operator == "Transpose":
-        return source.transposed if settings.get("perm", (1, 0)) == (1, 0) else None
+        return source.transposed if _swaps_axes(operation) else None
     return replace(source, dtype=F32) if settings["to"] == 1 and not source.parameters else None
 
 
@@ -156,7 +162,7 @@ def _without_unread(body: Body, scope: _Scope) -> Body:
     """Frees the constants that were repacked. An operation that is no longer needed stays a layer, but does nothing."""
     read, operations = {*body.outputs, *body.defaults}, []
     for operation in reversed(body.operations):
-        if operation.outputs and operation.outputs[0] in scope.matrices and operation.outputs[0] not in read:
+        if all(name not in read and (name in scope.matrices or name in scope.constants) for name in operation.outputs):
             operation = replace(operation, inputs=(), outputs=(), attributes={}, lowering=Lowering(lambda b: []))
         read.update(operation.reads)
         operations.append(operation)

@@ -148,6 +148,8 @@ def _extended(match: Match, readers: Readers) -> Match:
             return replace(match, after=(*match.after, *nodes), safe=True)
         case [node]:
             longer = replace(match, after=(*match.after, node))
+        case []:
+            raise Mismatch("its weights are an output of the model")
         case _:
             raise Mismatch("its weights are also used elsewhere")
     match node.op:

@@ -9,7 +9,7 @@ from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
-from strop.ir.types import I32
+from strop.ir.types import F16, I32
 from strop.ops.arithmetic import Add, Equal
 from strop.ops.builder import constant
 from strop.ops.gather import Gather
@@ -34,7 +34,7 @@ def _results(b: Site, rows: Sequence[Value | None], gain: Value, shift: Value, m
     return [y[0], b.reshape(reduce(b, "add", b.cast(b.add(Equal(), mask, 1), I32), [1]), total.shape[:1]), total]
 
 
-@lowers("com.microsoft.EmbedLayerNormalization")
+@lowers("com.microsoft.EmbedLayerNormalization", raw=True)
 def embedding_with_norm(
     b: Site,
     ids: Value,
@@ -50,7 +50,10 @@ def embedding_with_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Value]:
-    return _results(b, _rows(b, (words, places, segments), ids, positions, kinds), gain, shift, mask)
+    """Tables of float16 stay so: only the rows that are looked up become float32."""
+    rows = [row and b.widened(row) for row in _rows(b, (words, places, segments), ids, positions, kinds)]
+    y, lengths, total = _results(b, rows, b.widened(gain), b.widened(shift), mask)
+    return [b.narrowed(y), lengths, b.narrowed(total)] if words.dtype == F16 else [y, lengths, total]
 
 
 @lowers("com.microsoft.QEmbedLayerNormalization")
