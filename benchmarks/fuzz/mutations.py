@@ -111,7 +111,7 @@ def in_protobuf(rng, data):
 def _other_value(rng, field, old, names):
     match field.cpp_type:
         case field.CPPTYPE_STRING:
-            text = rng.choice(OPERATORS if field.name == "op_type" else names)
+            text = str(rng.choice(OPERATORS if field.name == "op_type" else names))  # a name that is not UTF-8 is bytes
             return text.encode() if isinstance(old, bytes) else text
         case field.CPPTYPE_FLOAT | field.CPPTYPE_DOUBLE:
             return rng.choice(REALS)

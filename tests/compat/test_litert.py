@@ -140,7 +140,8 @@ def test_operator_details():
 
 def test_imports_find_the_drop_in(tmp_path):
     (tmp_path / "app.py").write_text(
-        "import tflite_runtime.interpreter as a\nfrom ai_edge_litert.interpreter import Interpreter\n"
+        "import tflite_runtime.interpreter as a, ai_edge_litert.schema_py_generated\n"
+        "from ai_edge_litert.interpreter import Interpreter\n"
         "print(a.Interpreter is Interpreter, Interpreter.__module__)"
     )
     command = [sys.executable, "-m", "strop.compat.litert", "-m", "app"]

@@ -173,7 +173,7 @@ import importlib.metadata, multiprocessing, sys
 import beside
 
 def home(_):
-    import onnxruntime
+    import onnxruntime.quantization
     from onnxruntime.capi.onnxruntime_pybind11_state import Fail
     assert Fail is onnxruntime.capi.onnxruntime_pybind11_state.Fail
     assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__

@@ -8,6 +8,7 @@ import logging
 import os
 import runpy
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,16 @@ def install_stand_ins(name: str) -> str:
             del sys.modules[module]
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     return str(folder)
+
+
+def real_folders(package: str, stand_in: str) -> list[str]:
+    """Where the real package is, if it is installed. Its tools that only read and write models can still be imported.
+
+    `stand_in` is the file that has taken its name.
+    """
+    others = [entry for entry in sys.path if entry != os.path.dirname(stand_in)]
+    spec = PathFinder.find_spec(package, others)
+    return list(spec.submodule_search_locations or ()) if spec else []
 
 
 def run_program(name: str) -> None:
