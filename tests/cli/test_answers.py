@@ -26,6 +26,13 @@ def test_a_segmentation_under_the_models_own_labels(strop, models):
     assert "(pixel - 127.5) / 127.5, as the model's metadata says" in out
 
 
+def test_detections_under_the_models_own_labels(strop, models):
+    out = strop(
+        "run --top 2 -c CpuRef", models / "ssd_mobilenet_v1_u8.tflite", "-d", models / "inputs/grace_hopper.bmp"
+    ).out
+    assert [line.split()[2] for line in out.splitlines()[1:3]] == ["person", "tie"]
+
+
 def test_onnx_properties_and_the_flags_that_override_them(strop):
     model = onnx.load_from_string(parsed("g (float[1,3,2,2] x) => (float[1,3,1,1] y) { y = GlobalMaxPool(x) }"))
     properties = {"Image.NominalPixelRange": "Normalized_0_1", "Image.BitmapPixelFormat": "Bgr8"}

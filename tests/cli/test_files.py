@@ -172,6 +172,13 @@ def test_a_picture_reads_as_it_looks(strop, name, pixels):
     assert np.array_equal(np.load("out.npy").squeeze(), RAMP)
 
 
+def test_a_picture_without_an_extension(strop):
+    write_identity(((1, 1, 2, 1), "uint8", (1.0, 0)))
+    Image.fromarray(np.uint8([[3, 9]])).save("download", "PNG")
+    Path("values").write_text("4 8")
+    assert strop("run same.tflite -c CpuRef -d download,values").values("y0") == [[3, 9], [4, 8]]
+
+
 def test_a_transparent_entry_of_a_palette_is_white(strop):
     write_identity(((1, 1, 2, 1), "uint8", (1.0, 0)))
     Image.fromarray(np.uint8([[0, 9]])).convert("P").save("in.gif", transparency=0)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from strop.cli.files.pixels import read_pixels
+from strop.cli.files.pixels import holds_picture, read_pixels
 from strop.errors import Error, refusing_exhaustion
 from strop.ir.spelling import spelt
 from strop.ir.types import I8, U8, Array, TensorInfo
@@ -46,7 +46,9 @@ class Normalisation:
 
 
 def is_picture(path: str) -> bool:
-    return Path(path).suffix.lower() in _SUFFIXES
+    """By its extension or, if that is none of a picture's or a tensor's, by its content."""
+    suffix = Path(path).suffix.lower()
+    return suffix in _SUFFIXES or (suffix not in _TENSOR_SUFFIXES and Path(path).is_file() and holds_picture(path))
 
 
 @refusing_exhaustion

@@ -22,6 +22,17 @@ _AS_ARRAY = "save it with 8 bits a channel, or give the values as .npy"
 logger = logging.getLogger(__name__)
 
 
+def holds_picture(path: str) -> bool:
+    """Whether the file begins as one of the common formats that no text could be taken for."""
+    from PIL import Image
+
+    try:
+        with _without_warnings(), Image.open(path, formats=("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")):
+            return True
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
 def read_pixels(path: str, mode: str, height: int | str, width: int | str) -> Array:
     """[height, width, channels] in one of Pillow's modes. A size that is a name is the picture's own."""
     from PIL import Image, ImageOps

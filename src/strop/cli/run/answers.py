@@ -23,12 +23,13 @@ class Answers:
         self._stated = {
             name: Labels("the model's metadata", list(names)) for name, names in stated.items() if any(names)
         }
+        self._detected = dict(enumerate(next(iter(stated.values()), ())))  # metadata numbers them as the model does
 
     def lines(self, real: Sequence[Array]) -> list[str]:
         """`real` holds the dequantised outputs. There are no lines if the outputs are of no kind that is known."""
         if detections := _detections(real):
-            labels = self._given or next(iter(self._stated.values()), None)
-            return _detection_lines(*detections, labels.for_detections() if labels else {}, self._top)
+            names = self._given.for_detections() if self._given else self._detected
+            return _detection_lines(*detections, names, self._top)
         lines = []
         for info, array in zip(self._infos, real, strict=True):
             scores = np.atleast_1d(array.squeeze())
