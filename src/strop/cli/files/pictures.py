@@ -17,6 +17,7 @@ _SUFFIXES = {
     ".jpg", ".jxl", ".mpo", ".pbm", ".pfm", ".pgm", ".png", ".pnm", ".ppm", ".qoi", ".svg", ".tga", ".tif", ".tiff",
     ".webp",
 }  # fmt: skip
+_TENSOR_SUFFIXES = {".bin", ".csv", ".npy", ".npz", ".pb", ".raw", ".tsv", ".txt"}
 _MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _MID_GREY = 127.5
 
