@@ -1,72 +1,101 @@
-"""torchvision's models as ONNX files, and as PyTorch runs them at its best."""
+"""Well-known architectures with seeded weights, as ONNX files and as PyTorch runs them at its best."""
 
 import copy
-import functools
 
 import torch
-import torchvision
-from torch.fx.experimental.optimization import fuse
 
 from benchmarks.gpu.timing import Engine
 
-IMAGE = (3, 224, 224)
 REPLAYS = 4
 
 
-@functools.cache
-def seeded(architecture):
-    """Batch norm gets the statistics of seeded images, so that activations stay near 1, and is then folded."""
+class FirstOutput(torch.nn.Module):
+    """A model of the transformers library, with plain tensors in and out."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs):
+        return self.model(*inputs)[0]
+
+
+def seeded(architecture, batch):
+    """A model on the GPU, and inputs for it."""
     torch.manual_seed(0)
-    model = getattr(torchvision.models, architecture)(weights=None).cuda()
+    with torch.device("cuda"):
+        images = torch.randn(batch, 3, 224, 224)
+        if architecture in ("mobilenet_v2", "resnet50"):
+            return _convolutional(architecture), [images]
+        import transformers as t
+
+        if architecture == "bert":
+            model, inputs = t.BertModel(t.BertConfig(), False), [torch.randint(30_000, (batch, 128))]
+        elif architecture == "vit":
+            model, inputs = t.ViTModel(t.ViTConfig(), False), [images]
+        else:
+            model, inputs = t.WhisperModel(t.WhisperConfig(decoder_layers=1)).encoder, [torch.randn(batch, 80, 3000)]
+    for parameter in model.requires_grad_(False).parameters():
+        if parameter.ndim == 1:  # biases start as zeros and gains as ones, which a compiler could drop
+            parameter += 0.1 * torch.randn_like(parameter)
+    return FirstOutput(model).eval(), inputs
+
+
+def _convolutional(architecture):
+    """Batch norm gets the statistics of seeded images, so that activations stay near 1, and is then folded."""
+    import torchvision
+    from torch.fx.experimental.optimization import fuse
+
+    model = getattr(torchvision.models, architecture)(weights=None)
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = None
             torch.nn.init.constant_(module.weight, 0.2 if name.endswith("bn3") else 1)
             torch.nn.init.uniform_(module.bias, 0.5, 1.5)
     with torch.no_grad():
-        model(torch.randn(16, *IMAGE, device="cuda"))
+        model(torch.randn(16, 3, 224, 224))
     return fuse(model.eval()).requires_grad_(False)
 
 
-def export(architecture, batch, folder):
-    path = folder / f"{architecture}_b{batch}.onnx"
-    torch.onnx.export(seeded(architecture), (torch.zeros(batch, *IMAGE, device="cuda"),), path, dynamo=False)
-    return path
+def export(model, inputs, path):
+    torch.onnx.export(model, tuple(inputs), path, dynamo=False)
 
 
-def exact_outputs(architecture, images):
-    return [
-        copy.deepcopy(seeded(architecture)).double()(torch.from_numpy(images).cuda().double()).float().cpu().numpy()
-    ]
+def exact_outputs(model, inputs):
+    return [copy.deepcopy(model).double()(*(_as(x, torch.float64) for x in inputs)).float().cpu().numpy()]
 
 
-def engines(architecture, images, fp16):
-    """cuDNN and torch.compile, both channels-last and replayed as a CUDA graph. TF32 is off."""
+def _as(x, dtype):
+    layout = torch.channels_last if x.ndim == 4 else torch.preserve_format
+    return x.to(dtype, memory_format=layout) if x.is_floating_point() else x.clone()
+
+
+def engines(model, inputs, fp16):
+    """Eager PyTorch and torch.compile, both channels-last and replayed as a CUDA graph. TF32 is off."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    torch.compiler.reset()
-    placement = {"dtype": torch.float16 if fp16 else torch.float32, "memory_format": torch.channels_last}
-    model = copy.deepcopy(seeded(architecture)).to(**placement)
-    resident = torch.from_numpy(images).cuda().to(**placement)
-    forms = {"cuDNN": model, "torch.compile": torch.compile(model, dynamic=False, options={"freezing": True})}
-    return {name: _replayed(form, resident, images) for name, form in forms.items()}
+    dtype = torch.float16 if fp16 else torch.float32
+    model = copy.deepcopy(model).to(dtype=dtype, memory_format=torch.channels_last)
+    forms = {"eager": model, "torch.compile": torch.compile(model, dynamic=False, options={"freezing": True})}
+    return {name: _replayed(form, [_as(x, dtype) for x in inputs], inputs) for name, form in forms.items()}
 
 
-def _replayed(model, resident, images):
+def _replayed(model, resident, inputs):
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.no_grad():
         with torch.cuda.stream(stream):
             for _ in range(3):
-                model(resident)
+                model(*resident)
         with torch.cuda.graph(graph, stream=stream):
-            output = model(resident)
-    pinned = torch.empty(images.shape).pin_memory()
+            output = model(*resident)
+    arrays, pinned = [x.cpu().numpy() for x in inputs], [x.cpu().pin_memory() for x in inputs]
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     def run(model=model):  # the graph reads the model's weights
-        pinned.numpy()[...] = images
-        resident.copy_(pinned.cuda(non_blocking=True))
+        for array, staged, tensor in zip(arrays, pinned, resident, strict=True):
+            staged.numpy()[...] = array
+            tensor.copy_(staged.cuda(non_blocking=True))
         graph.replay()
         return [output.float().cpu().numpy()]
 

@@ -6,14 +6,16 @@ import numpy as np
 
 from strop.ir.expr import Table
 from strop.ir.primitives import Rounding
-from strop.ir.types import F32, I8, I16, I32, U8, TensorType
+from strop.ir.types import BOOL, F32, I8, I16, I32, U8, TensorType
 from strop.ops import arithmetic as a
+from strop.ops.attention import Attention
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.functions import Gelu, Rsqrt, Sigmoid, Tanh
 from strop.ops.movement import Concat, Pad
 from strop.ops.normalization import Softmax
-from strop.ops.recipes import statistics
+from strop.ops.quantized_dense import QuantizedDense
+from strop.ops.recipes import linear, statistics
 from strop.ops.reduction import Pool
 from strop.ops.window import Window
 from tests.support.contract import random_array
@@ -28,6 +30,7 @@ CONVOLUTIONS = {
     "dense": ((1, 1, 1, 528), 35, 1, 1, 1, 1),
     "depthwise": ((2, 7, 5, 24), 24, 3, 1, 1, 24),
     "depthwise_strided": ((1, 9, 10, 6), 6, 3, 2, 2, 6),
+    "projection": ((2, 7, 5, 24), 20, 1, 1, 1, 1),
     "multiplier": ((1, 5, 5, 3), 6, 3, 1, 1, 3),
 }
 KINDS = ("float", "int8", "uint8", "int16")
@@ -119,13 +122,64 @@ def wide_layers(b, rng):
     return x
 
 
+def separable(kind):
+    """A depthwise convolution and the 1x1 one after it."""
+    return lambda b, rng: convolution(b, "projection", kind, rng, convolution(b, "depthwise", kind, rng))
+
+
+def projected_attention(b, rng):
+    """With the projections and transposes of a transformer, and a padding mask."""
+    x, mask = b.input(TensorType(F32, (1, 1, 74, 16))), b.input(TensorType(BOOL, (2, 1, 1, 37)))
+
+    def projection(x, outputs):
+        y = linear.dense(b, x, constant(random_array(rng, F32, (outputs, x.shape[-1])) / 5))
+        return b.add(a.Add(), y, constant(random_array(rng, F32, outputs)))
+
+    q, k, v = (b.transpose(b.reshape(projection(x, 48), (2, 37, 2, 24)), (0, 2, 1, 3)) for _ in range(3))
+    heads = b.add(Attention(0.2, ("mask",), fill=np.finfo(F32).min), q, k, v, mask)
+    return projection(b.reshape(b.transpose(heads, (0, 2, 1, 3)), (2, 37, 48)), 8)
+
+
+def attention(op, heads, groups, queries, keys, depth, width):
+    def make(b, rng):
+        shapes = (2, heads, queries, depth), (2, groups, keys, depth), (2, groups, keys, width)
+        extras = {
+            "bias": lambda: b.input(TensorType(F32, (1, heads, queries, keys))),
+            "starts": lambda: constant([keys - queries, 3], I32),
+            "lengths": lambda: constant([keys - 5, 0], I32),
+            "sinks": lambda: b.input(TensorType(F32, (heads,))),
+        }
+        return b.add(op, *(b.input(TensorType(F32, shape)) for shape in shapes), *(extras[e]() for e in op.extras))
+
+    return make
+
+
+def packed(op, dtype, rows, depth, zero_points):
+    """Two layers of one input, so that they are also merged."""
+
+    def make(b, rng):
+        x, blocks, results = b.input(TensorType(F32, (*rows, depth))), -(-depth // op.block), []
+        for outputs in (13, 6):
+            weights = constant(random_array(rng, dtype, (outputs, blocks * op.block * op.bits // 8)))
+            scales = constant(random_array(rng, F32, (outputs, blocks)))
+            results.append(b.add(op, x, weights, scales, constant(rng.random((1, blocks)) * 4, zero_points)))
+        return b.add(Concat(len(rows)), *results)
+
+    return make
+
+
 def joined(b, rng):
     x, y = b.input(TensorType(I8, (33, 9, 8))), b.input(TensorType(I8, (33, 9, 12)))
     return b.add(Pad(((1, 0), (0, 2), (4, 0))), b.add(Concat(2), x, y), 7)
 
 
 CASES = {
-    **{f"{n}-{k}": lambda b, rng, n=n, k=k: convolution(b, n, k, rng) for n in CONVOLUTIONS for k in KINDS},
+    **{
+        f"{n}-{k}": lambda b, rng, n=n, k=k: convolution(b, n, k, rng)
+        for n in CONVOLUTIONS
+        for k in KINDS
+        if n != "projection"
+    },
     "transposed_stem": transposed_stem,
     "looked_up_stem": looked_up_stem,
     "two_layers": two_layers,
@@ -143,6 +197,14 @@ CASES = {
     "crossed_norm": crossed_norm,
     "small_steps": small_steps,
     "wide_layers": wide_layers,
+    **{f"separable-{kind}": separable(kind) for kind in ("float", "uint8")},
+    "projected_attention": projected_attention,
+    "causal_attention": attention(Attention(0.3, ("bias",), ahead=0), 4, 2, 21, 70, 16, 8),
+    "windowed_attention": attention(Attention(0.3, ("starts", "lengths", "sinks"), 9, 2, 2.0), 2, 2, 19, 75, 7, 5),
+    "one_query": attention(Attention(0.2, ("lengths",)), 3, 1, 1, 130, 20, 36),
+    "packed-4": packed(QuantizedDense(4, 32), U8, (1, 3), 300, U8),
+    "packed-2": packed(QuantizedDense(2, 16, int8_input=True), I8, (), 64, F32),
+    "packed-8": packed(QuantizedDense(8, 1100), I8, (9,), 1100, I8),
     "arg_max": lambda b, rng: statistics.arg_extreme(b, "max", b.input(TensorType(I8, (50, 9))), 0),
     "joined": joined,
 }

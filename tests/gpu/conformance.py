@@ -37,7 +37,7 @@ def random_chooser(seed, algorithm=None):
 def assert_close_in_fp16(actual, expected):
     for got, want in zip(actual, expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        tolerance = FP16_TOLERANCE * np.abs(want).max() if want.dtype.kind == "f" else 0
+        tolerance = FP16_TOLERANCE * np.nanmax(np.abs(want)) if want.dtype.kind == "f" else 0
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance)
 
 

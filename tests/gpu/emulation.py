@@ -27,6 +27,14 @@ FUNCTION float two_products(u32 a, u32 b, float sum) {
 #define MMA_HALVES(a, b, c, d, e, f, g, h, i, j) MMA(two_products, a, b, c, d, e, f, g, h, i, j)
 #define MMA_BYTES(a, b, c, d, e, f, g, h, i, j) MMA(plain_dot4, a, b, c, d, e, f, g, h, i, j)
 #define COPY_CHUNK(to, from, wanted) *(__local uint4*)(to) = (wanted) ? *(__global const uint4*)(from) : (uint4)(0)
+#define FRAGMENT(m) ((__local u32*)shared)[lanes[(thread & ~31) + m * 8 + thread % 32 / 4][0] + thread % 4]
+#define HALF(m, row) (u32)((__local u16*)shared)[2 * lanes[(thread & ~31) + m * 8 + row][0] + thread % 32 / 4]
+#define TRANSPOSED(m) (HALF(m, thread % 4 * 2) | HALF(m, thread % 4 * 2 + 1) << 16)
+#define LOAD_MATRICES(kind, r0, r1, r2, r3, row) { \\
+  LOCAL_BARRIER(); lanes[thread][0] = (row) - (__local u32*)shared; LOCAL_BARRIER(); \\
+  r0 = kind(0); r1 = kind(1); r2 = kind(2); r3 = kind(3); }
+#define LOAD_FRAGMENTS(a, b, c, d, row) LOAD_MATRICES(FRAGMENT, a, b, c, d, row)
+#define LOAD_TRANSPOSED(a, b, c, d, row) LOAD_MATRICES(TRANSPOSED, a, b, c, d, row)
 #define COMMIT_COPIES()
 #define AWAIT_COPIES(pending)
 """

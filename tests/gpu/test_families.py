@@ -23,6 +23,7 @@ from tests.gpu.conformance import check, random_chooser
 SAMPLE = (
     *("ragged-float", "padded-uint8", "grouped-int8", "transposed_stem", "product"),
     *("depthwise-uint8", "depthwise_strided-float", "mean", "row_sum", "softmax", "norm", "small_steps"),
+    *("causal_attention", "windowed_attention", "packed-4"),
 )
 FOR_TENSOR_CORES = ("pointwise-float", "pointwise-int8", "grouped-float", "ragged-uint8", "stem-float")
 H100 = GpuTarget("cuda", 132, 1024, 227 << 10, 90, dot="ptx")
@@ -73,14 +74,18 @@ def test_small_work_groups(opencl):
 @pytest.mark.parametrize(
     ("arguments", "reached"),
     [
-        (["--algorithms", "registers", "local", "--", *SAMPLE], "chain depthwise formula local registers rows"),
+        (
+            ["--algorithms", "registers", "local", "--", *SAMPLE],
+            "chain depthwise formula local packed registers rows scalar",
+        ),
         (
             ["--algorithms", "tensor", "pipeline", "--fp16", "--emulate-tensor-cores", *FOR_TENSOR_CORES],
             "pipeline tensor",
         ),
+        (["--algorithms", "tensor", "--fp16", "--emulate-tensor-cores", "projected_attention"], "tensor"),
         (["--algorithms", "warpgroup", "--fp16", "--emulate-tensor-cores", "wide_layers"], "warpgroup"),
     ],
-    ids=["portable", "tensor cores", "warpgroups"],
+    ids=["portable", "tensor cores", "attention", "warpgroups"],
 )
 def test_no_bad_access_or_race(arguments, reached):
     done = conformance(
@@ -100,7 +105,7 @@ def test_no_bad_access_or_race_on_cuda(tool):
     done = conformance(
         "--device", "cuda:0", "--fp16", through=["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
     )
-    assert "chain depthwise formula local pipeline registers rows tensor" in done.stdout
+    assert {*TENSOR_ALGORITHMS[:2], "local", "packed", "rows", "scalar"} <= set(done.stdout.split())
     assert "0 errors" in done.stdout
 
 
@@ -122,7 +127,7 @@ def test_cuda_kernels_compile(name, algorithm):
     if not supports(TARGETS[name].capability):
         pytest.skip(f"{name} needs the cuda12 extra")
 
-    graph, _ = build(*(SAMPLE if algorithm in ("local", "registers") else FOR_TENSOR_CORES))
+    graph, _ = build(*(SAMPLE if algorithm in ("local", "registers") else (*FOR_TENSOR_CORES, "projected_attention")))
     sources = lower(graph, TARGETS[name], random_chooser(0, algorithm), fp16=True).sources
     images = compile_all(sources, TARGETS[name], NoCache())
     assert any(source.name.startswith(algorithm) for source in sources)
@@ -147,7 +152,12 @@ def test_defaults_and_seeds_respect_the_device(name):
 def test_a_step_alone_is_the_same_kernel():
     """The tuner times a step on its own, and must be timing what the model will run."""
     target = replace(H100, compute_units=4)
-    whole = lower(build("two_layers", "transposed_stem", "viewed", "mean")[0], target, choose_default, fp16=True)
+    whole = lower(
+        build("two_layers", "transposed_stem", "viewed", "mean", "norm", "separable-float", "projected_attention")[0],
+        target,
+        choose_default,
+        fp16=True,
+    )
     assert whole.settings.precision.storage.halves
     for step, source in zip(whole.steps, whole.sources, strict=True):
         alone = lower(step.graph, target, choose_default)

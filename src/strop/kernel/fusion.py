@@ -11,6 +11,7 @@ from strop.ir.graph import Graph, Node, Value
 from strop.ir.index import Guards, Index, flatten, unflatten
 from strop.ops.arithmetic import Add, Cast, Mul, Sub
 from strop.ops.base import Elementwise, Formula, Movement, Reader, Reduction
+from strop.ops.composite import Composite
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.gather import Gather, GatherNd
 from strop.ops.movement import Broadcast, Concat, Pad, Reshape
@@ -26,7 +27,7 @@ _MAX_READS = 48
 class Group:
     """Nodes that run as one kernel, in execution order. Only the last node's output is stored.
 
-    `anchor` is the group's one reduction, if it has any. The nodes that depend on it are its epilogue: they keep
+    `anchor` is the group's one reduction or composite, if any. The nodes that depend on it are its epilogue: they keep
     each element at the same row-major position. A cheap node may be in several groups.
     `storage` maps each reshaped view in the graph to the tensor whose memory it shares; loads name the latter.
     """
@@ -134,7 +135,7 @@ def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda no
 
     # Later reductions choose first, so that a sum of two branches joins the one that is computed last.
     for node in reversed(graph.nodes):
-        if isinstance(node.op, Reduction):
+        if isinstance(node.op, Reduction | Composite):
             start(_with_epilogue(node, users, outputs, order, homes.keys()), node)
     views: list[Node] = []
     copies: dict[Node, int] = {}  # how often an absorbed node's formula is written out

@@ -62,9 +62,9 @@ class QuantizedDense(Composite):
         real = packing.dequantized(b, packing.unpacked(b, weights, self.bits), scales, zero_points, self.block)
         if excess := real.shape[1] - x.shape[-1]:
             x = b.add(Pad(((0, 0),) * (x.rank - 1) + ((0, excess),)), x, constant(0, x.dtype))
-        return linear.dense(b, self._rounded(b, x) if self.int8_input else x, real)
+        return linear.dense(b, self.rounded(b, x) if self.int8_input else x, real)
 
-    def _rounded(self, b: Builder, x: Value) -> Value:
+    def rounded(self, b: Builder, x: Value) -> Value:
         blocks = b.reshape(x, (*x.shape[:-1], x.shape[-1] // self.block, self.block))
         reach = b.add(Reduce("max", (x.rank,)), b.add(Abs(), blocks))
         step = b.add(Div(), reach, 127)

@@ -7,8 +7,9 @@ from dataclasses import replace
 from strop.artifact.schedule import Chooser
 from strop.artifact.step import Step
 from strop.backends.gpu.assembly import assemble
-from strop.backends.gpu.lowering import Lowered, lower
+from strop.backends.gpu.lowering import Lowered, StepGraph, lower
 from strop.backends.gpu.precision import harmed
+from strop.backends.gpu.rewrites import prepared
 from strop.errors import Error, ScheduleRefused
 from strop.ir.graph import Graph, Value
 from strop.ir.types import Array
@@ -28,7 +29,8 @@ class AdaptingExecutable(GpuExecutable):
     """
 
     def __init__(self, graph: Graph, device: Device, options: Options, choose: Chooser) -> None:
-        self._graph, self._device, self._options, self._choose = graph, device, options, choose
+        self._graph = graph if isinstance(graph, StepGraph) else prepared(graph, device.target, options.fp16)
+        self._device, self._options, self._choose = device, options, choose
         self._kept: frozenset[Value] = frozenset()
         self._lowered, loaded = self._compile(self._kept)
         super().__init__(loaded)

@@ -1,10 +1,15 @@
 """Cuts a graph into groups: the shared fusion, then what the number of launches and of arguments asks for."""
 
+from collections.abc import Mapping, Sequence
+
 from strop.artifact.gpu import GpuTarget
 from strop.ir.graph import Graph, Node, Value
 from strop.kernel.fusion import MAX_NODES, Fusion, Group, fuse
+from strop.ops.attention import Attention
 from strop.ops.base import Elementwise, Movement
+from strop.ops.composite import Composite
 from strop.ops.contraction import Conv
+from strop.ops.movement import Broadcast, Reshape, Slice, Transpose
 from strop.passes.concatenations import concatenation_tree
 
 _FEW_CHANNELS = 4
@@ -13,13 +18,27 @@ _CHEAP_NODES = 8
 
 def grouped(graph: Graph, target: GpuTarget) -> Fusion:
     nodes = [part for node in graph.nodes for part in concatenation_tree(node, target.max_arguments - 4)]
-    stored = list(graph.outputs)
+    makers = {node.output: node for node in nodes}
+    operands = (source_of(value, makers) for node in nodes for value in _read_repeatedly(node))
+    stored = [*graph.outputs, *(value for value in operands if value in makers)]
     while True:
         fusion = fuse(Graph(graph.inputs, stored, nodes))
         wide = [group for group in fusion.groups if argument_bound(group) > target.max_arguments]
         if not (more := [node.output for group in wide for node in group.nodes if node.output not in stored]):
             return Fusion(_with_stems(fusion, stored, target), fusion.storage)
         stored += more
+
+
+def _read_repeatedly(node: Node) -> Sequence[Value]:
+    """The inputs of a composite that many blocks read, and that are therefore computed beforehand."""
+    return node.inputs[isinstance(node.op, Attention) :] if isinstance(node.op, Composite) else ()
+
+
+def source_of(value: Value, makers: Mapping[Value, Node]) -> Value:
+    """The tensor of which `value` is a plain rearrangement."""
+    while value in makers and isinstance(makers[value].op, Reshape | Transpose | Slice | Broadcast):
+        value = makers[value].inputs[0]
+    return value
 
 
 def argument_bound(group: Group) -> int:

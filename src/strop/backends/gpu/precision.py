@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from strop.backends.gpu.grouping import source_of
 from strop.backends.gpu.render.frame import Storage
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.types import F16, F32, Array
 from strop.kernel.fusion import Fusion
+from strop.ops.attention import Attention
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.interpreter import evaluate
 from strop.ops.reduction import Pool
@@ -24,7 +26,7 @@ class Precision:
 
     storage: Storage = field(default_factory=Storage)
     rounding: frozenset[Node] = frozenset()
-    """The convolutions that may round their weights and inputs."""
+    """The convolutions and attentions that may round their operands."""
     rounded: frozenset[Value] = frozenset()
     """Every tensor whose values must fit float16."""
     kept_layers: tuple[str, ...] = ()
@@ -37,7 +39,7 @@ class Precision:
 
 
 def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Precision:
-    """Halve what convolutions make, and what they, products and pools read, except for `kept`.
+    """Halve what convolutions make, and what they, attention, products and pools read, except for `kept`.
 
     Statistics and coordinates, which need their range, are thus left alone.
     """
@@ -55,6 +57,13 @@ def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Pre
                 operands.add(x)
             else:
                 fits = False
+        if anchor and isinstance(anchor.op, Attention):
+            makers = {node.output: node for node in group.nodes}
+            sources = {fusion.stored(source_of(value, makers)) for value in anchor.inputs[:3]}
+            wanted.update(sources)
+            if fits := fits and sources.isdisjoint(kept):
+                rounding.add(anchor)
+                operands.update(sources)
         excused += [] if fits else group.nodes
     results = {fusion.stored(value) for value in graph.outputs if value.dtype == F32}
     made = {group.output for group in fusion.groups if group.output.dtype == F32}

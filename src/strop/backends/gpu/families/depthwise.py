@@ -73,12 +73,7 @@ class GpuDepthwise(GpuFamily):
         return Space(default, options, allows)
 
     def pack(self, schedule: DepthwiseSchedule) -> Sequence[Weights]:
-        """[tap][channel]."""
-        assert self.whole.anchor is not None
-        weights = self.whole.anchor.inputs[1].data
-        assert weights is not None
-        by_tap = weights.reshape(len(weights), -1).T
-        return [Weights(TensorType.of(by_tap), lambda: by_tap)]
+        return [packed_filters(self.whole)]
 
     def write(self, schedule: DepthwiseSchedule, packed: Sequence[Weights]) -> KernelSource:
         group, anchor, (filters,) = self.whole, self.whole.anchor, packed
@@ -91,24 +86,12 @@ class GpuDepthwise(GpuFamily):
         task = kernel.block * schedule.threads + kernel.thread
         image, down, across, vector = map(kernel.opaque, unflatten(kernel.clamped(task, tasks), tiles))
 
-        weights = [
-            [expr.load(filters, vector * lanes + tap * depth + i).cast(anchor.output.dtype) for i in range(lanes)]
-            for tap in range(filters.shape[0])
-        ]
-        # Integer padding is the zero point, whose share of each sum is then a constant.
-        starts = _padding_share(anchor) if anchor.op.zero_point else None
+        taps = Taps(group, filters)
         stores = []
         for row, column in itertools.product(range(schedule.rows), range(schedule.columns)):
             y, x = down * schedule.rows + row, across * schedule.columns + column
             at = (image, _inside(kernel, y, height), _inside(kernel, x, width))
-            results = []
-            for lane in range(lanes):
-                channel = vector * lanes + lane
-                total = expr.load(starts, channel) if starts else expr.const(0, anchor.output.dtype)
-                for tap, seen in enumerate(self._window(image, y, x, channel)):
-                    weight = weights[tap][lane]
-                    total = expr.apply("fma", seen, weight, total) if seen.dtype == F32 else total + seen * weight
-                results.append(group.epilogue((*at, channel), total))
+            results = [taps.result(at, (y, x), vector * lanes + lane) for lane in range(lanes)]
             guards = (*within(task, tasks), *within(y, height), *within(x, width))
             stores.append((flatten((*at, vector * lanes), shape), results, guards))
 
@@ -120,27 +103,53 @@ class GpuDepthwise(GpuFamily):
             kernel.write(group.output, position, results, guards)
         return kernel.source(self.name)
 
+
+def packed_filters(group: Group) -> Weights:
+    """[tap][channel]."""
+    assert group.anchor is not None and group.anchor.inputs[1].data is not None
+    weights = group.anchor.inputs[1].data
+    by_tap = weights.reshape(len(weights), -1).T
+    return Weights(TensorType.of(by_tap), lambda: by_tap)
+
+
+class Taps:
+    """The output elements of a depthwise convolution's group, as expressions with every tap written out."""
+
+    def __init__(self, group: Group, filters: Weights) -> None:
+        assert group.anchor is not None and isinstance(group.anchor.op, Conv)
+        self.group, self.anchor, self.op, self.filters = group, group.anchor, group.anchor.op, filters
+        # Integer padding is the zero point, whose share of each sum is then a constant.
+        self.starts: Value | None = None
+        if self.op.zero_point:
+            sums = np.asarray(self.anchor.inputs[1].data).sum((1, 2, 3), dtype=np.int64)
+            self.starts = constant((sums * -self.op.zero_point).astype(I32))
+
+    def result(self, pixel: Sequence[Index], unclamped: Sequence[Index], channel: Index) -> Expr:
+        """`unclamped` is the pixel's row and column before they were brought inside the output.
+
+        Neighbouring windows share their loads only in that form.
+        """
+        dtype, depth = self.anchor.output.dtype, self.anchor.output.shape[3]
+        total = expr.load(self.starts, channel) if self.starts else expr.const(0, dtype)
+        for tap, seen in enumerate(self._window(pixel[0], unclamped[0], unclamped[1], channel)):
+            weight = expr.load(self.filters, channel + tap * depth).cast(dtype)
+            total = expr.apply("fma", seen, weight, total) if dtype == F32 else total + seen * weight
+        return self.group.epilogue((*pixel, channel), total)
+
     def _window(self, image: Index, y: Index, x: Index, channel: Index) -> list[Expr]:
         """What each tap sees from the output at (y, x)."""
-        anchor = self.whole.anchor
-        assert anchor is not None and isinstance(anchor.op, Conv)
-        source, window = anchor.inputs[0], anchor.op.window
-        stored, (_, height, width, depth) = self.whole.storage.get(source, source), source.shape
+        source, window, zero_point = self.anchor.inputs[0], self.op.window, self.op.zero_point
+        stored, (_, height, width, depth) = self.group.storage.get(source, source), source.shape
         top, left = y * window.strides[0] - window.pads[0][0], x * window.strides[1] - window.pads[1][0]
         corner = flatten((image, top, left, channel), source.shape)
         seen = []
         for down in range(0, window.spans[0], window.dilations[0]):
             for across in range(0, window.spans[1], window.dilations[1]):
                 guards = (*within(top + down, height), *within(left + across, width))
-                value = expr.load(stored, corner + (down * width + across) * depth, guards).cast(anchor.output.dtype)
-                zero_point = anchor.op.zero_point
+                value = expr.load(stored, corner + (down * width + across) * depth, guards)
+                value = value.cast(self.anchor.output.dtype)
                 seen.append(expr.where(expr.holds(guards), value, zero_point) if zero_point else value)
         return seen
-
-
-def _padding_share(conv: Node) -> Value:
-    assert isinstance(conv.op, Conv) and conv.inputs[1].data is not None
-    return constant((conv.inputs[1].data.sum((1, 2, 3), dtype=np.int64) * -conv.op.zero_point).astype(I32))
 
 
 def _inside(kernel: KernelWriter, index: Index, extent: int) -> Index:

@@ -1,18 +1,24 @@
 """Convolutions, dense layers and matrix products, as tiled products. The tuner picks among five algorithms."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property, partial
 
 from strop.artifact.schedule import Space
 from strop.backends.gpu.families import scalar_tile, tensor_tile, warpgroup_tile
-from strop.backends.gpu.families.family import GpuFamily, GpuSettings
+from strop.backends.gpu.families.depthwise import GpuDepthwise, Taps, packed_filters
+from strop.backends.gpu.families.family import GpuFamily, GpuSettings, is_private
 from strop.backends.gpu.families.matrix_space import matrix_space, rankings
 from strop.backends.gpu.families.product import Product
 from strop.backends.gpu.families.tile import Block, MatrixSchedule, Tiling
+from strop.backends.gpu.grouping import argument_bound
 from strop.backends.gpu.render.source import KernelSource, Weights
+from strop.ir.size import ceil_div, typical
 from strop.ir.types import F16, F32, I32
+from strop.kernel.family import Context
 from strop.kernel.fusion import Group
 from strop.ops.contraction import Conv, MatMul
+from strop.ops.window import Window
 
 _WRITERS = {
     "registers": scalar_tile,
@@ -21,6 +27,8 @@ _WRITERS = {
     "pipeline": tensor_tile,
     "warpgroup": warpgroup_tile,
 }
+_MACS_OF_A_LAUNCH = {"cuda": 40_000, "opencl": 200_000}
+"""The depthwise products that a compute unit gets through in the time that a launch takes."""
 
 
 class GpuMatrix(GpuFamily):
@@ -34,6 +42,25 @@ class GpuMatrix(GpuFamily):
         if isinstance(anchor.op, Conv) and anchor.op.groups > 1 and anchor.inputs[1].shape[3] == 1:
             return "each group has one input channel"
         return None if anchor.output.dtype in (F16, F32, I32) else f"it sums in {anchor.output.dtype}"
+
+    @classmethod
+    def claim(cls, group: Group, context: Context[GpuSettings]) -> "GpuMatrix":
+        """A 1x1 convolution takes in a small depthwise one before it, and computes its results as it needs them."""
+        assert group.anchor is not None
+        target, x = context.settings.target, group.anchor.inputs[0]
+        before, columns = context.makers.get(x), group.anchor.output.shape[-1]
+        op, is_constant = group.anchor.op, group.anchor.inputs[1].data is not None
+        pointwise = isinstance(op, Conv) and op.groups == 1 and op.window == Window.valid((1, 1)) and is_constant
+        if not pointwise or not before or GpuDepthwise.why_not(before, context.settings):
+            return cls([group], context.settings)
+        assert before.anchor is not None
+        # Each panel of columns computes the depthwise layer again. That must cost less than a launch.
+        macs = typical(before.anchor.macs) * ceil_div(columns, 32) / target.compute_units
+        pays = target.is_gpu and macs <= _MACS_OF_A_LAUNCH[target.language] and x.shape[3] % 8 == 0
+        alone = is_private(before, [group], context) and sum(x in node.inputs for node in group.nodes) == 1
+        fits = argument_bound(before) + argument_bound(group) <= target.max_arguments
+        fits = fits and x.shape == before.anchor.output.shape and math.prod(before.anchor.inputs[1].shape[1:]) <= 25
+        return cls([before, group] if pays and alone and fits else [group], context.settings)
 
     @cached_property
     def product(self) -> Product:
@@ -49,11 +76,14 @@ class GpuMatrix(GpuFamily):
         if self.product.weights is None:
             return ()
         tiling = Tiling(self.product, schedule)
-        return [Weights(tiling.packed_type, partial(_WRITERS[schedule.algorithm].pack, tiling))]
+        weights = Weights(tiling.packed_type, partial(_WRITERS[schedule.algorithm].pack, tiling))
+        return [weights, *map(packed_filters, self.groups[:-1])]
 
     def write(self, schedule: MatrixSchedule, packed: Sequence[Weights]) -> KernelSource:
         tiling = Tiling(self.product, schedule)
-        block = Block(tiling, self.writer(tiling.threads, tiling.blocks), *packed)
+        block = Block(tiling, self.writer(tiling.threads, tiling.blocks), *packed[:1])
+        if len(packed) > 1:
+            block.operands.depthwise = Taps(self.parts[0], packed[1])
         block.kernel.rough = self.product.halves and self.whole.output in self.storage.halves
         _WRITERS[schedule.algorithm].write(block)
         return block.kernel.source(schedule.algorithm)

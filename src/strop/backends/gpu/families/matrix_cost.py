@@ -75,7 +75,9 @@ def counts(tiling: Tiling, target: GpuTarget) -> dict[str, Any]:
 
     whole_words = product.reads_words(tiling.per_word, 4) or (tiling.per_word == 1 and product.run % 4 == 0)
     fetch = (2 + 8 * product.padded) * (1 if whole_words else 4 * tiling.per_word) + 30 * (product.stored is None)
-    products, weight_loads, lines = _step(tiling, whole_words)
+    products, weight_loads, lines = _step(tiling, whole_words or product.taps > 0)
+    if product.taps:
+        fetch, lines = product.taps * (8 + 10 * tiling.per_word), lines * product.taps
     chunks = [ceil_div(side * tiling.round_words, 4 * tiling.threads) for side in (tiling.rows, tiling.columns)]
     loop = steps * (products + weight_loads + s.rows * (1 if staged else fetch))
     loop = loop + tiling.rounds * (8 + staged * (chunks[0] * (fetch + 2) + 3 * chunks[1]))

@@ -20,6 +20,8 @@ Ranking: TypeAlias = list[tuple[float, MatrixSchedule]]
 
 _SEEDS = 12
 _MODEST_REGISTERS = 80
+_MOST_TAPS = 100
+"""Of a fused depthwise convolution, in a round. This bounds the code's size."""
 _SCALAR = {
     "rows": (1, 2, 4, 8),
     "columns": (1, 2, 4, 8),
@@ -57,7 +59,7 @@ _OPTIONS = {
 
 
 def algorithms(product: Product, target: GpuTarget) -> list[str]:
-    found = ["registers", "local"]
+    found = ["registers"] + ["local"] * (not product.taps)
     if target.tensor_cores and (product.halves or product.bytes):
         found.append("tensor")
         # An asynchronous copy moves whole chunks, and can pad only with zeros.
@@ -84,6 +86,7 @@ def _possible(tiling: Tiling, target: GpuTarget) -> Any:
         & (s.split < 2 * steps)
         & ((s.unroll == 1) | (s.unroll * s.split < 2 * steps))
         & ((s.stages <= 2) | (s.stages <= tiling.rounds + 1))
+        & (product.taps * s.rows * tiling.unroll * tiling.per_word <= _MOST_TAPS)
         & (registers(tiling) <= 255)
         & (registers(tiling) * tiling.threads <= 1 << 16)
         & ((s.split == 1) | (tiling.rows * tiling.columns <= 32 * tiling.threads))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from strop.backends.gpu.families.depthwise import Taps
 from strop.backends.gpu.render.frame import Storage
 from strop.backends.gpu.render.kernel import KernelWriter
 from strop.ir import expr
@@ -62,6 +63,9 @@ class Product:
         self.weights = self.right.data if self.conv else None
         self.stored = None if group.computes(self.left) else group.storage.get(self.left, self.left)
         self.stored_dtype = storage.dtype(self.stored) if self.stored else None
+        reductions = [node for node in group.nodes if node is not self.anchor and isinstance(node.op, Conv)]
+        self.taps = sum(math.prod(node.inputs[1].shape[1:]) for node in reductions)
+        """Of a depthwise convolution that computes the left operand; zero without one."""
         self.halves = self.weights is not None and (self.weights.dtype == F16 or (fp16 and self.dtype == F32))
         self.bytes, self.centre = False, 0
         if self.weights is not None and self.left.dtype in (I8, U8):
@@ -101,6 +105,8 @@ class Operands:
         self._zero_point = product.conv.zero_point if product.conv else 0
         self._pixels: dict[Index, tuple[Index, ...]] = {}
         self._offsets: Value | None = None
+        self.depthwise: Taps | None = None
+        """Computes the left operand, if that is a depthwise convolution in the same kernel."""
         if product.bytes and (zero_point := self._zero_point - 128 * (product.left.dtype == U8)):
             assert product.weights is not None
             sums = product.weights.reshape(-1, product.length).sum(1, dtype=np.int64)
@@ -148,6 +154,9 @@ class Operands:
         elif product.stored is not None:
             position, guards = self.position(row, at, 1)
             value = expr.load(product.stored, position, guards)
+        elif self.depthwise:
+            pixel, channel = self._pixels[row], self.kernel.clamped(at // 8, product.length // 8) * 8 + at % 8
+            value = self.depthwise.result(pixel, pixel[1:], at if not guards else channel)
         else:
             index, inside = self._locate(row, at, 1)
             guards += inside

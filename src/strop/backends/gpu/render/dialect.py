@@ -104,6 +104,11 @@ _TENSOR_CORES = """\
 #define MMA_BYTES(...) MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r", __VA_ARGS__)
 #define COPY_CHUNK(to, from, wanted) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" \\
   :: "r"((u32)__cvta_generic_to_shared(to)), "l"(from), "r"((wanted) ? 16 : 0) : "memory")
+#define LOAD_MATRICES(kind, r0, r1, r2, r3, row) asm volatile( \\
+  "ldmatrix.sync.aligned.m8n8.x4" kind ".shared.b16 {%0,%1,%2,%3}, [%4];" \\
+  : "=r"(r0), "=r"(r1), "=r"(r2), "=r"(r3) : "r"((u32)__cvta_generic_to_shared(row)) : "memory")
+#define LOAD_FRAGMENTS(...) LOAD_MATRICES("", __VA_ARGS__)
+#define LOAD_TRANSPOSED(...) LOAD_MATRICES(".trans", __VA_ARGS__)
 #define COMMIT_COPIES() asm volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory")
 """

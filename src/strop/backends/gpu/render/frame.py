@@ -10,9 +10,9 @@ import numpy as np
 from strop.artifact.gpu import Fault, GpuTarget
 from strop.backends.gpu.render import scalars
 from strop.backends.gpu.render.source import FAULTS, KernelSource, constant_offsets, is_constant
-from strop.backends.gpu.render.writer import Writer
+from strop.backends.gpu.render.writer import Writer, same_condition
 from strop.ir import expr
-from strop.ir.expr import Expr
+from strop.ir.expr import Access, Expr
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index
 from strop.ir.size import ceil_div
@@ -112,6 +112,18 @@ class Frame(Writer):
         self.line(
             f"COPY_CHUNK({self.address(local, place)}, {self.address(tensor, index, inside)}, {inside or 'true'});"
         )
+
+    def as_stored_halves(self, values: Sequence[Expr]) -> Access | None:
+        """Where `values` lie, if they are an aligned run of elements that are stored as float16."""
+        if any(value.kind != "load" for value in values):
+            return None
+        first: Access = values[0].attribute
+        for lane, access in enumerate(value.attribute for value in values):
+            alike = access.tensor is first.tensor and same_condition(access.guards) == same_condition(first.guards)
+            if not alike or access.index != first.index + lane:
+                return None
+        whole = self._width(first.tensor, first.index, len(values)) == len(values)
+        return first if whole and self.storage.dtype(first.tensor) == F16 else None
 
     def read(self, tensor: Value, index: Index, count: int = 1) -> list[Expr]:
         """Consecutive elements of local memory, as they are now."""

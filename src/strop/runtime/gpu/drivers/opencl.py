@@ -18,6 +18,7 @@ from strop.artifact.gpu import DP4A_CAPABILITY, GpuPartition, GpuTarget, OpenClP
 from strop.errors import Error, ScheduleRefused, Unavailable
 from strop.ir.types import U8, Array
 from strop.runtime.gpu.drivers import fork
+from strop.runtime.gpu.drivers.opencl_replay import CommandBuffer, LaunchFailed, one_by_one
 from strop.runtime.gpu.drivers.protocol import BadImage, BlockTooLarge, Buffer, Launch, out_of_memory
 
 cl: Any = pyopencl
@@ -45,8 +46,6 @@ _DOT_PRODUCTS: dict[Literal["khronos", "arm"], tuple[str, str]] = {
     "arm": ("cl_arm_integer_dot_product_int8", "arm_dot(as_char4(a), as_char4(b))"),
 }
 """Each extension that has an 8-bit dot product, with a call of it."""
-_FLUSH_EVERY = 16
-"""Mobile drivers start work only when the queue is flushed."""
 _BURST_SECONDS = 0.001
 
 
@@ -209,10 +208,10 @@ class OpenClQueue:
         fork.check()
 
     def __exit__(self, kind: object, error: Any, trace: object) -> None:
-        if isinstance(error, cl.Error):
+        if isinstance(error, cl.Error | LaunchFailed):
             if error.code in _EXHAUSTED:
                 raise out_of_memory(self.device) from None
-            refused = error.routine == "clEnqueueNDRangeKernel"
+            refused = isinstance(error, LaunchFailed) or error.routine == "clEnqueueNDRangeKernel"
             raise (ScheduleRefused if refused else Error)(f"{self.device.address} failed: {error}") from None
 
     @property
@@ -234,16 +233,12 @@ class OpenClQueue:
         return (_MappedPort if self.device.handle.host_unified_memory else _StagedPort)(self, size)
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
-        prepared, queue, enqueue = _prepared(launches), self.queue, cl.enqueue_nd_range_kernel
-        batches = [prepared[at : at + _FLUSH_EVERY] for at in range(0, len(prepared), _FLUSH_EVERY)]
-
-        def replay() -> None:
-            for batch in batches:
-                for kernel, everything, block in batch:
-                    enqueue(queue, kernel, everything, block)
-                queue.flush()
-
-        return replay
+        _set_arguments(launches)
+        plainly, recorded = one_by_one(self.queue, launches), CommandBuffer(self.queue, launches)
+        if not recorded.ready:
+            return plainly
+        self._owned.append(recorded)
+        return lambda: None if recorded.enqueue() else plainly()
 
     def finish(self) -> None:
         self.queue.finish()
@@ -295,13 +290,15 @@ class OpenClQueue:
                 memory.release()
 
 
-def _prepared(launches: Sequence[Launch]) -> list[tuple[Any, ...]]:
+def _set_arguments(launches: Sequence[Launch]) -> None:
     for launch in launches:
         for number, buffer in enumerate(launch.arguments):
             launch.handle.set_arg(number, buffer)
-    return [
-        (launch.handle, (launch.blocks * launch.function.threads,), (launch.function.threads,)) for launch in launches
-    ]
+
+
+def _prepared(launches: Sequence[Launch]) -> list[tuple[Any, ...]]:
+    _set_arguments(launches)
+    return [(each.handle, (each.blocks * each.function.threads,), (each.function.threads,)) for each in launches]
 
 
 class _StagedPort:

@@ -1,0 +1,137 @@
+"""Rewrites of a partition's graph that save launches on a GPU, or that let tensor cores read whole chunks."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from strop.artifact.gpu import GpuTarget
+from strop.ir.graph import Graph, Node, Value, layers_of
+from strop.ir.size import ceil_div, is_open, typical
+from strop.ir.types import F32
+from strop.ops.arithmetic import Add
+from strop.ops.base import Elementwise
+from strop.ops.builder import constant
+from strop.ops.contraction import Conv, MatMul
+from strop.ops.movement import Concat, Pad, Reshape
+from strop.ops.quantized_dense import QuantizedDense
+from strop.ops.window import Window
+from strop.passes.rewriter import Rewriter, rewritten, sole_users
+
+_CHUNK_HALVES = 8
+_MACS_OF_A_LAUNCH = 1 << 19
+"""About what a compute unit multiplies, gathering single elements, in the time that one more launch takes."""
+
+
+def prepared(graph: Graph, target: GpuTarget, fp16: bool) -> Graph:
+    graph = _merge_siblings(_round_inputs_apart(graph))
+    return _widen_stems(graph, target) if fp16 and target.tensor_cores else graph
+
+
+def _round_inputs_apart(graph: Graph) -> Graph:
+    """Where a model asks for a dense layer's input to be rounded to bytes, that is done once, ahead of all readers."""
+    rounded: dict[tuple[Value, int], Value] = {}
+
+    def rule(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+        if not (isinstance(node.op, QuantizedDense) and node.op.int8_input):
+            return None
+        if (key := (inputs[0], node.op.block)) not in rounded:
+            rounded[key] = node.op.rounded(b, inputs[0])
+        return b.add(replace(node.op, int8_input=False), rounded[key], *inputs[1:])
+
+    return rewritten(graph, rule)
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """A product with constant weights, and the nodes that follow it up to the addition of its bias."""
+
+    nodes: Sequence[Node]
+    bias: Value | None
+
+    @property
+    def outputs(self) -> int:
+        return self.nodes[0].output.shape[-1]
+
+
+def _layer(node: Node, sole: Mapping[Value, Node], results: Sequence[Value]) -> _Layer | None:
+    """The layer that starts at `node`, unless merging it would cost it an epilogue or need a copy of its output."""
+    is_product = isinstance(node.op, QuantizedDense) or (isinstance(node.op, Conv) and node.op.groups == 1)
+    if not is_product or node.output.dtype != F32 or any(value.data is None for value in node.inputs[1:]):
+        return None
+    nodes, layer = [node], _Layer([node], None)
+    while user := sole.get(nodes[-1].output):
+        nodes.append(user)
+        other = user.inputs[-1]
+        is_bias = other.data is not None and other.type.size == layer.outputs and other.shape[-1:] == (layer.outputs,)
+        if isinstance(user.op, Add) and is_bias and not layer.bias and user.inputs[0].shape[-1:] == other.shape[-1:]:
+            layer = _Layer(list(nodes), other)
+        elif not isinstance(user.op, Reshape):
+            return None if isinstance(user.op, Elementwise | Conv | MatMul) else layer
+    return None if nodes[-1].output in results else layer
+
+
+def _merge_siblings(graph: Graph) -> Graph:
+    """Products of one input, such as attention's three projections, become one, whose readers each take a slice."""
+    sole = sole_users(graph)
+    families: defaultdict[Hashable, list[_Layer]] = defaultdict(list)
+    for node in graph.nodes:
+        if layer := _layer(node, sole, graph.outputs):
+            families[node.op, node.inputs[0], tuple((v.dtype, v.shape[1:]) for v in node.inputs[1:])].append(layer)
+    ends = {layer.nodes[-1]: (layer, family) for family in families.values() if len(family) > 1 for layer in family}
+    merged: dict[Node, Value] = {}
+
+    def rule(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+        if node not in ends:
+            return None
+        layer, family = ends[node]
+        if (first := family[0].nodes[0]) not in merged:
+            with b.layer(*layers_of(each for sibling in family for each in sibling.nodes)):
+                merged[first] = _joined(b, b[first.inputs[0]], family)
+        start = sum(sibling.outputs for sibling in family[: family.index(layer)])
+        part = b.slice(merged[first], [*[slice(None)] * (merged[first].rank - 1), slice(start, start + layer.outputs)])
+        return b.reshape(part, node.output.shape)
+
+    return rewritten(graph, rule) if ends else graph
+
+
+def _joined(b: Rewriter, x: Value, family: Sequence[_Layer]) -> Value:
+    first = family[0].nodes[0]
+    operands = []
+    for number in range(1, len(first.inputs)):
+        arrays = [(np.asarray(layer.nodes[0].inputs[number].data), layer.outputs) for layer in family]
+        operands.append(constant(np.concatenate([np.broadcast_to(a, (rows, *a.shape[1:])) for a, rows in arrays])))
+    product = b.add(first.op, x, *operands)
+    if not any(layer.bias for layer in family):
+        return product
+    biases = [b.reshape(layer.bias or constant(np.zeros(layer.outputs, F32)), (layer.outputs,)) for layer in family]
+    return b.add(Add(), product, b.add(Concat(0), *biases))
+
+
+def _widen_stems(graph: Graph, target: GpuTarget) -> Graph:
+    """A large convolution of few channels takes each stride's pixels as the channels of one, padded to whole chunks."""
+
+    def rule(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+        if not isinstance(node.op, Conv) or node.op.groups > 1 or node.op.window.dilations[1] > 1:
+            return None
+        (x, weights), window = inputs, node.op.window
+        if x.dtype != F32 or weights.data is None or x.shape[3] % _CHUNK_HALVES == 0 or is_open(*x.shape[1:]):
+            return None
+        if typical(node.macs) < target.compute_units * _MACS_OF_A_LAUNCH:
+            return None
+        stride, taps = window.strides[1], ceil_div(window.size[1], window.strides[1])
+
+        def folded(tensor: Value, before: int, width: int) -> Value:
+            after = max(width * stride - before - tensor.shape[2], 0)
+            tensor = b.add(Pad(((0, 0), (0, 0), (before, after), (0, 0))), tensor, 0) if before or after else tensor
+            tensor = b.slice(tensor, [slice(None), slice(None), slice(width * stride)])
+            tensor = b.reshape(tensor, (*tensor.shape[:2], width, stride * tensor.shape[3]))
+            spare = -tensor.shape[3] % _CHUNK_HALVES
+            return b.add(Pad(((0, 0), (0, 0), (0, 0), (0, spare))), tensor, 0) if spare else tensor
+
+        narrow = Window((window.size[0], taps), (window.strides[0], 1), window.dilations, (window.pads[0], (0, 0)))
+        image = folded(x, window.pads[1][0], node.output.shape[2] - 1 + taps)
+        return b.add(Conv(narrow), image, folded(weights, 0, taps))
+
+    return rewritten(graph, rule)

@@ -1,0 +1,74 @@
+"""What shares a launch, and that the results stay right."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from strop.artifact.schedule import choose_default
+from strop.backends.gpu.lowering import lower
+from strop.backends.gpu.rewrites import prepared
+from strop.ir.types import BOOL, F32, TensorType
+from strop.ops.attention import Attention
+from strop.ops.builder import constant
+from strop.ops.contraction import Conv
+from strop.ops.interpreter import evaluate
+from strop.ops.window import Window
+from tests.gpu.cases import build
+from tests.gpu.conformance import check, random_chooser
+from tests.gpu.test_families import H100
+from tests.support.contract import assert_meets_contract, random_array
+
+
+@pytest.mark.parametrize(
+    ("case", "kernels"),
+    [
+        ("softmax", ["rows"]),
+        ("long_softmax", ["rows"]),
+        ("norm", ["rows"]),
+        ("crossed_norm", ["formula", "formula"]),
+        ("separable-uint8", ["matrix"]),
+        ("projected_attention", ["matrix", "attention", "matrix"]),
+        ("packed-4", ["packed", "formula"]),
+    ],
+)
+def test_launches(case, kernels):
+    graph = prepared(build(case)[0], H100, fp16=False)
+    assert [step.kernel for step in lower(graph, H100, choose_default).steps] == kernels
+
+
+@pytest.mark.parametrize("choose", [choose_default, random_chooser(0)], ids=["default", "random"])
+def test_a_depthwise_layer_inside_the_next(gpu, monkeypatch, choose):
+    backend = gpu()
+    monkeypatch.setattr(backend.device, "target", replace(backend.device.target, is_gpu=True))
+    assert len(check(backend, *build("separable-float", "separable-uint8"), choose)) == 2
+
+
+@pytest.mark.parametrize(("size", "stride", "width"), [(7, 2, 20), (4, 4, 19), (3, 1, 6), (2, 3, 11)])
+def test_a_widened_stem_is_the_same_convolution(size, stride, width):
+    def stem(b, rng):
+        window = Window.valid((size, size), (stride, stride))
+        op = Conv(window if size == stride else window.same((9, width)))
+        return b.add(
+            op, b.input(TensorType(F32, (2, 9, width, 3))), constant(random_array(rng, F32, (5, size, size, 3)))
+        )
+
+    graph, inputs = build(stem)
+    wide = prepared(graph, replace(H100, compute_units=0), fp16=True)
+    assert wide.nodes[-1].inputs[0].shape[3] % 8 == 0
+    assert_meets_contract(evaluate(wide, inputs), evaluate(graph, inputs))
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+@pytest.mark.parametrize(
+    "op", [Attention(1, ("mask",)), Attention(1, ("mask",), safe=False), Attention(1, ("mask",), fill=-3e38)]
+)
+def test_a_query_that_sees_no_key(gpu, op, fp16):
+    def masked(b, rng):
+        q, k, v = (b.input(TensorType(F32, (1, 1, 20, 8))) for _ in range(3))
+        return b.add(op, q, k, v, b.input(TensorType(BOOL, (1, 1, 20, 20))))
+
+    graph, inputs = build(masked)
+    inputs[3][0, 0, 3] = False
+    assert np.isnan(evaluate(graph, inputs)[0]).any() != op.safe
+    check(gpu(fp16=fp16), graph, inputs, choose_default, fp16)
