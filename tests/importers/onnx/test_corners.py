@@ -135,3 +135,10 @@ def test_multinomial_draws_by_the_softmax():
     model = w.model(w.Multinomial(w.input(np.log(np.float32([[1, 3, 4]]))), sample_size=8000), dtypes=["i4"])
     (drawn,) = strop.Session(model, ["CpuRef"]).run(w.arrays)
     assert np.bincount(drawn[0]) / 8000 == pytest.approx([1 / 8, 3 / 8, 4 / 8], abs=0.04)
+
+
+def test_a_negative_constant_signal_has_the_phase_that_pytorch_gives_it():
+    w = OnnxWriter()
+    spectrum = w.STFT(w.input(np.full((1, 40, 1), -0.3, "f4")), np.int64(5), np.hanning(21)[:20].astype("f4"))
+    imaginary = w.Gather(w.Gather(spectrum, 1, axis=3), 0, axis=2)
+    w.check(spectrum, w.Greater(imaginary, np.float32(0)), dtypes=["f4", "?"])

@@ -7,13 +7,14 @@ from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import element_type
 from strop.ir.graph import Value
-from strop.ir.types import I32, TensorType
+from strop.ir.types import F32, I32, TensorType
 from strop.ir.verify import check_type
-from strop.ops.arithmetic import Mul
+from strop.ops.arithmetic import Add, Mul
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
 from strop.ops.fourier import Fourier
 from strop.ops.gather import Gather
+from strop.ops.recipes.parts import slice_along
 
 
 @lowers("DFT")
@@ -43,7 +44,20 @@ def stft(
     check_type(TensorType(I32, (starts.size, size)))
     frames = b.add(Gather(1), x, constant(starts[:, None] + np.arange(size), I32))
     frames = b.add(Mul(), frames, b.reshape(window, (size, 1))) if window else frames
-    return b.add(Fourier(2, size, one_sided=bool(onesided)), frames)
+    spectrum = b.add(Fourier(2, size, one_sided=bool(onesided)), frames)
+    is_exact_in_onnx_runtime = size & (size - 1) == 0
+    return spectrum if is_exact_in_onnx_runtime or (x.dtype, x.shape[2]) != (F32, 1) else _tilted(b, spectrum, size)
+
+
+def _tilted(b: Site, spectrum: Value, size: int) -> Value:
+    """Turns the bins that are real numbers by far less than a rounding error, so that a negative one has the phase pi.
+
+    PyTorch exports `angle` as a test of `imag > 0`, which gives -pi for an exact zero, unlike PyTorch itself. Vocoders
+    get away with that on ONNX Runtime, whose rounding errors have the right sign.
+    """
+    tilt = np.zeros((spectrum.shape[2], 2), F32)
+    tilt[[0] if size % 2 else [0, size // 2], 1] = -(2.0**-40)
+    return b.add(Add(), spectrum, b.add(Mul(), slice_along(b, spectrum, 3, slice(1)), constant(tilt)))
 
 
 @lowers("MelWeightMatrix")
