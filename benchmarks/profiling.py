@@ -20,7 +20,7 @@ import numpy as np
 import strop
 from strop.api.inputs import checked_inputs
 from strop.importers.synthetic import mobilenet_v2
-from strop.profiling.records import BATCH
+from strop.runtime.records import BATCH
 
 MOST_WHEN_OFF, MOST_WHEN_ON, MOST_UNEXPLAINED = 0.005, 0.03, 0.05
 

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 from strop.errors import Error
 
 if TYPE_CHECKING:
+    from strop.api.compile import compile
     from strop.api.profile import profile
     from strop.api.runtime import Runtime
-    from strop.api.session import Session
+    from strop.api.session import Session, load
     from strop.api.tune import tune
     from strop.importers.network import Network
     from strop.profiling.timeline.decoder import Timeline
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Network", "Runtime", "Session", "Timeline", "profile", "tune"]
+__all__ = ["Error", "Network", "Runtime", "Session", "Timeline", "compile", "load", "profile", "tune"]
 
 # Loaded on first use, so that `strop --help` does not wait for NumPy.
 _HOMES = {
@@ -22,6 +23,8 @@ _HOMES = {
     "Runtime": "strop.api.runtime",
     "Session": "strop.api.session",
     "Timeline": "strop.profiling.timeline.decoder",
+    "compile": "strop.api.compile",
+    "load": "strop.api.session",
     "profile": "strop.api.profile",
     "tune": "strop.api.tune",
 }
@@ -30,4 +33,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'strop' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    with import_module("strop.locks").loading():
+        return getattr(import_module(_HOMES[name]), name)

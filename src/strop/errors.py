@@ -8,6 +8,11 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
+INDEX_OUT_OF_RANGE = "an index is out of range in a gather; check the model's integer inputs"
+MAX_ITERATIONS = 1_000_000
+ENDLESS_LOOP = f"a loop of the model has not ended after {MAX_ITERATIONS} iterations; check the inputs"
+
+
 class Error(Exception):
     """Every refusal: a bad model, input, option or file."""
 

@@ -2,18 +2,25 @@
 
 import errno
 import os
-import secrets
 import shutil
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from strop.errors import Error
 
+FilePath: TypeAlias = str | os.PathLike[str]
+
 _DESCRIPTOR_PATHS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")
+
+
+def checked_path(path: FilePath, noun: str) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
+        raise Error(f"{noun} is given by its path, not {path!r}")
+    return Path(path)
 
 
 @contextmanager
@@ -45,7 +52,7 @@ def _is_replaceable(path: str | os.PathLike[str]) -> bool:
 
 @contextmanager
 def _replacing(path: Path, durable: bool) -> Iterator[BinaryIO]:
-    partial = path.with_name(f".strop-{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".strop-{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:
             with suppress(OSError):  # there is no older file, or its file system has no permissions

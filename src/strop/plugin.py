@@ -7,7 +7,8 @@ from strop.errors import Unavailable
 from strop.ir.graph import Graph, Layer, Node, Value
 from strop.ir.types import Quantization, TensorType
 from strop.ops.stand_in import StandIn
-from strop.plan.backend import Backend, Executable, Options
+from strop.plan.backend import Backend, Options
+from strop.runtime.executable import Executable
 
 __all__ = [
     "Backend", "Chooser", "Executable", "Graph", "Layer", "Node", "Options", "Quantization", "StandIn", "Step",

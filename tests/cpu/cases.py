@@ -1,12 +1,16 @@
 """Seeded random graphs that reach every kernel family at sizes below, at and above its tiles."""
 
 import functools
+import itertools
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from strop.ir.concrete import concrete_type
 from strop.ir.expr import Table
 from strop.ir.primitives import Rounding
+from strop.ir.size import Dim, Rebind, is_open, size_of
 from strop.ir.types import F32, I8, I16, I32, U8, TensorType
 from strop.ops import arithmetic as a
 from strop.ops import functions as f
@@ -26,15 +30,23 @@ SIDES = (1, 2, 3, 5, 7, 8, 13, 14, 23)
 class Case:
     """Each method in CASES adds a graph's nodes and returns its output."""
 
-    def __init__(self, seed):
-        self.rng, self.b = np.random.default_rng(seed), Builder()
+    def __init__(self, seed, assumed=None):
+        """With some assumptions to add dimensions to, most sizes but those of channels are left open."""
+        self.rng, self.b, self.assumed = np.random.default_rng(seed), Builder(), assumed
+        self._dims = (Dim(f"n{number}", typical=self.pick(1, 16, 128)) for number in itertools.count())
+
+    def free(self, size):
+        if self.assumed is None or self.rng.random() < 0.25:
+            return size
+        self.assumed.hints.setdefault(dim := next(self._dims), size)
+        return size_of(dim)
 
     def pick(self, *options):
         return options[self.rng.integers(len(options))]
 
     def image(self, dtype, channels=None, least=1):
-        sides = [max(self.pick(*SIDES), least) for _ in range(2)]
-        shape = (self.pick(1, 1, 2), *sides, channels or self.pick(*CHANNELS))
+        sides = [self.free(max(self.pick(*SIDES), least)) for _ in range(2)]
+        shape = (self.free(self.pick(1, 1, 2)), *sides, channels or self.pick(*CHANNELS))
         source = self.pick("plain", "plain", "plain", "channels first", "slice")
         if source == "channels first":
             return self.b.transpose(self.b.input(TensorType(dtype, (shape[0], shape[3], *sides))), (0, 2, 3, 1))
@@ -83,7 +95,9 @@ class Case:
         return self.convolve(x, self.pick(*CHANNELS), self.window(x))
 
     def line(self, dtype):
-        x = self.b.input(TensorType(dtype, (self.pick(1, 2), 1, self.pick(700, 1201), self.pick(1, 3, 16, 20))))
+        x = self.b.input(
+            TensorType(dtype, (self.pick(1, 2), 1, self.free(self.pick(700, 1201)), self.pick(1, 3, 16, 20)))
+        )
         window = Window.valid((1, self.pick(2, 3, 7)), (self.pick(1, 2), self.pick(1, 1, 2)), (1, self.pick(1, 3)))
         return self.convolve(x, self.pick(*CHANNELS), self.pick(window, window.same(x.shape[1:3])))
 
@@ -110,14 +124,15 @@ class Case:
         return self.b.add(a.Maximum(), x, y) if x.shape == y.shape else y
 
     def matmul(self, dtype):
-        m, k, n = (self.pick(*CHANNELS) for _ in range(3))
+        m, k, n = (self.free(self.pick(*CHANNELS)) for _ in range(3))
         batches = self.pick(((), ()), ((3,), (3,)), ((2, 1), (3,)))
         operands = []
         for batch, shape in zip(batches, ((m, k), (k, n)), strict=True):
             swap = self.pick(False, True)
             x = self.b.input(TensorType(dtype, batch + shape[:: -1 if swap else 1]))
             operands.append(self.b.transpose(x, (*range(len(batch)), -1, -2)) if swap else x)
-        return self.b.add(a.Add(), self.b.add(MatMul(), *operands), constant(random_array(self.rng, dtype, n)))
+        bias = self.b.input(TensorType(dtype, (n,))) if is_open(n) else constant(random_array(self.rng, dtype, n))
+        return self.b.add(a.Add(), self.b.add(MatMul(), *operands), bias)
 
     def pool(self, dtype):
         x = self.image(dtype)
@@ -125,7 +140,7 @@ class Case:
 
     def reduce(self, dtype):
         shape = self.pick((3, 1100), (1100, 3), (5, 37, 9), (70000,), (2, 8, 64), (6, 1, 7, 2))
-        x = self.b.input(TensorType(dtype, shape))
+        x = self.b.input(TensorType(dtype, tuple(map(self.free, shape))))
         axes = [axis for axis in range(len(shape)) if self.rng.random() < 0.5] or [-1]
         if dtype == F32 and self.rng.random() < 0.5:
             softmax = Softmax(axes[-1] % x.rank).decompose
@@ -140,19 +155,19 @@ class Case:
             axis = int(rng.integers(4))
             match self.pick("join", "pad", "transpose", "take", "flip", "scale", "shuffle"):
                 case "join":
-                    shape = (*x.shape[:axis], self.pick(1, 5, 16), *x.shape[axis + 1 :])
+                    shape = (*x.shape[:axis], self.free(self.pick(1, 5, 16)), *x.shape[axis + 1 :])
                     x = b.add(Concat(axis), *self.pick(list, reversed)([x, b.input(TensorType(dtype, shape))]))
                 case "pad":
                     x = b.add(Pad(tuple(map(tuple, rng.integers(0, 3, (4, 2)).tolist()))), x, 3)
                 case "transpose":
                     x = b.transpose(x, rng.permutation(4))
-                case "take":
+                case "take" if not is_open(x.shape[axis]):
                     x = resample.take(b, x, axis, rng.integers(0, x.shape[axis], self.pick(3, 19)))
                 case "flip":
                     x = b.slice(x, [slice(None)] * axis + [slice(None, None, self.pick(-1, 2))])
-                case "scale":
+                case "scale" if not is_open(x.shape[axis]):
                     x = b.add(a.Mul(), x, constant(random_array(rng, dtype, (x.shape[axis],) + (1,) * (3 - axis))))
-                case "shuffle" if x.shape[3] % 2 == 0:
+                case "shuffle" if not is_open(x.shape[3]) and x.shape[3] % 2 == 0:
                     x = b.reshape(b.transpose(b.reshape(x, (-1, 2, x.shape[3] // 2)), (0, 2, 1)), x.shape)
         return b.add(a.Add(), x, 1)
 
@@ -177,8 +192,19 @@ CASES = {
 
 def build(case, seed):
     """A graph, and inputs for it."""
+    graph, rng = build_open(case, seed, None)
+    return graph, inputs_for(case, graph, rng, {})
+
+
+def build_open(case, seed, assumed):
+    """A graph, and the generator that made it."""
     name, dtype = CASES[case]
-    maker = Case([seed, list(CASES).index(case)])
-    graph = maker.b.finish([getattr(maker, name)(dtype)])
-    inputs = [random_array(maker.rng, value.dtype, value.shape) for value in graph.inputs]
-    return graph, [array * 256 if dtype == I16 else array for array in inputs]
+    while True:
+        maker = Case([seed, list(CASES).index(case)], assumed)
+        with suppress(Rebind):
+            return maker.b.finish([getattr(maker, name)(dtype)]), maker.rng
+
+
+def inputs_for(case, graph, rng, sizes):
+    inputs = [random_array(rng, value.dtype, concrete_type(value.type, sizes).shape) for value in graph.inputs]
+    return [array * 256 if CASES[case][1] == I16 else array for array in inputs]

@@ -5,7 +5,7 @@ import pytest
 from strop.backends.cpu.kernels import FAMILIES
 from strop.backends.cpu.target import runnable_targets
 from tests.cpu.cases import CASES
-from tests.cpu.conformance import check
+from tests.cpu.conformance import check, check_open
 
 SEEDS = int(os.environ.get("STROP_TEST_SEEDS", 4))
 TARGETS = list(runnable_targets())
@@ -23,3 +23,10 @@ def test_the_cases_reach_every_family():
     cases = ("block float32", "dense int8", "matmul float32", "pool int8")
     reached = set().union(*(check(case, TARGETS[0], seed) for case in cases for seed in range(2)))
     assert reached == {family.name for family in FAMILIES}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_one_compile_serves_every_size(case):
+    targets = list(runnable_targets())
+    for seed in range(SEEDS):
+        check_open(case, targets[seed % len(targets)], seed)

@@ -49,7 +49,7 @@ def every_primitive():
 
 @pytest.mark.parametrize("target", DISTINCT.values(), ids=map("-".join, DISTINCT))
 def test_every_primitive_and_the_driver_link(target):
-    texts = [*sources(every_primitive(), target), *(source(target) for source in driver.SOURCES)]
+    texts = [*sources(every_primitive(), target), *driver.driver_sources(target)]
     assert len(texts) > 100 and all(compile_function(text, target) for text in texts)
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from strop.backends.cpu.pool import POOLS
 from strop.backends.cpu.target import runnable_targets
 from strop.ir.types import I8, TensorType
 from strop.ops.interpreter import evaluate
 from strop.ops.window import Window
 from strop.runtime import cpus
+from strop.runtime.cpu.pool import POOLS
 from tests.cpu.cases import Case
 from tests.cpu.conformance import backend_for
 from tests.support.contract import random_array

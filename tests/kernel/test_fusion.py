@@ -52,4 +52,4 @@ def test_an_inverted_residual_block_is_one_kernel_unless_its_middle_is_needed():
     y = b.add(Add(), conv(b, middle, 4), x)
     for outputs, expected in (([y], [("block", 3)]), ([y, middle], [("block", 2), ("conv", 1)])):
         _, kernels = CpuAcc(Options(1)).kernels(b.finish(outputs))
-        assert [(kernel.family, len(kernel.groups)) for kernel in kernels] == expected
+        assert [(kernel.name, len(kernel.groups)) for kernel in kernels] == expected

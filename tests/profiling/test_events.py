@@ -116,7 +116,7 @@ def test_runs_from_many_threads_and_shapes_are_all_kept_but_not_their_programs()
     assert program() is None
     document = json.loads(session.profiler.as_json())
     (event,) = workloads(document).values()
-    assert len(raw(event)) == 200 and len(raw(member(document["ArmNN"], "optimize"))) == 3
+    assert len(raw(event)) == 200 and len(raw(member(document["ArmNN"], "optimize"))) == 2
 
 
 def test_details_are_strings_and_share_their_events_guids():

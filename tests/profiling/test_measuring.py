@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import strop
+from strop.api.debug import backends_of
 from strop.backends.cpu.codegen.dot import DOTS
 from strop.backends.cpu.codegen.jit import assembly
 from strop.backends.cpu.codegen.phase import Machine
@@ -45,7 +46,7 @@ def test_a_profile_holds_each_step_with_its_work_and_its_devices_peak(backends):
 
 def test_a_gpus_peak_comes_from_its_own_kernels():
     with strop.Session(chain("root"), ["GpuAcc"]) as session:
-        peak = attained_peak(session.engine.backends[0], side=32, sizes=[12 << 10])
+        peak = attained_peak(backends_of(session)[0], side=32, sizes=[12 << 10])
     assert min(peak.float_ops, peak.integer_ops, peak.memory_bandwidth) > 0
 
 

@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 import strop
-from strop.backends.reference.backend import Interpreted
 from strop.ir import verify
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.types import F32, TensorType
 from strop.ops.arithmetic import Neg
+from strop.runtime.reference import Interpreter
 from tests.support.onnx_models import OnnxWriter, parsed
 from tests.support.tflite_writer import ModelWriter
 
@@ -121,7 +121,7 @@ def test_exhaustion_is_an_error_and_the_session_survives_it(error, message, monk
 def test_a_result_of_the_wrong_size_never_reaches_a_kernel(monkeypatch):
     w = OnnxWriter()
     model = w.model(w.Neg(w.Det(w.input(np.ones((900, 2, 2), F32)))))
-    monkeypatch.setattr(Interpreted, "run", lambda self, inputs: [ONE])
+    monkeypatch.setattr(Interpreter, "run", lambda self, inputs, sizes: [ONE])
     with pytest.raises(strop.Error, match=r"CpuRef gave float32\[1\] in place of float32\[900\]"):
         strop.Session(model).run(w.arrays)
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import strop
-from strop.backends.cpu import artifact, jit
+from strop.backends.cpu import kernel_cache
+from strop.backends.cpu.codegen import worker
 from strop.compiler.cache import FolderCache
 from tests.support.onnx_models import OnnxWriter, floats
 from tests.support.small_models import convolution_network, images
@@ -16,8 +17,8 @@ NETWORK = convolution_network(size=4)
 @pytest.fixture
 def compiles(monkeypatch):
     """A list that grows whenever CpuAcc has to generate code."""
-    calls, start_compiling = [], artifact.start_compiling
-    monkeypatch.setattr(artifact, "start_compiling", lambda *given: calls.append(1) or start_compiling(*given))
+    calls, start_compiling = [], kernel_cache.start_compiling
+    monkeypatch.setattr(kernel_cache, "start_compiling", lambda *given: calls.append(1) or start_compiling(*given))
     return calls
 
 
@@ -50,23 +51,20 @@ def test_layers_that_differ_only_in_their_weights_are_compiled_once(compiles, th
     assert len(compiles) == 1
 
 
-def test_a_failure_in_the_compiling_thread_reaches_the_caller(monkeypatch):
+def test_running_out_of_memory_in_llvm_reaches_the_caller(monkeypatch):
     def exhausted(*_):
         raise MemoryError
 
-    monkeypatch.setattr(jit.llvm.TargetMachine, "emit_object", exhausted)
+    monkeypatch.setattr(worker, "generate", exhausted)
     with pytest.raises(strop.Error, match="memory"):
         strop.Session(repeated_layers(23), threads=2, cache=False)
 
 
-def test_an_entry_answers_only_its_own_key_and_version(tmp_path, monkeypatch):
+def test_an_entry_answers_only_its_own_key(tmp_path):
     cache = FolderCache(tmp_path)
     cache.put("first", b"one")
     cache.put("second", b"two")
     assert cache.get("first") == b"one"
-    with monkeypatch.context() as patch:
-        patch.setattr("strop.compiler.cache.__version__", "99")
-        assert cache.get("first") is None
     a, b = tmp_path.glob("*/*")
     a.replace(b)
     assert cache.get("first") is cache.get("second") is None

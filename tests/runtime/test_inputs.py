@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import strop
-from strop.api.engine import PROGRAMS_KEPT
+from strop.runtime.engine import PROGRAMS_KEPT
 from tests.support.contract import assert_meets_contract
 from tests.support.small_models import convolution_network, images, write_dense_model
 
@@ -99,13 +99,14 @@ def test_shapes_bind_early_and_the_program_cache_is_bounded(tmp_path):
     def compiles():
         return sum(phase.name == "compile" for phase in session.engine.watch.phases)
 
-    session = strop.Session(write_dense_model(tmp_path / "m.tflite", 4, rows=-1), ["CpuRef"], shapes=[(1, 4)])
+    model = write_dense_model(tmp_path / "m.tflite", 4, rows=-1)
+    session = strop.Session(model, ["CpuRef"], shapes=[(1, 4)], cache=False)
     assert (session.outputs[0].shape, compiles()) == ((1, 4), 1)
     for rows in range(2, PROGRAMS_KEPT + 2):
         session.run(np.ones((1, 4), np.float32))
-        session.run(np.ones((rows, 4), np.float32))
+        session.engine.bind([(rows, 4)])
     assert compiles() == PROGRAMS_KEPT + 1, "the shape in constant use stayed"
-    session.run(np.ones((2, 4), np.float32))
+    session.engine.bind([(2, 4)])
     assert compiles() == PROGRAMS_KEPT + 2, "the least recently used one went"
 
 

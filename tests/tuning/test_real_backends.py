@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import strop
+from strop.api.debug import backends_of
 from strop.cli.main import main
 from strop.tuning.document import encode
 from strop.tuning.entries import Entry, Key, Tuning, choices_of
@@ -35,7 +36,7 @@ def test_an_entry_reaches_the_kernel(path):
     tunable = session.steps[0].tunable
     other = Strategy(tunable.space, tunable.schedule, []).propose()
     entry = Entry(choices_of(tunable.space, other), 1, 1, 2, 1)
-    path.write_bytes(encode(Tuning({Key.of(session.engine.backends[0], tunable.problem): entry})))
+    path.write_bytes(encode(Tuning({Key.of(backends_of(session)[0], tunable.problem): entry})))
     assert strop.Session(convolution_network(), tuning=path).steps[0].tunable.schedule == other != tunable.schedule
 
 

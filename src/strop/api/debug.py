@@ -1,11 +1,15 @@
 """The outputs of every layer, as Arm NN's Debug layers give them."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from strop.api.session import Session
+from strop.compiler.regions import Intermediate
+from strop.errors import refusing_exhaustion
 from strop.ir.types import Array, TensorInfo
+from strop.plan.backend import Backend
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ def debug_tensors(session: Session, arrays: list[Array]) -> list[DebugTensor]:
     tensors = [DebugTensor(i, info.name, 0, info, arrays[i]) for i, info in enumerate(model.inputs)]
     guids = {layer: guid for guid, layer in enumerate(model.layers, len(tensors))}
     makers = {name: layer for layer in model.layers for name in (layer.name, *layer.outputs)}
-    for found in session.engine.intermediates(arrays):
+    for found in intermediates(session, arrays):
         name = found.info.name
         layer = found.layer if found.layer in guids and name in found.layer.outputs else makers.get(name)
         if layer:
@@ -47,3 +51,15 @@ def _spelt(values: Any) -> str:
     if isinstance(values, list):
         return f"[{', '.join(map(_spelt, values))}]"
     return f"{values:g}" if isinstance(values, float) else f"{values:d}"
+
+
+def intermediates(session: Session, arrays: list[Array], only: str | None = None) -> list[Intermediate]:
+    """As `Compiler.intermediates`, for a run from the present state, which stays as it is."""
+    compiler = session._check_open().compiling("give its layers' outputs").compiler
+    return refusing_exhaustion(compiler.intermediates)(session.engine.model, arrays + session.engine.state, only)
+
+
+def backends_of(session: Session) -> Sequence[Backend]:
+    """There are none for a compiled file."""
+    provider = session._check_open().provider
+    return provider.backends if provider else ()

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from strop.api.engine import Engine
 from strop.api.inputs import checked_shapes, in_model_order
 from strop.errors import Error
 from strop.ir.types import TensorInfo
+from strop.runtime.engine import Engine
+from strop.runtime.executable import DeviceExecutable
 
 _DLPACK_CUDA = 2
 
@@ -22,13 +23,11 @@ def device_tensors(infos: Sequence[TensorInfo], inputs: object) -> list[Any] | N
 
 def run_on_device(engine: Engine, tensors: list[Any]) -> list[Any]:
     model = engine.model
-    compiled = engine.bind(checked_shapes(model.inputs, [tuple(tensor.shape) for tensor in tensors]))
-    if compiled and compiled.rest is None and not model.state and compiled.program.partitions:
-        program, graph = compiled.program, compiled.program.graph
-        part, *others = program.partitions
-        run = getattr(program.executables[0], "run_on_device", None)
-        if run and not others and set(graph.outputs) <= set(part.graph.outputs):
-            given = dict(zip(graph.inputs, tensors, strict=True))
-            made = dict(zip(part.graph.outputs, run([given[value] for value in part.graph.inputs]), strict=True))
-            return [made[value] for value in graph.outputs]
+    route = engine.bind(checked_shapes(model.inputs, [tuple(tensor.shape) for tensor in tensors]), exact=False)
+    if route and route.region.data.is_last and not model.state and len(route.region.program.executables) == 1:
+        data, (executable,) = route.region.program.data, route.region.program.executables
+        (part,), slots = data.partitions, [slot if isinstance(slot, int) else -1 for slot in data.outputs.get()]
+        if isinstance(executable, DeviceExecutable) and set(slots) <= set(part.outputs):
+            results = executable.run_on_device([tensors[slot] for slot in part.inputs])
+            return [results[part.outputs.index(slot)] for slot in slots]
     raise Error("tensors on the GPU need a model without state that runs wholly on GpuAcc; pass NumPy arrays instead")

@@ -3,7 +3,10 @@
 import re
 
 from strop.api.session import Session
+from strop.ir.concrete import concrete_type
 from strop.ir.graph import Value, layers_of
+from strop.ir.size import Sizes
+from strop.ir.spelling import spelt
 from strop.profiling.text import printable
 
 _HEADER = """digraph Optimized {
@@ -21,15 +24,15 @@ def as_dot(session: Session) -> str:
     sources: list[int | None] = list(range(len(nodes)))
     makers: dict[Value, int | None] = {}
 
-    def connect(value: Value, source: int | None) -> None:
+    def connect(value: Value, source: int | None, sizes: Sizes) -> None:
         if source is not None:
-            edges.append(f"{source} -> {len(nodes)} [label=< [{','.join(map(str, value.shape))}] >]")
+            edges.append(f"{source} -> {len(nodes)} [label=< {spelt(concrete_type(value.type, sizes).shape)} >]")
 
-    for program in programs:
+    for program, sizes in zip(programs, (route.sizes for route in session.engine.latest), strict=True):
         makers = dict(zip(program.graph.inputs, sources, strict=False))
         for step in program.steps:
             for value in step.graph.inputs:
-                connect(value, makers.get(value))
+                connect(value, makers.get(value), sizes)
             makers |= {value: len(nodes) for node in step.nodes for value in node.outputs}
             operators = "+".join(layer.operator for layer in layers_of(step.nodes)) or step.kernel
             nodes.append(_node(operators, ", ".join(step.layers), step.backend, step.kernel))
@@ -37,7 +40,7 @@ def as_dot(session: Session) -> str:
     for info, value, source in zip(
         session.outputs, programs[-1].graph.outputs if programs else (), sources, strict=False
     ):
-        connect(value, source)
+        connect(value, source, sizes)
         nodes.append(_node("Output", info.name, last))
     statements = [*(f"{number} {node}" for number, node in enumerate(nodes)), *edges]
     return _HEADER + "".join(f"    {statement};\n" for statement in statements) + "}\n"

@@ -1,8 +1,10 @@
 """The threads behind `Session.run_async`."""
 
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from strop.ir.types import Array
 from strop.locks import ProcessLock
@@ -15,6 +17,7 @@ class Queue:
         self._workers = workers
         self._lock = ProcessLock()
         self._process: int | None = None
+        self._own = threading.local()
         self._pending = 0
         self._when_idle: Callable[[], None] | None = None
 
@@ -22,12 +25,24 @@ class Queue:
         with self._lock.current:
             check_open()
             if self._process != os.getpid():
-                self._pool = ThreadPoolExecutor(self._workers, "strop-run")
+                self._pool = ThreadPoolExecutor(self._workers, "strop-run", self._mark)
                 self._process, self._pending = os.getpid(), 0
             future = self._pool.submit(call)
             self._pending += 1
         future.add_done_callback(self._ended)
         return future
+
+    def wait(self) -> None:
+        """With one worker, return once the calls given so far have ended.
+
+        On the queue's own thread, in a callback, return at once.
+        """
+        if self._pending and self._process == os.getpid() and not getattr(self._own, "thread", False):
+            with suppress(RuntimeError, CancelledError):  # it has been closed
+                self._pool.submit(bool).result()
+
+    def _mark(self) -> None:
+        self._own.thread = True
 
     def close(self, when_idle: Callable[[], None], cancel: bool) -> None:
         """Returns at once. `when_idle` is called when the last call has ended; `cancel` drops those not yet begun."""

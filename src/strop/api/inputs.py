@@ -67,10 +67,6 @@ def implied_shapes(infos: Sequence[TensorInfo]) -> list[Shape]:
     return [tuple(1 if isinstance(size, str) else size for size in info.shape or ()) for info in infos]
 
 
-def is_fixed(info: TensorInfo) -> bool:
-    return info.shape is not None and not any(isinstance(size, str) for size in info.shape)
-
-
 def check_shape(info: TensorInfo, shape: Shape) -> None:
     if info.shape is None or _fits(info.shape, shape):
         return

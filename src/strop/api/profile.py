@@ -5,14 +5,15 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from strop.api.debug import backends_of
 from strop.api.inputs import Inputs, checked_inputs, implied_shapes
 from strop.api.session import Session
 from strop.errors import Error
 from strop.ir.types import TensorType
-from strop.profiling.records import Inference
 from strop.profiling.report.costs import summarise
 from strop.profiling.report.peaks import backend_peak
 from strop.profiling.report.profile import Profile
+from strop.runtime.records import Inference
 from strop.tuning.samples import with_samples
 
 _WARM_SECONDS, _SECONDS = 0.1, 1.0
@@ -43,7 +44,9 @@ def profile(
     finally:
         engine.state = state
     steps = session.steps
-    used = [backend for backend in engine.backends if peaks and any(step.backend == backend.name for step in steps)]
+    used = [
+        backend for backend in backends_of(session) if peaks and any(step.backend == backend.name for step in steps)
+    ]
     measured = {backend.name: peak for backend in used if (peak := backend_peak(backend, session.threads))}
     return summarise(name, session.backends, session.threads, steps, inferences, measured)
 

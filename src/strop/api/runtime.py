@@ -9,13 +9,13 @@ from strop.api.session import Session
 from strop.errors import Error
 from strop.importers import ModelSource
 from strop.locks import ProcessLock
-from strop.profiling.records import Inference
 from strop.profiling.timeline.guids import PROCESS_GUIDS
 from strop.profiling.timeline.handlers import PacketHandler
 from strop.profiling.timeline.network import Network
 from strop.profiling.timeline.service import Service, State
 from strop.profiling.timeline.settings import Settings
 from strop.profiling.timeline.transport import GATORD
+from strop.runtime.records import Inference
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -4,53 +4,40 @@ import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from strop.api.auto import fingerprint, measured_choice
-from strop.api.device import device_tensors, run_on_device
-from strop.api.engine import CLOSED, Engine
+from strop.api.feedback import Feedback
 from strop.api.futures import Queue
-from strop.api.inputs import Inputs, Shapes, checked_inputs, checked_shapes, implied_shapes, is_fixed
-from strop.api.watch import Watch
-from strop.artifact.step import Step
-from strop.compiler.cache import SessionCache, lasting_cache, read_bundle, write_bundle
-from strop.compiler.placement import AUTO, DEFAULT_BACKENDS, backend_names, checked_options, create_backends
-from strop.compiler.source import ModelFile
+from strop.api.inputs import Inputs, Shapes, checked_inputs, implied_shapes
+from strop.api.opening import Opened, open_compiled, open_model, recipe_for
+from strop.api.outputs import Out, checked_out, delivered, usable_directly
+from strop.artifact.step import Step, tuning_label
 from strop.errors import Error, refusing_exhaustion
-from strop.importers import Built, ModelSource, load_model, model_data
-from strop.ir.graph import Value
+from strop.files import FilePath
 from strop.ir.metadata import Metadata
 from strop.ir.model import Model
-from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
-from strop.plan.backend import Backend, Options
-from strop.profiling.profiler import Profiler
+from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo, TensorType
+from strop.locks import loading
 from strop.runtime.cpus import usable_cpus
-from strop.tuning.entries import Tuning
-from strop.tuning.file import FilePath, read_tuning
-from strop.tuning.lookup import Lookup
+from strop.runtime.engine import CLOSED, Route
+from strop.runtime.executable import DeviceExecutable
+from strop.runtime.files import compiled_as_bytes, compiled_from_bytes
+from strop.runtime.garbage import abandoned
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from strop.importers import ModelSource
+    from strop.profiling.profiler import Profiler
+    from strop.tuning.lookup import Lookup
+
+_SELECTIONS_KEPT = 16
+
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Recipe:
-    """All that it takes to make a session again, on any machine. `tuning` is a file's content and its name."""
-
-    source: Model | ModelFile
-    backends: tuple[str, ...]
-    options: Options
-    shapes: Shapes | None
-    tuning: tuple[Tuning, str] | None
-    cache: bool | FilePath
-    plugins: FilePath | None
-    signature: str | None = None
 
 
 class Session:
@@ -58,7 +45,7 @@ class Session:
 
     def __init__(
         self,
-        model: ModelSource,
+        model: "ModelSource",
         backends: str | Sequence[str] | None = None,
         *,
         threads: int | None = None,
@@ -71,68 +58,62 @@ class Session:
         cached_network: FilePath | None = None,
         plugins: FilePath | None = None,
         signature: str | None = None,
+        memory_limit: int | None = None,
+        max_sizes: Mapping[str, int] | None = None,
+        state: Mapping[str, str] | None = None,
     ) -> None:
-        names, options = backend_names(backends), checked_options(threads, device, fp16, fast_math)
-        source = load_model(model) if isinstance(model, Model | Built) else ModelFile(*model_data(model))
-        tuned = None if tuning is None else (read_tuning(tuning), str(tuning))
-        kernels = {} if cached_network is None else read_bundle(cached_network)
-        self._open(_Recipe(source, names, options, shapes, tuned, cache, plugins, signature), kernels)
+        with loading():
+            options = threads, device, fp16, fast_math
+            recipe = recipe_for(
+                model, backends, options, shapes, tuning, cache, plugins, signature, memory_limit, max_sizes, state
+            )
+            self._open(open_model(recipe, cached_network))
 
     @refusing_exhaustion
-    def _open(self, recipe: _Recipe, kernels: Mapping[bytes, bytes], model: Model | None = None) -> None:
-        watch = Watch()
-        with watch.timing("import"):
-            model = model or (recipe.source.parse() if isinstance(recipe.source, ModelFile) else recipe.source)
-            model = model if recipe.signature is None else model.with_signature(recipe.signature)
-        sizes = model.default_shapes if recipe.shapes is None else checked_shapes(model.inputs, recipe.shapes)
-        self._recipe: _Recipe | None = replace(recipe, shapes=sizes)
-        self._cache = SessionCache(lasting_cache(recipe.cache), kernels)
-        self._lookup = Lookup(*recipe.tuning) if recipe.tuning else None
-        backends, self.threads = self._place(recipe, model, sizes)
-        self.engine = Engine(model, backends, watch, *([self._lookup.chooser] if self._lookup else []))
-        self.profiler = Profiler(self.engine)
+    def _open(self, opened: Opened) -> None:
+        self.engine, self.threads, model = opened.engine, opened.threads, opened.engine.model
+        self._opened: Opened | None = opened
+        self._lookup = opened.provider.lookup if opened.provider else None
         self.inputs, self.outputs = model.inputs, model.outputs
         self._declared = model.inputs
+        self._selections: dict[tuple[Model, tuple[str, ...]], Model] = {}
+        self._feedback = Feedback(model, opened.state) if opened.state else None
+        self._is_stateful = bool(model.state or self._feedback)
         self._may_be_on_device = "GpuAcc" in self.backends
-        self._queue = Queue(1 if model.state else max(usable_cpus() // self.threads, 1 + self._may_be_on_device))
-        if sizes is not None or all(map(is_fixed, model.inputs)):
-            self._bind(implied_shapes(model.inputs) if sizes is None else sizes)
+        self._queue = Queue(1 if self._is_stateful else max(usable_cpus() // self.threads, 1 + self._may_be_on_device))
+        if opened.shapes is not None or all(info.is_fixed for info in model.inputs):
+            self._bind(implied_shapes(model.inputs) if opened.shapes is None else opened.shapes)
         if self._lookup:
             self._lookup.log()
-
-    def _place(self, recipe: _Recipe, model: Model, sizes: list[Shape] | None) -> tuple[Sequence[Backend], int]:
-        names, options = recipe.backends, replace(recipe.options, cache=self._cache)
-        if names == AUTO:
-            with suppress(Error):  # free dimensions, which leave nothing to look up
-                sizes = implied_shapes(model.inputs) if sizes is None else sizes
-            if self._lookup and sizes is not None:
-                choice = measured_choice(fingerprint(model, sizes), options, self._lookup.content)
-                if choice:
-                    return choice.backends, choice.place.threads
-            names = DEFAULT_BACKENDS
-            logger.warning(
-                "auto has no measurement of this model and shape on this machine, so it uses %s; "
-                "tune with auto, and give that tuning file",
-                ", ".join(names),
-            )
-        if (gpu := options.device_among("cuda", "opencl")) and {*names} <= {*DEFAULT_BACKENDS}:
-            logger.warning("the device %s is not used, since GpuAcc is not among the backends; add it", gpu)
-        return create_backends(names, options, recipe.plugins), options.threads or usable_cpus()
+        if self._feedback:
+            self.inputs = tuple(info for info in self.inputs if info.name not in self._feedback.pairs)
+            self.outputs = tuple(info for info in self.outputs if info.name not in self._feedback.pairs.values())
+        opened.warn_if_shipped_in_vain()
 
     def _bind(self, sizes: Sequence[Shape]) -> None:
         self.inputs = tuple(replace(info, shape=shape) for info, shape in zip(self.inputs, sizes, strict=True))
-        compiled = self.engine.bind(sizes)
-        if compiled and compiled.rest is None:
-            self.outputs = tuple(map(_with_shape_of, self.outputs, compiled.program.graph.outputs))
+        route = self.engine.bind(sizes)
+        if route and route.region.data.is_last:
+            self.outputs = tuple(map(_with_shape_of, self.outputs, route.region.program.output_types(route.sizes)))
 
     def _compile_ahead(self) -> None:
-        """Before any run, bind a free batch dimension to one."""
+        """Before any run, take a region that is compiled already, or else bind a free batch dimension to one."""
         self._check_open()
-        if not self.engine.programs:
-            self.engine.bind(implied_shapes(self.inputs))
+        if not self.engine.latest:
+            if regions := self.engine.regions:
+                self.engine.latest = [Route(regions[0], regions[0].data.signature.assumptions.hints)]
+            else:
+                self.engine.bind(implied_shapes(self._declared))
+
+    @cached_property
+    def profiler(self) -> "Profiler":
+        """The event profiler, which is off until its `enabled` is set."""
+        from strop.profiling.profiler import Profiler
+
+        return Profiler(self.engine)
 
     @property
-    def tuning(self) -> Lookup | None:
+    def tuning(self) -> "Lookup | None":
         """The `hits`, `misses` and `stale` entries in the tuning file, among the kernels compiled so far."""
         if self._lookup:
             with suppress(Error):  # closed, or its shapes are not known yet
@@ -153,82 +134,152 @@ class Session:
 
     def signature(self, name: str, *, shapes: Shapes | None = None) -> "Session":
         """A new session for a TFLite signature, with this one's options. The two share weights and variables."""
-        session = Session.__new__(Session)
-        session._open(replace(self._check_open(), signature=name, shapes=shapes), self._cache.used, self.engine.model)
+        provider, session = self._check_open().compiling("open another signature"), Session.__new__(Session)
+        with loading():
+            session._open(open_model(replace(provider.recipe, signature=name, shapes=shapes, state=None), None))
         session.engine.share_state_of(self.engine)
         return session
 
     @property
     def backends(self) -> list[str]:
         """The names of the backends in use, in order of preference."""
-        return [backend.name for backend in self.engine.backends]
+        return list(self.engine.backend_names)
 
     @property
     def steps(self) -> list[Step]:
         """The kernels of the latest run, in order. Before any run, those that the inputs' shapes decide."""
         self._compile_ahead()
-        tuning = self._lookup
+
+        def is_tuned(step: Step, outcomes: Mapping[str, str]) -> bool:
+            return bool(step.tunable and outcomes.get(tuning_label(step.backend, step.tunable.problem)) == "hit")
+
         return [
-            replace(step, tuned=bool(tuning and step.tunable and tuning.has(step.backend, step.tunable.problem)))
-            for program in self.engine.programs
-            for step in program.steps
+            replace(step, tuned=is_tuned(step, region.data.tuning))
+            for region, sizes in self.engine.latest
+            for step in region.program.steps_at(sizes)
         ]
 
     @property
     def kept_in_float32(self) -> list[str]:
         """With `fp16`, the layers that have overflowed in a run so far, and so compute in float32."""
         executables = [executable for program in self.engine.programs for executable in program.executables]
-        return list(dict.fromkeys(name for each in executables for name in getattr(each, "kept_in_float32", ())))
+        on_device = [each for each in executables if isinstance(each, DeviceExecutable)]
+        return list(dict.fromkeys(name for each in on_device for name in each.kept_in_float32))
 
-    def run(self, inputs: Inputs) -> list[Array]:
+    def run(self, inputs: Inputs, outputs: Sequence[str] | None = None, *, out: Out | None = None) -> list[Array]:
         """Run on one array, a list in model order or a mapping by name. Returns new arrays in model order.
 
-        CUDA tensors go in through DLPack, and the results are then such tensors too.
+        `outputs` names the tensors to return instead, which may be ones inside the model. `out` has arrays to write
+        the results to, as a list or by name. CUDA tensors go in through DLPack, and the results are then such too.
         """
-        if self._recipe is None:
+        if self._opened is None:
             raise Error(CLOSED)
-        if type(inputs) is not np.ndarray:
-            if model := self._overridden_by(inputs):
-                return self.engine.run_overridden(model, checked_inputs(model.inputs, inputs))
-            if self._may_be_on_device and (tensors := device_tensors(self._declared, inputs)):
-                return run_on_device(self.engine, tensors)
-        return self.engine.run(checked_inputs(self._declared, inputs))
+        if self._is_stateful:
+            self._queue.wait()
+        if type(inputs) is not np.ndarray and self._may_be_on_device and outputs is None and out is None:
+            from strop.api.device import device_tensors, run_on_device
 
-    def run_async(self, inputs: Inputs) -> Future[list[Array]]:
+            if (
+                not self._feedback
+                and self._overridden_by(inputs) is None
+                and (tensors := device_tensors(self._declared, inputs))
+            ):
+                return run_on_device(self.engine, tensors)
+        if outputs is None and out is None and self._feedback is None:
+            if type(inputs) is np.ndarray or (model := self._overridden_by(inputs)) is None:
+                return self.engine.run(checked_inputs(self._declared, inputs))
+            return self.engine.run(checked_inputs(model.inputs, inputs), model)
+        model = self._overridden_by(inputs) or self.engine.model
+        return self._run(model, self._checked(model, inputs), outputs, out)
+
+    def run_async(self, inputs: Inputs, outputs: Sequence[str] | None = None) -> Future[list[Array]]:
         """As `run`, on another thread. The inputs are checked and copied first, so the caller may reuse them."""
-        model = self._overridden_by(inputs)
-        arrays = [array.copy() for array in checked_inputs(model.inputs if model else self._declared, inputs)]
-        run = partial(self.engine.run_overridden, model, arrays) if model else partial(self.engine.run, arrays)
-        return self._queue.submit(run, self._check_open)
+        self._check_open()
+        model = self._overridden_by(inputs) or self.engine.model
+        arrays = [array.copy() for array in self._checked(model, inputs)]
+        return self._queue.submit(partial(self._run, model, arrays, outputs, None), self._check_open)
 
     def _overridden_by(self, inputs: Inputs) -> Model | None:
         """The model to run if `inputs` gives, by name, a value for an input that has a default."""
-        if not isinstance(inputs, Mapping):
+        if not isinstance(inputs, Mapping) or len(inputs) <= len(self.inputs):
             return None
         model = self.engine.model
         return None if (overridden := model.overriding(inputs)) is model else overridden
 
+    def _checked(self, model: Model, inputs: Inputs) -> list[Array]:
+        return checked_inputs(self._feedback.free_inputs(model) if self._feedback else model.inputs, inputs)
+
+    def _run(self, model: Model, arrays: list[Array], names: Sequence[str] | None, out: Out | None) -> list[Array]:
+        feedback = self._feedback
+        if names is None:
+            names = [info.name for info in self.outputs] if feedback else None
+        elif isinstance(names, str) or not all(isinstance(name, str) for name in names):
+            raise Error(f"outputs is a list of names, such as ['logits'], not {names!r}")
+        model, picked = self._selection(model, names)
+        infos = [model.outputs[position] for position in picked]
+        given = None if out is None else checked_out(infos, out)
+        direct = dict(zip(picked, usable_directly(given, arrays), strict=True)) if given and not feedback else {}
+        targets = [direct.get(position) for position in range(len(model.outputs))] if direct else ()
+        if feedback:
+            with feedback.lock.current:
+                results = self.engine.run(feedback.completed(model, arrays), model)
+                feedback.keep(model, results)
+        else:
+            results = self.engine.run(arrays, None if model is self.engine.model else model, targets)
+        kept = {*map(id, feedback.arrays.values())} if feedback else set()
+        chosen = [
+            results[p].copy() if p in picked[:i] or id(results[p]) in kept else results[p] for i, p in enumerate(picked)
+        ]
+        return delivered(infos, chosen, given) if given else chosen
+
+    def _selection(self, model: Model, names: Sequence[str] | None) -> tuple[Model, list[int]]:
+        """A model that has the named tensors among its outputs, and their positions there."""
+        if names is None:
+            return model, list(range(len(model.outputs)))
+        own = [info.name for info in model.outputs]
+        if inner := tuple(dict.fromkeys(name for name in names if name not in own)):
+            if (key := (model, inner)) not in self._selections:
+                if len(self._selections) == _SELECTIONS_KEPT:
+                    self.engine.forget(self._selections.pop(next(iter(self._selections))))
+                self._selections[key] = model.with_outputs(inner)
+            model, own = self._selections[key], [*own, *inner]
+        return model, [own.index(name) for name in names]
+
     def reset_state(self) -> None:
-        """Put the tensors that a recurrent model keeps between runs back to their initial values."""
+        """Put the tensors that are kept between runs back to their initial values, after any futures have ended."""
+        if self._is_stateful:
+            self._queue.wait()
         self.engine.reset_state()
+        if self._feedback:
+            with self._feedback.lock.current:
+                self._feedback.arrays = {}
 
     def save_cached_network(self, path: FilePath) -> None:
-        """Write the kernels compiled so far to one file, for the `cached_network` keyword. It holds machine code."""
+        """Write what has been compiled so far to one file, for the `cached_network` keyword. It holds machine code."""
+        from strop.compiler.shipping import write_cached_network
+
+        provider = self._check_open().compiling("save a cached network")
         self._compile_ahead()
-        write_bundle(path, self._cache.used)
+        write_cached_network(path, provider.for_shipping(self.engine.regions))
 
     def close(self) -> None:
         """Release memory and threads. Runs in progress and futures end as usual; later runs are errors."""
         self._close(cancel=False)
 
     def _close(self, cancel: bool) -> None:
-        self._recipe = None
-        self._queue.close(self.engine.close, cancel)
+        weights = self._opened.provider.weights if self._opened and self._opened.provider else 0
+        self._opened = None
+        self._queue.close(partial(self._release, weights), cancel)
 
-    def _check_open(self) -> _Recipe:
-        if (recipe := self._recipe) is None:
+    def _release(self, weights: int) -> None:
+        self.engine.close()
+        self._selections.clear()
+        abandoned(weights)
+
+    def _check_open(self) -> Opened:
+        if (opened := self._opened) is None:
             raise Error(CLOSED)
-        return recipe
+        return opened
 
     def __enter__(self) -> "Self":
         return self
@@ -237,13 +288,41 @@ class Session:
         self._close(cancel=error is not None)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._check_open(), self._cache.used, self.engine.state
+        opened = self._check_open()
+        if self._is_stateful:
+            self._queue.wait()
+        compiled = opened.compiled or opened.compiling("").for_shipping(self.engine.regions)
+        made_from = opened.provider.recipe if opened.provider else opened.loading_options
+        return made_from, compiled_as_bytes(compiled), self.engine.state, self._feedback and self._feedback.arrays
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        recipe, kernels, carried = state
-        self._open(recipe, kernels)
+        """The first release stored its kernels in place of an artifact. Only its own compiler could use them."""
+        made_from, stored, carried, *fed_back = state
+        with loading():
+            compiled = compiled_from_bytes(stored) if isinstance(stored, bytes) else None
+            if isinstance(made_from, tuple):
+                assert compiled is not None
+                self._open(open_compiled(compiled, *made_from))
+            else:
+                self._open(open_model(made_from, compiled))
         self.engine.state = carried
+        if self._feedback:
+            self._feedback.arrays = fed_back[0]
 
 
-def _with_shape_of(info: TensorInfo, value: Value) -> TensorInfo:
-    return info if DATA_DEPENDENT in value.shape else replace(info, shape=value.shape)
+def load(
+    path: FilePath,
+    threads: int | None = None,
+    *,
+    memory_limit: int | None = None,
+    state: Mapping[str, str] | None = None,
+) -> Session:
+    """A session for a file that `strop.compile` wrote. The file is code: load only one that you trust."""
+    session = Session.__new__(Session)
+    with loading():
+        session._open(open_compiled(path, threads, memory_limit, state))
+    return session
+
+
+def _with_shape_of(info: TensorInfo, type_: TensorType) -> TensorInfo:
+    return info if DATA_DEPENDENT in type_.shape else replace(info, shape=type_.shape)

@@ -9,20 +9,21 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from strop.api.auto import Contender, contenders, fastest, fingerprint
-from strop.api.engine import bound_region
 from strop.api.inputs import Inputs, Shapes, checked_inputs, checked_shapes, implied_shapes
+from strop.compiler.binding import bound_region
 from strop.compiler.cache import lasting_cache
 from strop.compiler.placement import AUTO, backend_names, checked_options, create_backends
 from strop.errors import Error, refusing_exhaustion
+from strop.files import FilePath
 from strop.importers import ModelSource, load_model
 from strop.ir.model import Model
 from strop.ir.types import Array, TensorType
 from strop.passes import simplify
 from strop.plan.backend import Backend
-from strop.plan.program import Program
+from strop.plan.program import compile_program
 from strop.runtime.cpus import usable_cpus
 from strop.tuning.entries import Timing, Tuning
-from strop.tuning.file import FilePath, editing, read_tuning, update_tuning
+from strop.tuning.file import editing, read_tuning, update_tuning
 from strop.tuning.levels import level_named
 from strop.tuning.race import block_stopwatch, take_turns
 from strop.tuning.report import Placement, Progress, Report
@@ -109,7 +110,7 @@ def _stages(model: Model, inputs: list[Array], backends: Sequence[Backend]) -> l
         stages.append(Stage(simplify(region.graph), arrays))
         rest = region.rest
         if rest is not None or any(array.dtype.kind in "iu" and array.itemsize > 1 for array in arrays):
-            with closing(Program(stages[-1].graph, backends)) as program:
+            with closing(compile_program(stages[-1].graph, backends)) as program:
                 arrays = program.run(arrays)
     return stages
 

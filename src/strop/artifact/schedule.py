@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
+OPEN = "?"
+"""How the description of a problem spells an open size."""
+
 Choice: TypeAlias = bool | int | str | tuple[int, ...]
 
 
@@ -13,6 +16,20 @@ class Schedule:
 
     def choices(self) -> dict[str, Choice]:
         return {decision.name: getattr(self, decision.name) for decision in fields(self)}
+
+
+@dataclass(frozen=True)
+class StoredSchedule(Schedule):
+    """A schedule as an artifact holds it."""
+
+    decisions: Mapping[str, Choice]
+
+    def choices(self) -> dict[str, Choice]:
+        return dict(self.decisions)
+
+
+def _always(schedule: Schedule) -> bool:
+    return True
 
 
 S = TypeVar("S", bound=Schedule)
@@ -29,7 +46,7 @@ class Space(Generic[S]):
 
     default: S
     options: Mapping[str, tuple[Choice, ...]] = field(default_factory=dict)
-    allows: Callable[[S], bool] = lambda _: True
+    allows: Callable[[S], bool] = _always
     seeds: tuple[S, ...] = ()
 
     def vary(self, schedule: S, changes: Mapping[str, Any]) -> S | None:

@@ -5,6 +5,7 @@ import bisect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from strop.api.debug import intermediates
 from strop.api.session import Session
 from strop.cli.difference import Difference
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
@@ -92,11 +93,11 @@ def _compare(tested: Session, expected: Session, arrays: list[Array], too_far: J
 
 def _first_divergence(tested: Session, expected: Session, arrays: list[Array], too_far: Judge) -> str:
     """Storing every tensor parts fused layers, which may hide the fault. Then they are stored one at a time."""
-    wanted = expected.engine.intermediates(arrays)
+    wanted = intermediates(expected, arrays)
 
     def diverging(only: str | None = None) -> str:
         others = (tensor for tensor in wanted if only in (None, tensor.info.name))
-        for tensor, other in zip(tested.engine.intermediates(arrays, only), others, strict=False):
+        for tensor, other in zip(intermediates(tested, arrays, only), others, strict=False):
             difference = Difference.between(tensor.array, other.array)
             if too_far(difference):
                 layer = f"{tensor.layer.name} ({tensor.layer.operator})" if tensor.layer else tensor.info.name

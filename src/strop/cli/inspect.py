@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from strop.api.engine import bound_region
-from strop.api.inputs import implied_shapes, is_fixed
+from strop.api.inputs import implied_shapes
 from strop.api.session import Session
 from strop.artifact.step import Step
 from strop.cli.attention import attention_lines
@@ -17,6 +16,7 @@ from strop.cli.models import add_model_arguments, open_model
 from strop.cli.options import add_session_arguments, session_keywords
 from strop.cli.table import table
 from strop.cli.terminal import say
+from strop.compiler.binding import bound_region
 from strop.errors import Error
 from strop.ir.graph import Graph, layers_of
 from strop.ir.model import Model
@@ -75,7 +75,7 @@ def _description(model: Model, inputs: Sequence[TensorInfo], bound: _Bound | Non
     """Files often leave out their outputs' shapes, which then look like scalars."""
     outputs = list(model.outputs)
     if bound:
-        known = all(map(is_fixed, inputs))
+        known = all(info.is_fixed for info in inputs)
         pairs = zip(outputs, bound.shapes, strict=False)
         outputs = [
             replace(info, shape=shape) if known and DATA_DEPENDENT not in shape else info for info, shape in pairs

@@ -9,9 +9,9 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsed
 from rich.progress import Progress as Bar
 
 from strop.api.tune import tune
+from strop.files import FilePath
 from strop.importers import ModelSource
 from strop.profiling.text import printable
-from strop.tuning.file import FilePath
 from strop.tuning.report import Progress, Report
 
 LOG_SECONDS = 10

@@ -3,16 +3,18 @@
 import logging
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from strop.backends import create_backend
 from strop.errors import Error, Unavailable
+from strop.ir.size import LARGEST_SIZE
+from strop.ir.types import TensorInfo
 from strop.plan.backend import Backend, Options
+from strop.runtime.cpus import checked_threads
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 AUTO = ("auto",)
 DRIVERS = ("cpu", "opencl", "cuda")
-MAX_THREADS = 1024
 
 logger = logging.getLogger(__name__)
 
@@ -28,16 +30,28 @@ def backend_names(backends: str | Sequence[str] | None) -> tuple[str, ...]:
 
 
 def checked_options(threads: int | None, device: str | None, fp16: bool, fast_math: bool) -> Options:
-    """Zero threads, as in Arm NN, leaves the number to the backend."""
-    if threads is not None and not (isinstance(threads, numbers.Integral) and 0 <= threads <= MAX_THREADS):
-        raise Error(f"threads is a whole number from 1 to {MAX_THREADS}, or 0 to let Strop choose, not {threads!r}")
+    threads = checked_threads(threads)
     if device is not None:
         drivers = [entry.strip().partition(":")[0] for entry in str(device).split(",")]
         if not set(drivers) <= set(DRIVERS):
             raise Error(f"unknown device {device!r}; name one as cuda:0, opencl:0 or cpu:avx2 (see `strop devices`)")
         if len(drivers) > len({driver == "cpu" for driver in drivers}):
             raise Error(f"device {device!r} names two devices for one backend; give at most one CPU and one GPU")
-    return Options(int(threads) if threads else None, device, bool(fp16), bool(fast_math))
+    return Options(threads, device, bool(fp16), bool(fast_math))
+
+
+def checked_max_sizes(max_sizes: Mapping[str, int] | None) -> dict[str, int]:
+    sizes = {} if max_sizes is None else max_sizes
+    if not (isinstance(sizes, Mapping) and all(isinstance(n, numbers.Integral) and n >= 1 for n in sizes.values())):
+        raise Error(f"max_sizes gives free dimensions their greatest values, as {{'length': 512}}, not {max_sizes!r}")
+    return {name: min(int(size), LARGEST_SIZE) for name, size in sizes.items()}
+
+
+def check_max_sizes_are_named(max_sizes: Mapping[str, int], inputs: Sequence[TensorInfo]) -> None:
+    names = dict.fromkeys(name for info in inputs for name in info.free_dimensions.values())
+    if unknown := [name for name in max_sizes if name not in names]:
+        known = ", ".join(map(repr, names)) or "none"
+        raise Error(f"max_sizes names {unknown[0]!r}, which is not a free dimension; the model has {known}")
 
 
 def create_backends(

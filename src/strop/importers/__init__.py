@@ -5,8 +5,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
+from strop.artifact.container import MAGIC
 from strop.errors import Error, NotAModel, refusing_exhaustion
-from strop.importers.files import contents
+from strop.importers.files import Contents, WeightFiles, model_contents
 from strop.ir.model import Model
 
 
@@ -26,27 +27,33 @@ def load_model(source: ModelSource) -> Model:
         return source
     if isinstance(source, Built):
         return source._as_model()
-    return parse_model(*model_data(source))
+    contents, path = model_data(source)
+    return parse_model(contents.data, path)
 
 
-def model_data(source: ModelSource) -> tuple[memoryview, Path | None]:
+@refusing_exhaustion
+def model_data(source: ModelSource) -> tuple[Contents, Path | None]:
     """The bytes of a model file, and its path if it has one."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return memoryview(bytes(source)), None
+        return Contents(memoryview(bytes(source))), None
     if isinstance(source, str | os.PathLike):
-        return contents(Path(source)), Path(source)
+        return model_contents(Path(source)), Path(source)
     raise Error(f"a model is a path, bytes or a strop.Network, not {type(source).__name__}")
 
 
 @refusing_exhaustion
-def parse_model(data: memoryview, path: Path | None) -> Model:
-    """The format is told from the content. Each format's package has a `read_model` with these parameters."""
-    model: Model = import_module(f"strop.importers.{_format(data, path)}").read_model(data, path)
+def parse_model(data: memoryview, path: Path | None, files: WeightFiles | None = None) -> Model:
+    """The format is told from the content. Each format's package has a `read_model`; only ONNX's takes `files`."""
+    name = _format(data, path)
+    model: Model = import_module(f"strop.importers.{name}").read_model(data, path, *[files] * (name == "onnx"))
     return model
 
 
 def _format(data: memoryview, path: Path | None) -> str:
     identifier, suffix = bytes(data[4:8]), path.suffix.lower() if path else ""
+    if bytes(data[: len(MAGIC)]) == MAGIC:
+        cure = "open it with strop.load, or give it to --compiled"
+        raise NotAModel(f"{path or 'the data'} is a compiled file, which is code and not a model; {cure}")
     if identifier == b"TFL3":
         return "tflite"
     if identifier == b"ARMN" or suffix == ".armnn":

@@ -10,6 +10,7 @@ An expression's `kind` is a key of `primitives.MEANINGS`, or one of:
     lookup    `attribute.values[args[0]]`, where `attribute` is a Table and the int32 index is clamped to it
     load      an element of a tensor; `attribute` is an Access
     position  an Index (the `attribute`) as an int32
+    size      an open size (the `attribute`) as an int64
     holds     whether all the Guards (the `attribute`) hold
     checked   args[0] as an int32 in [0, attribute); a value outside is clamped and fails the run
     reduce    args[0] combined over loop variables; `attribute` is a Fold
@@ -30,7 +31,8 @@ from strop.ir import primitives
 from strop.ir.graph import Value
 from strop.ir.index import Computed, Guards, Index, Var
 from strop.ir.primitives import Rounding
-from strop.ir.types import BOOL, I32, Array, DType
+from strop.ir.size import Size, bounds, maybe, surely
+from strop.ir.types import BOOL, I32, I64, Array, DType
 
 Operand: TypeAlias = "Expr | float"
 
@@ -244,13 +246,17 @@ def _bounds(kind: str, dtype: DType, args: tuple[Expr, ...], attribute: Any) -> 
             reach = max(-x[0], x[1]) * 2.0 ** shift[1]
             ends = [-math.ceil(reach) - 1, math.ceil(reach) + 1]
         case "position", _:
-            ends = [attribute.low, attribute.high]
+            ends = [bounds(attribute.low)[0], bounds(attribute.high)[1]]
+        case "size", _:
+            ends = [*attribute.bounds]
         case _:
             return whole
     return (min(ends), max(ends)) if whole[0] <= min(ends) and max(ends) <= whole[1] else whole
 
 
 def const(value: Any, dtype: DType) -> Expr:
+    if isinstance(value, Size):
+        return _make("size", I64, (), value).cast(dtype)
     try:
         with np.errstate(all="ignore"):
             return _make("const", dtype, (), dtype.type(value))
@@ -331,13 +337,15 @@ def lookup(table: Table, index: Expr) -> Expr:
 
 def _open(guards: Guards) -> Guards | None:
     """The guards that may fail, or None if one always does."""
-    return None if any(g.high < 0 for g in guards) else tuple(dict.fromkeys(g for g in guards if g.low < 0))
+    if any(surely(guard.high < 0) for guard in guards):
+        return None
+    return tuple(dict.fromkeys(guard for guard in guards if maybe(guard.low < 0)))
 
 
 def load(tensor: Value, index: Index, guards: Guards = ()) -> Expr:
-    if (open_ := _open(guards)) is None or index.high < 0 or index.low >= tensor.type.size:
+    if (open_ := _open(guards)) is None or surely(index.high < 0) or surely(index.low >= tensor.type.size):
         return const(0, tensor.dtype)
-    if tensor.data is not None and not index.terms:
+    if tensor.data is not None and index.is_constant:
         return where(holds(open_), const(tensor.data.flat[index.offset], tensor.dtype), 0)
     return _make("load", tensor.dtype, (), Access(tensor, index, open_))
 
@@ -353,7 +361,7 @@ def position(index: Index) -> Expr:
 
 def checked(x: Expr, extent: int) -> Index:
     """An integer that arrives at run time, as an index into an axis of `extent`."""
-    if x.bounds[0] < 0 or x.bounds[1] >= extent:
+    if x.bounds[0] < 0 or maybe(x.bounds[1] >= extent):
         return Index(((Computed(_make("checked", I32, (x,), extent), extent), 1),))
     return trusted(x, extent)
 
@@ -389,6 +397,11 @@ def _compute(kind: str, dtype: DType, attribute: Any, args: list[Array]) -> Arra
             case "lookup":
                 return np.asarray(attribute.values[args[0]])
         return np.asarray(primitives.MEANINGS[kind](*args))
+
+
+def evaluate_step(node: Expr, operands: list[Array]) -> Array:
+    """One arithmetic node, given the values of its operands."""
+    return _compute(node.kind, node.dtype, node.attribute, operands)
 
 
 def evaluate(root: Expr, arguments: dict[Expr, Array]) -> Array:

@@ -1,8 +1,9 @@
-"""The portable graph: static shapes, channels last, nodes in execution order."""
+"""The portable graph: typed values, channels last, nodes in execution order."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from strop.ir.op import Op
 from strop.ir.types import Array, DType, Quantization, Shape, TensorType
@@ -31,6 +32,10 @@ class Value:
     name: str = ""
     quantization: Quantization | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle would follow producers through the whole graph. A node that is unpickled puts its own back."""
+        return self.__dict__ | {"producer": None}
+
     @property
     def shape(self) -> Shape:
         return self.type.shape
@@ -52,6 +57,11 @@ class Node:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     layers: tuple[Layer, ...] = ()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        for value in self.outputs:
+            value.producer = self
 
     @property
     def output(self) -> Value:

@@ -1,19 +1,17 @@
 """Integer index expressions in a normal form: a sum of bounded atoms times constants, plus a constant.
 
 The form undoes reshapes (`(i // 4) * 4 + i % 4` is `i`) and knows its range, so that code generators see plain
-strides and drop the bounds checks that cannot fail.
+strides and drop the bounds checks that cannot fail. Any extent, factor or offset may be an open size.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
+from strop.ir.size import Size, bounds, exact_quotient, is_open, maybe, surely, terms_of
 from strop.ir.types import Shape
-
-if TYPE_CHECKING:
-    from strop.ir.expr import Expr
 
 
 @dataclass(frozen=True)
@@ -42,9 +40,9 @@ class Modulo:
 
 @dataclass(frozen=True)
 class Computed:
-    """An int32 expression that is known to lie in [0, extent), such as a checked gather index."""
+    """An int32 `Expr` that is known to lie in [0, extent), such as a checked gather index."""
 
-    value: "Expr"
+    value: Any
     extent: int
 
 
@@ -65,11 +63,15 @@ class Index:
 
     @cached_property
     def low(self) -> int:
-        return self.offset + sum(_range(atom)[factor < 0] * factor for atom, factor in self.terms)
+        return self.offset + sum(_range(atom)[_is_negative(factor)] * factor for atom, factor in self.terms)
 
     @cached_property
     def high(self) -> int:
-        return self.offset + sum(_range(atom)[factor > 0] * factor for atom, factor in self.terms)
+        return self.offset + sum(_range(atom)[not _is_negative(factor)] * factor for atom, factor in self.terms)
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.terms and not is_open(self.offset)
 
     def atoms(self) -> Iterator[Atom]:
         """Every atom, those inside quotients and remainders too."""
@@ -79,7 +81,7 @@ class Index:
                 yield from atom.of.atoms()
 
     def __add__(self, other: "Index | int") -> "Index":
-        if isinstance(other, int):
+        if not isinstance(other, Index):
             return Index(self.terms, self.offset + other)
         return _recombined(_sum(self.terms + other.terms, self.offset + other.offset))
 
@@ -92,7 +94,9 @@ class Index:
         return self * -1 + other
 
     def __mul__(self, factor: int) -> "Index":
-        return Index(tuple((atom, f * factor) for atom, f in self.terms), self.offset * factor) if factor else Index()
+        if factor == 0:
+            return Index()
+        return Index(tuple((atom, f * factor) for atom, f in self.terms), self.offset * factor)
 
     __rmul__ = __mul__
 
@@ -104,16 +108,21 @@ class Index:
 
     def _split(self, by: int) -> tuple["Index", "Index"]:
         """(whole, rest) such that self == whole * by + rest."""
-        whole = Index(tuple((atom, f // by) for atom, f in self.terms if f % by == 0), self.offset // by)
-        return whole, Index(tuple(term for term in self.terms if term[1] % by), self.offset % by)
+        quotients = [(atom, f, _whole_quotient(f, by)) for atom, f in self.terms]
+        constant = terms_of(self.offset).get((), 0)
+        varying = _whole_quotient(self.offset - constant, by)
+        offset = (0 if varying is None else varying) + (0 if is_open(by) else constant // by)
+        whole = Index(tuple((atom, q) for atom, _, q in quotients if q is not None), offset)
+        return whole, Index(tuple((atom, f) for atom, f, q in quotients if q is None), self.offset - offset * by)
 
     def _divide(self, by: int) -> tuple["Index", "Index"]:
         whole, rest = self._split(by)
-        if (carry := rest.low // by) == rest.high // by:
+        carry = 0 if is_open(rest.low, by) else rest.low // by
+        if surely(rest.low >= carry * by) and surely(rest.high < (carry + 1) * by):
             return whole + carry, rest - carry * by
-        for common in sorted({math.gcd(f, by) for _, f in rest.terms} - {1}, reverse=True):
+        for common in sorted({_common_factor(f, by) for _, f in rest.terms} - {1}, key=_magnitude, reverse=True):
             coarse, fine = rest._split(common)
-            if fine.low >= 0 and fine.high < common:
+            if surely(fine.low >= 0) and surely(fine.high < common):
                 quotient, remainder = coarse._divide(by // common)
                 return whole + quotient, remainder * common + fine
         match rest:
@@ -124,17 +133,48 @@ class Index:
         return whole + quotient, Index.of(Modulo(rest, by))
 
 
+def _whole_quotient(a: int, by: int) -> int | None:
+    return exact_quotient(a, by) if is_open(a, by) else None if a % by else a // by
+
+
+def _common_factor(a: int, b: int) -> int:
+    if isinstance(a, Size) and not _is_negative(a) and exact_quotient(b, a) is not None:
+        return a
+    return math.gcd(*terms_of(a).values(), *terms_of(b).values())
+
+
+def _is_negative(factor: int) -> bool:
+    if not isinstance(factor, Size):
+        return factor < 0
+    if surely(factor >= 0) or surely(factor <= 0):
+        return not surely(factor >= 0)
+    return bool(factor < 0)
+
+
+def _magnitude(factor: int) -> int:
+    return max(map(abs, factor.bounds)) if isinstance(factor, Size) else abs(factor)
+
+
+def _descending(term: tuple[Atom, int]) -> int:
+    return -_magnitude(term[1])
+
+
 def _range(atom: Atom) -> tuple[int, int]:
-    if isinstance(atom, Quotient):
-        return atom.of.low // atom.by, atom.of.high // atom.by
-    return 0, (atom.by if isinstance(atom, Modulo) else atom.extent) - 1
+    """It holds wherever the atom is evaluated, and so where no extent and no divisor is zero."""
+    if not isinstance(atom, Quotient):
+        return 0, (atom.by if isinstance(atom, Modulo) else atom.extent) - 1
+    low, high, by = atom.of.low, atom.of.high, atom.by
+    if not is_open(by):
+        return low // by, high // by
+    count = exact_quotient(high + 1, by)
+    return min(bounds(low)[0], 0), max(bounds(high)[1], 0) if count is None else count - 1
 
 
 def _sum(terms: Iterable[tuple[Atom, int]], offset: int) -> Index:
     factors: dict[Atom, int] = {}
     for atom, factor in terms:
         factors[atom] = factors.get(atom, 0) + factor
-    return Index(tuple(sorted((term for term in factors.items() if term[1]), key=lambda t: -abs(t[1]))), offset)
+    return Index(tuple(sorted((term for term in factors.items() if term[1] != 0), key=_descending)), offset)
 
 
 def _recombined(index: Index) -> Index:
@@ -172,4 +212,4 @@ def unflatten(flat: Index, shape: Shape) -> tuple[Index, ...]:
 
 def within(index: Index, size: int) -> Guards:
     """The guards for `0 <= index < size`, less those that always hold."""
-    return tuple(guard for guard in (index, size - 1 - index) if guard.low < 0)
+    return tuple(guard for guard in (index, size - 1 - index) if maybe(guard.low < 0))

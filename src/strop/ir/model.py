@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from strop.errors import Error
 from strop.ir.graph import Graph, Layer
 from strop.ir.metadata import Metadata
+from strop.ir.spelling import listed
 from strop.ir.types import Array, Shape, TensorInfo, TensorType
 
 
@@ -64,10 +65,15 @@ class Model(ABC):
         """
         return self
 
+    def with_outputs(self, names: Sequence[str]) -> "Model":
+        """This model with some of its inner tensors as further outputs, by name."""
+        raise Error(f"the model has no output named {names[0]!r}; its outputs are {listed(self.outputs)}")
+
     @abstractmethod
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> "Region":
         """Build the graph for these input types (state included); `values` holds the deciding inputs.
 
+        Shapes may hold open sizes, and so may an array of `values`, which is then an array of objects.
         The graph has one input for each of `types`, whether it reads it or not.
         """
 

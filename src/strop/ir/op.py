@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from strop.ir.types import Array, TensorType
 
@@ -26,6 +26,16 @@ class Op(ABC):
     def macs(self, *inputs: TensorType) -> int:
         """Multiply-accumulates in one run."""
         return 0
+
+    @property
+    def is_storable(self) -> bool:
+        """Whether its attributes are plain data, so that it can go into an artifact."""
+        return all(node.op.is_storable for body in self.bodies for node in body.nodes)
+
+    @property
+    def bodies(self) -> Sequence[Any]:
+        """The graphs among its attributes."""
+        return ()
 
     @property
     def name(self) -> str:

@@ -16,13 +16,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
 
 LARGEST_SIZE = 2**31 - 1
-_Integers = TypeVar("_Integers", int, npt.NDArray[Any])
 
 
 @dataclass(frozen=True)
@@ -99,6 +98,14 @@ class Size(_Integer):
 
     def __repr__(self) -> str:
         return self._text
+
+    @cached_property
+    def dim(self) -> Dim | None:
+        """The dimension that this is, if it is nothing more."""
+        match list(self.terms.items()):
+            case [((Dim() as dim,), 1)]:
+                return dim
+        return None
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
@@ -270,7 +277,12 @@ def _floor(a: int, b: int) -> int:
     return whole + size_of(Derived("floor", rest, b))
 
 
-def ceil_div(a: _Integers, b: int) -> _Integers:
+def size_array(sizes: Iterable[object], shape: tuple[int, ...]) -> npt.NDArray[Any]:
+    """An array of objects, which NumPy would not make by itself without asking each size for its value."""
+    return np.fromiter(sizes, object).reshape(shape)
+
+
+def ceil_div(a: int, b: int) -> int:
     """`a / b`, rounded up."""
     return (a + b - 1) // b if is_open(b) else -(-a // b)
 
@@ -379,6 +391,7 @@ def substituted(size: int) -> int:
 
 
 _MOST_CONDITIONS = 512
+"""More than these mean that something is counting up to a size."""
 
 
 @dataclass
@@ -393,15 +406,27 @@ class Assumptions:
     equal: dict[Factor, int] = field(default_factory=dict)
     margins: dict[Size, str] = field(default_factory=dict)
     layer: str = ""
+    final: bool = False
+    """Once they are final, whatever would need a further assumption raises Specialise."""
 
     def decide(self, margin: Size) -> bool:
         holds = evaluated(margin, self.hints) >= 0
         kept = margin if holds else -margin - 1
         assert isinstance(kept, Size)
-        self.margins.setdefault(kept, self.layer)
-        if len(self.margins) > _MOST_CONDITIONS:  # something is counting up to a size
+        if kept not in self.margins and self._follows(kept):
+            return holds
+        if kept not in self.margins and (self.final or len(self.margins) == _MOST_CONDITIONS):
             raise Specialise(dims_of(margin))
+        self.margins.setdefault(kept, self.layer)
         return holds
+
+    def _follows(self, margin: Size) -> bool:
+        """Whether a margin holds, given which dimensions have been assumed not to be empty."""
+        filled = {dim for dim in dims_of(margin) if Size({(dim,): 1, (): -1}) in self.margins}
+        if not filled or not all(isinstance(factor, Dim) for monomial in margin.terms for factor in monomial):
+            return False
+        terms = (c * math.prod(Size({(dim,): 1}) + (dim in filled) for dim in m) for m, c in margin.terms.items())
+        return _never_negative(sum(terms))
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
@@ -426,7 +451,7 @@ def _assumptions(*sizes: int) -> Assumptions:
 
 
 def assume_equal(a: int, b: int) -> bool:
-    """Whether two sizes are equal in the present run. If they are, and need not be, this raises Rebind."""
+    """Whether two sizes are equal in the present run. If so, that is assumed, which may raise Rebind."""
     if a == b or not isinstance(difference := a - b, Size):
         return a == b
     assumed = _assumptions(difference)
@@ -441,10 +466,10 @@ def assume_equal(a: int, b: int) -> bool:
     alone = [m[0] for m, c in difference.terms.items() if len(m) == 1 and abs(c) == 1]
     for factor in sorted(alone, key=preference, reverse=True):
         other = Size({(factor,): 1}) - difference * difference.terms[(factor,)]
-        if not _mentions(other, factor) and factor not in assumed.equal:
+        if not (_mentions(other, factor) or factor in assumed.equal or assumed.final):
             assumed.equal[factor] = other
             raise Rebind
-    raise Specialise(dims_of(difference))
+    return bool(difference >= 0) and bool(difference <= 0)
 
 
 def _mentions(size: int, factor: Factor) -> bool:

@@ -86,3 +86,13 @@ class TensorInfo:
     shape: tuple[int | str, ...] | None
     dtype: DType
     quantization: Quantization | None = None
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.shape is not None and not any(isinstance(size, str) for size in self.shape)
+
+    @property
+    def free_dimensions(self) -> dict[int, str]:
+        """The name of each free axis. One that the model leaves unnamed is called after the tensor, as "x[0]"."""
+        sizes = enumerate(self.shape or ())
+        return {i: f"{self.name}[{i}]" if size == "?" else size for i, size in sizes if isinstance(size, str)}

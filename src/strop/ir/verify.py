@@ -7,6 +7,7 @@ from typing import TypeVar
 from strop.errors import Unsupported, require
 from strop.ir.graph import Graph
 from strop.ir.op import Op
+from strop.ir.size import is_open
 from strop.ir.types import DATA_DEPENDENT, TensorType
 
 MAX_RANK = 16
@@ -58,6 +59,9 @@ def check_rank(rank: int) -> None:
 def check_type(type_: TensorType) -> None:
     """Refuse a tensor that is malformed or past the limits."""
     check_rank(len(type_.shape))
+    if is_open(*type_.shape):  # the compiler assumes the limit on elements once, for the whole graph
+        require(all(size >= 0 or size == DATA_DEPENDENT for size in type_.shape), f"{type_} has a negative dimension")
+        return
     require(all(size >= DATA_DEPENDENT for size in type_.shape), f"{type_} has a negative dimension")
     require(not isinstance(type_.size, float), "a size must be an integer")
     if math.prod(max(size, 1) for size in type_.shape) > MAX_ELEMENTS:  # an empty tensor has strides too

@@ -5,10 +5,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from strop.artifact.schedule import OPEN
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.index import Guards, Index, flatten, unflatten
+from strop.ir.size import is_open, typical
 from strop.ops.arithmetic import Add, Cast, Mul, Sub
 from strop.ops.base import Elementwise, Formula, Movement, Reader, Reduction
 from strop.ops.composite import Composite
@@ -86,22 +88,29 @@ class Group:
     def description(self) -> str:
         """The group's shapes and operators, for a tuning key."""
         operators = "+".join(dict.fromkeys(n.op.name for n in self.nodes if not isinstance(n.op, Reshape)))
-        text = f"{' '.join(str(v.type) for v in self.inputs[:4])} {operators} {self.output.type}"
+        text = f"{' '.join(map(_spelt, self.inputs[:4]))} {operators} {_spelt(self.output)}"
         match self.anchor:
             case Node(Conv(window, groups), (x, w)):
-                return (
-                    f"{text} of {x.type} by {w.type} {_window(window.strides, window.dilations, window.pads)} g{groups}"
-                )
+                geometry = _window(window.strides, window.dilations, window.pads)
+                return f"{text} of {_spelt(x)} by {_spelt(w)} {geometry} g{groups}"
             case Node(Pool(_, window)):
                 return f"{text} {window.size} {_window(window.strides, window.dilations, window.pads)}"
             case Node(_, inputs):
-                return f"{text} of {' by '.join(str(v.type) for v in inputs)}"
+                return f"{text} of {' by '.join(map(_spelt, inputs))}"
         return text
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    return ",".join(OPEN if is_open(number) else str(number) for number in numbers)
+
+
+def _spelt(value: Value) -> str:
+    return f"{value.dtype}[{_listed(value.shape)}]"
 
 
 def _window(strides: tuple[int, ...], dilations: tuple[int, ...], pads: tuple[tuple[int, int], ...]) -> str:
     parts = {"s": strides, "d": dilations, "p": [n for pad in pads for n in pad]}
-    return " ".join(letter + ",".join(map(str, numbers)) for letter, numbers in parts.items())
+    return " ".join(letter + _listed(numbers) for letter, numbers in parts.items())
 
 
 @dataclass(frozen=True)
@@ -145,12 +154,16 @@ def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda no
             continue
         value, readers = node.output, users[node.output]
         hosts = list(dict.fromkeys(group for reader in readers for group in homes.get(reader, ())))
+        # A reader with no home is a reshape that became a view, and a view needs memory to look at.
         stored = value in outputs or any(
             reader not in homes or (isinstance(reader.op, Conv | MatMul) and not reads_in_place(reader, value))
             for reader in readers
         )
+        # Would absorbing the node compute its elements more than once? Element-wise readers in one group read the same
+        # index, and so share one expression. Other readers each read their own.
         repeats = len(hosts) > 1 or any(reader in repeated or _rereads(reader, value) for reader in readers)
         repeats |= len(readers) > 1 and not all(isinstance(reader.op, Elementwise) for reader in readers)
+        # How often its formula would be written out, which bounds the size of the code.
         count = sum(copies.get(r, 1) * (1 if isinstance(r.op, Elementwise) else r.inputs.count(value)) for r in readers)
         count = count if repeats or len(readers) == 1 else max((copies.get(r, 1) for r in readers), default=1)
         has_room = count * len(node.inputs) <= _MAX_READS and all(len(group.nodes) < MAX_NODES for group in hosts)
@@ -197,7 +210,7 @@ def _rereads(reader: Node, value: Value) -> bool:
     if isinstance(reader.op, Pool):
         return any(size > stride for size, stride in zip(reader.op.window.size, reader.op.window.strides, strict=True))
     if isinstance(reader.op, Elementwise | Broadcast | Gather | GatherNd):
-        return reader.output.type.size > value.type.size
+        return typical(reader.output.type.size) > typical(value.type.size)
     return isinstance(reader.op, Conv | MatMul)
 
 
@@ -213,5 +226,5 @@ def _absorbable(node: Node, readers: Sequence[Node], repeats: bool) -> bool:
     widens = isinstance(node.op, Cast) and node.output.dtype.itemsize >= node.inputs[0].dtype.itemsize
     small = sum(v.type.size == node.output.type.size for v in node.inputs) == 1
     in_matrix = any(isinstance(reader.op, Conv | MatMul) for reader in readers)
-    same_size = all(reader.output.type.size <= node.output.type.size for reader in readers)
+    same_size = all(typical(reader.output.type.size) <= typical(node.output.type.size) for reader in readers)
     return not in_matrix and (widens or (isinstance(node.op, Add | Sub | Mul) and small and same_size))

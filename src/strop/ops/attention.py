@@ -123,7 +123,7 @@ class Attention(Composite):
         limits = [b.add(Less(), b.add(Iota(keys)), per_entry(extras["lengths"]))] if "lengths" in extras else []
         if self.behind is None and self.ahead is None:
             return limits
-        first = per_entry(extras["starts"]) if "starts" in extras else constant(keys - queries, I32)
+        first = per_entry(extras["starts"]) if "starts" in extras else b.sizes(keys - queries, I32)
         distance = b.add(Sub(), b.add(Iota(keys)), b.add(Add(), b.reshape(b.add(Iota(queries)), (queries, 1)), first))
         if self.behind is not None:
             limits.append(b.add(GreaterEqual(), distance, -self.behind))

@@ -13,6 +13,7 @@ from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Guards, Index
 from strop.ir.op import Op
+from strop.ir.size import assume_equal, surely
 from strop.ir.types import Array, DType, Shape, TensorType
 
 
@@ -35,7 +36,7 @@ class Reader:
     def broadcast_at(self, index: Sequence[Index]) -> Expr:
         """The element that broadcasting puts at `index` of a larger shape."""
         trailing = index[len(index) - len(self.shape) :]
-        return self.at([i if size > 1 else Index() for i, size in zip(trailing, self.shape, strict=True)])
+        return self.at([i if size != 1 else Index() for i, size in zip(trailing, self.shape, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,17 @@ def _result_type(op: Elementwise, *dtypes: DType) -> DType:
 
 def broadcast(*shapes: Shape) -> Shape:
     """The shape that `shapes` broadcast to, aligned at their last axes."""
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise InvalidModel(f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast") from None
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            known = result[axis]
+            if known == 1 and not surely(size < 0):
+                result[axis] = size
+            elif size != 1 and not assume_equal(known, size) and not assume_equal(size, 1):
+                if size < 0 or not assume_equal(known, 1):
+                    raise InvalidModel(f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+                result[axis] = size
+    return tuple(result)
 
 
 def normalized_axis(axis: int, rank: int) -> int:

@@ -9,6 +9,7 @@ from strop.errors import require
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, variable
+from strop.ir.size import assume_equal
 from strop.ir.types import F64, I8, I16, I32, I64, U8, Array, DType, TensorType
 from strop.ops.base import Reader, Reduction, broadcast
 from strop.ops.window import Window
@@ -37,7 +38,9 @@ class Conv(Reduction):
     def infer(self, *inputs: TensorType) -> TensorType:
         x, w = inputs
         require(len(x.shape) == len(w.shape) == 4, f"a convolution takes tensors of rank 4, not {x} and {w}")
-        fits = self.groups > 0 and w.shape[1:3] == self.window.size and x.shape[3] == w.shape[3] * self.groups
+        fits = (
+            self.groups > 0 and w.shape[1:3] == self.window.size and assume_equal(x.shape[3], w.shape[3] * self.groups)
+        )
         require(fits and w.shape[0] % self.groups == 0, f"weights {w} in {self.groups} group(s) do not fit {x}")
         if x.dtype.kind == "f":
             require(w.dtype == x.dtype and not self.zero_point, f"a convolution cannot mix {x} and {w}")
@@ -84,7 +87,7 @@ class MatMul(Reduction):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         a, b = inputs
-        fits = min(len(a.shape), len(b.shape)) >= 2 and a.shape[-1] == b.shape[-2]
+        fits = min(len(a.shape), len(b.shape)) >= 2 and assume_equal(a.shape[-1], b.shape[-2])
         require(fits and a.dtype == b.dtype and a.dtype.kind in "iuf", f"{a} and {b} have no matrix product")
         return TensorType(a.dtype, (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 

@@ -3,18 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from strop.errors import Error, require
+from strop.errors import ENDLESS_LOOP, MAX_ITERATIONS, Error, require
 from strop.ir.model import Model, Region
 from strop.ir.op import Op
 from strop.ir.types import Array, TensorType
 from strop.ops.interpreter import evaluate_model
 
-MAX_ITERATIONS = 1_000_000
-ENDLESS = f"a loop of the model has not ended after {MAX_ITERATIONS} iterations; check the inputs"
+
+@dataclass(frozen=True)
+class RunsModel(Op):
+    """An operator that holds a part of the model as its importer read it."""
+
+    @property
+    def is_storable(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True)
-class Invoke(Op):
+class Invoke(RunsModel):
     pure = False  # it may draw random numbers
 
     model: Model = field(repr=False)
@@ -28,7 +34,7 @@ class Invoke(Op):
 
 
 @dataclass(frozen=True)
-class While(Op):
+class While(RunsModel):
     """Replaces its inputs by the outputs of `body` for as long as `condition` holds of them."""
 
     condition: Model = field(repr=False)
@@ -48,7 +54,7 @@ class While(Op):
             before, carried = carried, evaluate_model(body, carried)
             if self.pure and not iteration & iteration - 1 and all(map(_identical, before, carried)):
                 raise Error("a loop of the model would never end, since its body changes nothing; check the inputs")
-        raise Error(ENDLESS)
+        raise Error(ENDLESS_LOOP)
 
 
 @dataclass(frozen=True)

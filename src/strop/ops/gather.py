@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from strop.errors import Error, require
+from strop.errors import INDEX_OUT_OF_RANGE, Error, require
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index
-from strop.ir.types import I32, I64, Array, TensorType
+from strop.ir.size import exact_quotient, is_open, larger, surely
+from strop.ir.types import I32, I64, Array, Shape, TensorType
 from strop.ops.base import Movement, Reader
-
-INDEX_OUT_OF_RANGE = "an index is out of range in a gather; check the model's integer inputs"
 
 
 def _in_range(indices: Array, size: int) -> Array:
@@ -22,13 +21,20 @@ def _in_range(indices: Array, size: int) -> Array:
 
 def _index(indices: Reader, at: tuple[Index, ...], size: int) -> Index:
     value, known = indices.at(at), indices.data
-    if known is not None and known.min() >= 0 and known.max() < size:
+    if known is not None and known.min() >= 0 and surely(int(known.max()) < size):
         return expr.trusted(value, size)
     return expr.checked(expr.where(value < 0, value + size, value), size)
 
 
 def _check_indices(indices: TensorType) -> None:
     require(indices.dtype in (I32, I64), f"indices must be int32 or int64, not {indices.dtype}")
+
+
+def _check_not_empty(sizes: Shape, indices: TensorType) -> None:
+    """A kernel moves a wrong index into its axis before it reports it, so that axis must have an element."""
+    for size in filter(is_open, sizes):
+        is_empty_with_it = exact_quotient(indices.size, size) is not None
+        require(is_empty_with_it or larger(size, 1 - indices.size) >= 1, "an index cannot point into an empty axis")
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Gather(Movement):
         x, indices = inputs
         _check_indices(indices)
         require(0 <= self.axis < len(x.shape), f"{x} has no axis {self.axis}")
+        _check_not_empty(x.shape[self.axis : self.axis + 1], indices)
         return TensorType(x.dtype, (*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
 
     def evaluate(self, *inputs: Array) -> Array:
@@ -61,6 +68,7 @@ class GatherNd(Movement):
         x, indices = inputs
         _check_indices(indices)
         require(indices.shape and 0 < indices.shape[-1] <= len(x.shape), f"{indices} does not hold coordinates in {x}")
+        _check_not_empty(x.shape[: indices.shape[-1]], indices)
         return TensorType(x.dtype, indices.shape[:-1] + x.shape[indices.shape[-1] :])
 
     def evaluate(self, *inputs: Array) -> Array:

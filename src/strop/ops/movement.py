@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from strop.errors import require
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, flatten, unflatten, within
+from strop.ir.size import LARGEST_SIZE, assume_equal, assume_shapes_equal, ceil_div, is_open, larger, smaller, surely
 from strop.ir.types import Array, Shape, TensorType
 from strop.ops.base import Movement, Reader, broadcast
 
@@ -19,7 +21,7 @@ class Reshape(Movement):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
-        fits = math.prod(self.shape) == x.size and min(self.shape, default=0) >= 0
+        fits = all(size >= 0 for size in self.shape) and assume_equal(math.prod(self.shape), x.size)
         require(fits, f"{x} cannot be reshaped to {list(self.shape)}")
         return TensorType(x.dtype, self.shape)
 
@@ -55,7 +57,10 @@ class Broadcast(Movement):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
-        require(broadcast(x.shape, self.shape) == self.shape, f"{x} does not broadcast to {list(self.shape)}")
+        require(
+            assume_shapes_equal(broadcast(self.shape, x.shape), self.shape),
+            f"{x} does not broadcast to {list(self.shape)}",
+        )
         return TensorType(x.dtype, self.shape)
 
     def evaluate(self, *inputs: Array) -> Array:
@@ -66,21 +71,64 @@ class Broadcast(Movement):
 
 
 @dataclass(frozen=True)
+class OpenRange:
+    """A range whose start or length is an open size. Whoever makes one sees to it that it lies within its axis."""
+
+    start: int
+    length: int
+    step: int = 1
+
+
+Range: TypeAlias = range | OpenRange
+
+
+def range_of(start: int, length: int, step: int = 1) -> Range:
+    return OpenRange(start, length, step) if is_open(start, length) else range(start, start + length * step, step)
+
+
+def length_of(indices: Range) -> int:
+    return indices.length if isinstance(indices, OpenRange) else len(indices)
+
+
+def sliced_range(size: int, part: slice) -> Range:
+    """The indices that Python's slice takes of an axis."""
+    if not is_open(size, part.start, part.stop):
+        return range(size)[part]
+    step = 1 if part.step is None else int(part.step)
+    lowest, highest = (0, size) if step > 0 else (-1, size - 1)
+
+    def position(end: int | None, default: int) -> int:
+        if end is None or surely(abs(end) >= LARGEST_SIZE):
+            return default if end is None else highest if end > 0 else lowest
+        if end == -size:  # that is the first position even if the size is zero
+            return 0
+        return smaller(end, highest) if end >= 0 else larger(end + size, lowest)
+
+    start, stop = (
+        position(*pair)
+        for pair in zip((part.start, part.stop), (lowest, highest)[:: 1 if step > 0 else -1], strict=True)
+    )
+    return range_of(start, larger(ceil_div((stop - start) * (1 if step > 0 else -1), abs(step)), 0), step)
+
+
+@dataclass(frozen=True)
 class Slice(Movement):
     """Keeps the indices in one range for each axis. A step may be negative."""
 
-    ranges: tuple[range, ...]
+    ranges: tuple[Range, ...]
 
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
         inside = len(self.ranges) == len(x.shape) and all(
-            not r or (0 <= r[0] < size and 0 <= r[-1] < size) for r, size in zip(self.ranges, x.shape, strict=True)
+            isinstance(r, OpenRange) or is_open(size) or not r or (0 <= r[0] < size and 0 <= r[-1] < size)
+            for r, size in zip(self.ranges, x.shape, strict=True)
         )
         require(inside, f"the slice {self.ranges} does not lie within {x}")
-        return TensorType(x.dtype, tuple(map(len, self.ranges)))
+        return TensorType(x.dtype, tuple(map(length_of, self.ranges)))
 
     def evaluate(self, *inputs: Array) -> Array:
-        slices = (slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in self.ranges)
+        ranges = (range(r.start, r.start + length_of(r) * r.step, r.step) for r in self.ranges)
+        slices = (slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges)
         return inputs[0][(*slices, ...)]
 
     def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
@@ -95,7 +143,7 @@ class Pad(Movement):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         x, fill = inputs
-        fits = len(self.pads) == len(x.shape) and all(min(pad) >= 0 for pad in self.pads)
+        fits = len(self.pads) == len(x.shape) and all(amount >= 0 for pad in self.pads for amount in pad)
         require(fits, f"{x} cannot be padded by {self.pads}")
         require(fill == TensorType(x.dtype, ()), f"the padding value of {x} must be a scalar of its type, not {fill}")
         return TensorType(x.dtype, tuple(size + sum(pad) for size, pad in zip(x.shape, self.pads, strict=True)))
@@ -117,9 +165,11 @@ class Concat(Movement):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         require(inputs and all(0 <= self.axis < len(x.shape) for x in inputs), f"cannot join along axis {self.axis}")
-        others = {(x.dtype, x.shape[: self.axis], x.shape[self.axis + 1 :]) for x in inputs}
-        require(len(others) == 1, f"{', '.join(map(str, inputs))} cannot be joined along axis {self.axis}")
-        dtype, before, after = others.pop()
+        (dtype, before, after), *others = dict.fromkeys(
+            (x.dtype, x.shape[: self.axis], x.shape[self.axis + 1 :]) for x in inputs
+        )
+        fits = all(other[0] == dtype and assume_shapes_equal(other[1] + other[2], before + after) for other in others)
+        require(fits, f"{', '.join(map(str, inputs))} cannot be joined along axis {self.axis}")
         return TensorType(dtype, (*before, sum(x.shape[self.axis] for x in inputs), *after))
 
     def evaluate(self, *inputs: Array) -> Array:
@@ -134,8 +184,8 @@ class Concat(Movement):
                 return parts[0].at(inner, within(along - start, parts[0].shape[self.axis]))
             first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]
             seam = start + sum(part.shape[self.axis] for part in first)
-            if along.high < seam or along.low >= seam:
-                return among(first, start) if along.high < seam else among(second, seam)
+            if surely(along.high < seam) or surely(along.low >= seam):
+                return among(first, start) if surely(along.high < seam) else among(second, seam)
             return expr.where(expr.holds((along - seam,)), among(second, seam), among(first, start))
 
-        return among(tuple(x for x in inputs if x.type.size), 0)
+        return among(tuple(x for x in inputs if x.type.size != 0), 0)

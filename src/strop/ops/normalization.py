@@ -1,15 +1,25 @@
 """Softmax and the norms, each of floats along one axis."""
 
+import math
 from dataclasses import dataclass
 
 from strop.errors import require
 from strop.ir.graph import Value
+from strop.ir.size import bounds, larger
 from strop.ir.types import TensorType
 from strop.ops.arithmetic import Add, Div, Mul, Sub
 from strop.ops.builder import Builder
 from strop.ops.composite import Composite
 from strop.ops.functions import Exp, Rsqrt
 from strop.ops.reduction import Reduce
+
+
+def finite_mean(b: Builder, x: Value, axes: tuple[int, ...]) -> Value:
+    """The mean along ascending axes. Terms are first scaled by a power of two, which keeps the sum of a mask finite."""
+    count = larger(math.prod(x.shape[axis] for axis in axes), 1)
+    share = 0.5 ** min(bounds(count)[1], 2**24).bit_length()
+    total = b.add(Reduce("add", axes), b.add(Mul(), x, share))
+    return b.add(Div(), total, b.add(Mul(), b.sizes(count, x.dtype), share))
 
 
 @dataclass(frozen=True)
@@ -48,10 +58,8 @@ class Norm(AlongAxis):
         return b.add(Mul(), deviations, self.factor(b, deviations))
 
     def mean(self, b: Builder, x: Value) -> Value:
-        count = x.shape[self.axis] or 1
-        share = 0.5 ** int(count).bit_length()  # a power of two changes no digit, and keeps the sum of a mask finite
-        return b.add(Div(), b.add(Reduce("add", (self.axis,)), b.add(Mul(), x, share)), count * share)
+        return finite_mean(b, x, (self.axis,))
 
     def factor(self, b: Builder, deviations: Value) -> Value:
         squares = b.add(Reduce("add", (self.axis,)), b.add(Mul(), deviations, deviations))
-        return b.add(Rsqrt(), b.add(Add(), b.add(Div(), squares, deviations.shape[self.axis] or 1), self.epsilon))
+        return b.add(Rsqrt(), b.add(Add(), b.add(Div(), squares, larger(deviations.shape[self.axis], 1)), self.epsilon))

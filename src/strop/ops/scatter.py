@@ -6,6 +6,7 @@ import numpy as np
 
 from strop.errors import Error, require
 from strop.ir.op import Op
+from strop.ir.size import assume_shapes_equal
 from strop.ir.types import I32, I64, Array, TensorType
 from strop.ops.reduction import UFUNCS, Combine
 
@@ -24,7 +25,10 @@ class ScatterNd(Op):
         fits = indices.dtype in (I32, I64) and indices.shape and 0 < indices.shape[-1] <= len(x.shape)
         require(fits, f"{indices} does not hold coordinates in {x}")
         expected = TensorType(x.dtype, indices.shape[:-1] + x.shape[indices.shape[-1] :])
-        require(updates == expected, f"the updates must be {expected}, not {updates}")
+        require(
+            updates.dtype == x.dtype and assume_shapes_equal(updates.shape, expected.shape),
+            f"the updates must be {expected}, not {updates}",
+        )
         return x
 
     def evaluate(self, *inputs: Array) -> Array:

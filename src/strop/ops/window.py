@@ -9,7 +9,7 @@ import numpy as np
 
 from strop.errors import require
 from strop.ir.index import Guards, Index, variable, within
-from strop.ir.size import ceil_div
+from strop.ir.size import ceil_div, is_open, larger, maybe
 from strop.ir.types import Array, Shape, TensorType
 from strop.ir.verify import check_type
 
@@ -36,19 +36,23 @@ class Window:
         require(len(ranks) == 1, "a window's size, strides, dilations and padding must cover the same axes")
         positive = all(0 < n < 2**31 for n in self.size + self.strides + self.dilations)
         require(positive, "a window's size, strides and dilations must be positive")
-        require(all(min(pad) >= 0 for pad in self.pads), "a window's padding cannot be negative")
+        require(all(amount >= 0 for pad in self.pads for amount in pad), "a window's padding cannot be negative")
 
     @property
     def spans(self) -> Shape:
         """How many input elements the dilated window reaches across, on each axis."""
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations, strict=True))
 
+    @property
+    def is_padded(self) -> bool:
+        return any(amount != 0 for pad in self.pads for amount in pad)
+
     def same(self, spatial: Shape, extra_first: bool = False) -> "Window":
         """This window padded to give ceil(size / stride) outputs. An odd total puts the extra element last."""
         require(len(spatial) == len(self.size), f"a window of {list(self.size)} cannot slide over {list(spatial)}")
         pads = []
         for size, span, stride in zip(spatial, self.spans, self.strides, strict=True):
-            total = max((ceil_div(size, stride) - 1) * stride + span - size, 0)
+            total = larger((ceil_div(size, stride) - 1) * stride + span - size, 0)
             pads.append((total - total // 2, total // 2) if extra_first else (total // 2, total - total // 2))
         return Window(self.size, self.strides, self.dilations, tuple(pads))
 
@@ -58,11 +62,16 @@ class Window:
         padded = tuple(size + sum(pad) for size, pad in zip(x.shape[1:-1], self.pads, strict=True))
         check_type(TensorType(x.dtype, (x.shape[0], *padded, x.shape[-1])))
         room = [size - span for size, span in zip(padded, self.spans, strict=True)]
-        require(min(room) >= 0, f"a window that spans {list(self.spans)} does not fit {x}")
-        return tuple(free // stride + 1 for free, stride in zip(room, self.strides, strict=True))
+        for free, stride, size in zip(room, self.strides, x.shape[1:-1], strict=True):
+            # Where every other size fits, an empty axis gives an empty result.
+            only_empty_misfits = maybe(size < 1) and larger(free // stride + 1, 0) == ceil_div(size, stride)
+            require(only_empty_misfits or free >= 0, f"a window that spans {list(self.spans)} does not fit {x}")
+        return tuple(larger(free // stride + 1, 0) for free, stride in zip(room, self.strides, strict=True))
 
     def trimmed(self, x: TensorType) -> "Window":
         """Without the outer taps that see only padding, where that leaves the outputs as they are."""
+        if is_open(*x.shape[1:-1]):
+            return self
         sizes, pads = [], []
         axes = zip(self.size, self.strides, self.dilations, self.pads, x.shape[1:-1], self.output_shape(x), strict=True)
         for size, stride, dilation, (before, after), length, outputs in axes:

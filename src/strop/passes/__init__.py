@@ -12,6 +12,7 @@ from strop.passes.common import merge_common
 from strop.passes.concatenations import narrow_concatenations
 from strop.passes.constants import fold_constants
 from strop.passes.identities import drop_identities
+from strop.passes.loops import with_bodies
 from strop.passes.norms import find_norms
 from strop.passes.padding import fold_padding
 from strop.passes.pools import separate_pools
@@ -35,7 +36,7 @@ _REARRANGING = (
 
 def simplify(graph: Graph) -> Graph:
     """An equivalent graph with the same inputs and outputs, in order. `graph` is left as it was."""
-    return _through(graph, (*_CLEANING, *_COMPOSING, *_REARRANGING))
+    return _through(with_bodies(graph, simplify), (*_CLEANING, *_COMPOSING, *_REARRANGING))
 
 
 def tidy(graph: Graph) -> Graph:

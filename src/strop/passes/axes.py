@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from strop.ir.size import exact_quotient
 from strop.ir.types import Shape
 
 Order: TypeAlias = tuple[int, ...]
@@ -31,14 +32,16 @@ def refinement(first: Shape, second: Shape) -> tuple[Shape, list[list[int]], lis
         return None
     fine: list[int] = []
     groups: tuple[list[list[int]], list[list[int]]] = ([[] for _ in first], [[] for _ in second])
-    left, right = ([[axis, size] for axis, size in enumerate(shape) if size > 1] for shape in (first, second))
+    left, right = ([[axis, size] for axis, size in enumerate(shape) if size != 1] for shape in (first, second))
     while left and right:
-        size = min(left[0][1], right[0][1])
+        a, b = left[0][1], right[0][1]
+        if (size := a if exact_quotient(b, a) is not None else b if exact_quotient(a, b) is not None else None) is None:
+            return None
         for remaining, grouping in zip((left, right), groups, strict=True):
             axis, whole = remaining[0]
-            if whole % size:
-                return None
             grouping[axis].append(len(fine))
-            remaining[0:1] = [[axis, whole // size]] if whole > size else []
+            remaining[0:1] = [[axis, whole // size]] if whole != size else []
         fine.append(size)
+    if left or right:
+        return None
     return tuple(fine), *groups

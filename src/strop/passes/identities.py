@@ -6,7 +6,7 @@ from strop.ir.expr import limits
 from strop.ir.graph import Graph, Node, Value
 from strop.ops.arithmetic import Add, Cast, Clamp, Div, Mul, Select, Sub
 from strop.ops.builder import constant
-from strop.ops.movement import Broadcast, Concat, Pad, Reshape, Slice
+from strop.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, range_of
 from strop.ops.reduction import Reduce
 from strop.passes.rewriter import Rewriter, rewritten
 
@@ -21,10 +21,10 @@ def _cheaper(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
             return x
         case Broadcast(shape), [x] if x.type.size == node.output.type.size:
             return b.reshape(x, shape)
-        case Slice(ranges), [x] if ranges == tuple(map(range, x.shape)):
+        case Slice(ranges), [x] if ranges == tuple(range_of(0, size) for size in x.shape):
             return x
-        case Concat(), _ if node.output.type.size and (len(inputs) == 1 or not all(v.type.size for v in inputs)):
-            parts = [value for value in inputs if value.type.size]
+        case Concat(), _ if node.output.type.size != 0 and (len(inputs) == 1 or any(v.type.size == 0 for v in inputs)):
+            parts = [value for value in inputs if value.type.size != 0]
             return parts[0] if len(parts) == 1 else b.add(node.op, *parts)
         case Clamp(low, high), [x]:
             return _clamp(b, x, low, high)

@@ -20,7 +20,7 @@ def _fold(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         return None
     (x, fill), (batch, *spatial, channels) = pad.inputs, pad.op.pads
     neutral = op.zero_point if isinstance(op, Conv) else expr.identity(op.combine, x.dtype).attribute
-    if fill.data is None or fill.data != neutral or any(batch + channels) or not x.type.size:
+    if fill.data is None or fill.data != neutral or batch + channels != (0, 0, 0, 0) or x.type.size == 0:
         return None
     pads = tuple((own[0] + more[0], own[1] + more[1]) for own, more in zip(op.window.pads, spatial, strict=True))
     result = b.add(replace(op, window=replace(op.window, pads=pads)), x, *inputs[1:])

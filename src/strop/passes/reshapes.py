@@ -1,7 +1,7 @@
 """Merges runs of reshapes, transposes and slices."""
 
 from strop.ir.graph import Graph, Node, Value
-from strop.ops.movement import Reshape, Slice, Transpose
+from strop.ops.movement import Reshape, Slice, Transpose, length_of, range_of
 from strop.passes.axes import Order, permuted, same_memory
 from strop.passes.rewriter import Rewriter, rewritten
 
@@ -16,9 +16,11 @@ def _merge(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
             return _reshape(b, inputs[0], shape)
         case Transpose(axes):
             return _transpose(b, inputs[0], axes)
-        case Slice(ranges) if (first := b.source(inputs[0])) and isinstance(first.op, Slice) and all(ranges):
+        case Slice(ranges) if (
+            (first := b.source(inputs[0])) and isinstance(first.op, Slice) and 0 not in node.output.shape
+        ):
             both = (
-                range(outer[inner[0]], outer[inner[-1]] + outer.step * inner.step, outer.step * inner.step)
+                range_of(outer.start + inner.start * outer.step, length_of(inner), outer.step * inner.step)
                 for outer, inner in zip(first.op.ranges, ranges, strict=True)
             )
             return _instead_of(b, first, b.add(Slice(tuple(both)), *first.inputs))

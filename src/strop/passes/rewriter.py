@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from strop.ir.graph import Graph, Layer, Node, Value
-from strop.ops.builder import Builder
+from strop.ops.builder import Builder, blame
 
 
 class Rewriter(Builder):
@@ -22,6 +22,7 @@ class Rewriter(Builder):
     def begin(self, node: Node) -> None:
         """Nodes added from now on stand for the layers of `node`."""
         self._layers = node.layers
+        blame(node.layers)
 
     def copy(self, node: Node, inputs: Iterable[Value]) -> tuple[Value, ...]:
         """`node` applied to other inputs of the same types."""

@@ -8,6 +8,7 @@ convolutions are wrapped in thus meet and vanish.
 from dataclasses import dataclass, replace
 
 from strop.ir.graph import Graph, Node, Value
+from strop.ir.size import typical
 from strop.ir.verify import MAX_RANK
 from strop.ops.base import Elementwise
 from strop.ops.gather import Gather
@@ -139,8 +140,8 @@ class _Sinker:
             return orders[0]
 
         def cost(order: Order) -> tuple[int, bool]:
-            now = sum(value.type.size for value in varying if not self._at_hand(value, order))
-            later = output.type.size if wanted and not same_memory(output.shape, order, wanted) else 0
+            now = sum(typical(value.type.size) for value in varying if not self._at_hand(value, order))
+            later = typical(output.type.size) if wanted and not same_memory(output.shape, order, wanted) else 0
             return now + later, now > 0
 
         return min(orders, key=cost)

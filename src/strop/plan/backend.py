@@ -1,14 +1,11 @@
 """The protocol between the runtime and a backend, built in or plugged in."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from strop.artifact.schedule import Chooser
-from strop.artifact.step import Step
 from strop.ir.graph import Graph, Node
-from strop.ir.types import Array
-from strop.runtime.spans import Spans
+from strop.runtime.executable import Executable
 
 
 class CodeCache(Protocol):
@@ -31,38 +28,22 @@ class NoCache:
 
 @dataclass(frozen=True)
 class Options:
-    """What the user asked of the backends. `threads=None` leaves the number to the backend."""
+    """What the user asked of the backends. `threads=None` leaves the number to the backend.
+
+    `system` is set when the code is for a compiled file, and so perhaps for another machine.
+    """
 
     threads: int | None = None
     device: str | None = None
     fp16: bool = False
     fast_math: bool = False
     cache: CodeCache = field(default_factory=NoCache)
+    system: str | None = None
 
     def device_among(self, *drivers: str) -> str | None:
         """The entry of `device`, a list such as "cuda:0,cpu:avx2", that names one of `drivers`."""
         entries = (entry.strip() for entry in (self.device or "").split(","))
         return next((entry for entry in entries if entry.partition(":")[0] in drivers), None)
-
-
-class Executable(Protocol):
-    """One compiled partition. Any number of threads may call it at once."""
-
-    @property
-    def steps(self) -> Sequence[Step]: ...
-
-    @property
-    def arena_bytes(self) -> int:
-        """The memory planned for tensors between steps."""
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Inputs are C-contiguous, aligned and of the graph's types. Outputs are new arrays that the caller owns."""
-
-    def run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], Spans]:
-        """As `run`, with each step's start and end in nanoseconds since the call began."""
-
-    def close(self) -> None:
-        """Release memory and threads once the runs in progress have ended."""
 
 
 class Backend(Protocol):
@@ -83,3 +64,10 @@ class Backend(Protocol):
 
         Raises ScheduleRefused only for a schedule other than a space's default.
         """
+
+
+@runtime_checkable
+class OpenBackend(Protocol):
+    """A Backend that compiles graphs with open sizes, to a StoredExecutable. The others are given only integers."""
+
+    takes_open_sizes: bool

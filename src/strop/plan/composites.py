@@ -8,6 +8,7 @@ from strop.ops.base import Formula, Movement
 from strop.ops.composite import Composite
 from strop.ops.sharing import share
 from strop.passes import tidy
+from strop.passes.loops import with_bodies
 from strop.passes.rewriter import Rewriter
 from strop.plan.backend import Backend
 
@@ -24,6 +25,7 @@ class _Decomposer(Rewriter):
 
 def decomposed(graph: Graph, backends: Sequence[Backend]) -> Graph:
     """A composite stays whole unless a backend that declines it, and takes some of its parts, comes first."""
+    graph = with_bodies(graph, lambda body: decomposed(body, backends))
     if all(backends[0].declines(node) is None for node in graph.nodes if isinstance(node.op, Composite)):
         return graph
     b = _Decomposer(graph)

@@ -44,6 +44,28 @@ def plan_arena(sizes: Mapping[Key, int], touched: Sequence[Sequence[Key]], align
     return min(plans, key=lambda plan: plan.size)
 
 
+def lying_below(arena: Arena[Key], touched: Sequence[Sequence[Key]]) -> dict[Key, list[Key]]:
+    """For each tensor, from the lowest up, those that are alive with it and lie below it.
+
+    Stacking each on top of these gives a valid plan for any sizes.
+    """
+    first: dict[Key, int] = {}
+    last: dict[Key, int] = {}
+    for step, keys in enumerate(touched):
+        for key in filter(arena.offsets.__contains__, keys):
+            first.setdefault(key, step)
+            last[key] = step
+    below: dict[Key, list[Key]] = {key: [] for key in sorted(first, key=arena.offsets.__getitem__)}
+    rank, alive = {key: position for position, key in enumerate(below)}, list[Key]()
+    for key in first:
+        alive = [other for other in alive if last[other] >= first[key]]
+        for other in alive:
+            lower, upper = sorted((key, other), key=rank.__getitem__)
+            below[upper].append(lower)
+        alive.append(key)
+    return below
+
+
 def _place(order: Sequence[Key], sizes: Mapping[Key, int], lives: Mapping[Key, range]) -> Arena[Key]:
     """Each tensor takes the tightest gap among those that it overlaps in time."""
     placed: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)

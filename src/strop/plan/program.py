@@ -1,81 +1,52 @@
-"""A static graph, partitioned and compiled."""
+"""Compiles a graph: partitions it, has each backend compile its part, and wires the parts together."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from strop.artifact.deferred import Deferred
+from strop.artifact.program import Description, PartitionData, ProgramData
 from strop.artifact.schedule import Chooser, choose_default
-from strop.artifact.step import Step
-from strop.errors import Error
 from strop.ir.graph import Graph
-from strop.ir.types import DATA_DEPENDENT, Array, TensorType
+from strop.ir.size import current_assumptions
 from strop.ir.verify import verify
-from strop.plan.backend import Backend, Executable
+from strop.plan.backend import Backend
 from strop.plan.composites import decomposed
-from strop.plan.loops import with_compiled_loops
 from strop.plan.partition import partition
-from strop.runtime.spans import JoinedSpans, Spans
+from strop.runtime.executable import StoredExecutable
+from strop.runtime.program import Program
 
 
-class Program:
-    """Runs each partition in turn, passing NumPy arrays between them. It is itself an Executable."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        backends: Sequence[Backend],
-        chooser: Callable[[Backend], Chooser] = lambda backend: choose_default,
-    ) -> None:
-        verify(graph)
-        self.graph = graph = decomposed(graph, backends)
-        self.partitions = partition(with_compiled_loops(graph, lambda body: Program(body, backends).run), backends)
-        self.executables = [part.backend.compile(part.graph, chooser(part.backend)) for part in self.partitions]
-        self.steps: list[Step] = [
-            replace(step, reasons=tuple(dict.fromkeys(r for node in step.nodes for r in part.reasons.get(node, ()))))
-            for part, executable in zip(self.partitions, self.executables, strict=True)
-            for step in executable.steps
-        ]
-        self.arena_bytes = sum(executable.arena_bytes for executable in self.executables)
-        self.run: Callable[[Sequence[Array]], list[Array]] = self._run
-        self.run_timed: Callable[[Sequence[Array]], tuple[list[Array], Spans]] = self._run_timed
-        whole = [(part.graph.inputs, part.graph.outputs) for part in self.partitions] == [(graph.inputs, graph.outputs)]
-        if whole and not hasattr(self.partitions[0].backend, "protocol_version"):  # a plug-in's results are checked
-            self.run, self.run_timed = self.executables[0].run, self.executables[0].run_timed
-
-    def _run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._through(inputs, lambda executable, arrays: executable.run(arrays))
-
-    def _run_timed(self, inputs: Sequence[Array]) -> tuple[list[Array], Spans]:
-        """As `run`, with the start and end of each of `steps` in nanoseconds since the call began."""
-        began = time.perf_counter_ns()
-        calls: list[tuple[int, Spans]] = []
-
-        def call(executable: Executable, arrays: list[Array]) -> list[Array]:
-            offset = time.perf_counter_ns() - began
-            outputs, inner = executable.run_timed(arrays)
-            calls.append((offset, inner))
-            return outputs
-
-        return self._through(inputs, call), JoinedSpans(calls)
-
-    def _through(self, inputs: Sequence[Array], call: Callable[[Executable, list[Array]], list[Array]]) -> list[Array]:
-        arrays = dict(zip(self.graph.inputs, inputs, strict=True))
-        for part, executable in zip(self.partitions, self.executables, strict=True):
-            results = call(executable, [arrays[value] for value in part.graph.inputs])
-            for value, array in zip(part.graph.outputs, results, strict=True):
-                if (array.shape != value.shape or array.dtype != value.dtype) and DATA_DEPENDENT not in value.shape:
-                    # The next partition's kernels would read past its end.
-                    raise Error(f"{part.backend.name} gave {TensorType.of(array)} in place of {value.type}")
-                arrays[value] = np.require(array, requirements=("C", "A"))
-        outputs, shared = [], set(self.graph.inputs)
-        for value in self.graph.outputs:
-            array = arrays[value] if value.data is None else value.data
-            outputs.append(np.array(array, order="C") if value in shared or value.data is not None else array)
-            shared.add(value)
-        return outputs
-
-    def close(self) -> None:
-        for executable in self.executables:
-            executable.close()
+def compile_program(
+    graph: Graph, backends: Sequence[Backend], chooser: Callable[[Backend], Chooser] = lambda backend: choose_default
+) -> Program:
+    verify(graph)
+    graph = decomposed(graph, backends)
+    parts = partition(graph, backends)
+    if len(parts) == 1:  # given all the inputs, read or not, it can be called without going through the slots
+        (only,) = parts
+        if only.backend.name == "CpuAcc" and set(only.graph.outputs) == set(graph.outputs):
+            parts = [replace(only, graph=Graph(graph.inputs, graph.outputs, only.graph.nodes))]
+    if assumed := current_assumptions():  # a cached kernel could not repeat an assumption that it had made
+        assumed.final, assumed.layer = True, ""
+    executables = [part.backend.compile(part.graph, chooser(part.backend)) for part in parts]
+    steps = [
+        replace(step, reasons=tuple(dict.fromkeys(r for node in step.nodes for r in part.reasons.get(node, ()))))
+        for part, executable in zip(parts, executables, strict=True)
+        for step in executable.steps
+    ]
+    slots = {value: slot for slot, value in enumerate(graph.inputs)}
+    wired = []
+    for part, executable in zip(parts, executables, strict=True):
+        inputs = tuple(slots[value] for value in part.graph.inputs)
+        outputs = tuple(slots.setdefault(value, len(slots)) for value in part.graph.outputs)
+        code = executable.code if isinstance(executable, StoredExecutable) else None
+        wired.append(PartitionData(part.backend.name, inputs, outputs, tuple(v.type for v in part.graph.outputs), code))
+    description = Description(graph, [part.graph for part in parts], steps)
+    data = ProgramData(
+        len(graph.inputs),
+        wired,
+        Deferred([slots[value] if value.data is None else value.data for value in graph.outputs]),
+        tuple(value.type for value in graph.outputs),
+        Deferred(description, keeps_weights=False, for_storing=Description.for_storing),
+    )
+    return Program(data, executables)

@@ -1,4 +1,4 @@
-"""Files what a generator makes of fused groups under all that went into it, so that a later load skips the work."""
+"""Cache keys for generated kernels. A key covers all that went into a kernel, so that a later compile can reuse it."""
 
 import functools
 import hashlib
@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from strop.artifact.constants import content_digest
 from strop.ir.expr import Table
 from strop.ir.graph import Value
 from strop.ir.types import Array
@@ -27,16 +28,19 @@ Reference: TypeAlias = int | Array
 def _generator_digest(generator: str) -> bytes:
     """Covers the source of the code generator, so that no edit or upgrade meets stale code."""
     root = Path(__file__).parents[1]
-    paths = sorted(path for part in ("ir", "ops", "kernel", "plan", generator) for path in (root / part).rglob("*.py"))
+    paths = sorted(
+        path for part in ("ir", "ops", "kernel", "plan", "artifact", generator) for path in (root / part).rglob("*.py")
+    )
     return hashlib.sha256(b"".join([np.__version__.encode(), *map(Path.read_bytes, paths)])).digest()
 
 
 _digests: WeakKeyDictionary[Value | Table, bytes] = WeakKeyDictionary()
 
 
-def _digest(owner: Value | Table, data: Array) -> bytes:
+def digest_of(owner: Value | Table, data: Array) -> bytes:
+    """The digest of a constant's content, which is worked out once."""
     if owner not in _digests:
-        _digests[owner] = hashlib.sha256(np.ascontiguousarray(data).data).digest()
+        _digests[owner] = content_digest(data)
     return _digests[owner]
 
 
@@ -53,11 +57,11 @@ class Identity:
             facts.append((group.anchor and group.nodes.index(group.anchor), len(group.nodes)))
             for node in group.nodes:
                 tables = [t for f in fields(node.op) if isinstance(t := getattr(node.op, f.name), Table)]
-                facts += [type(node.op).__module__, node.op, [_digest(table, table.values) for table in tables]]
-                for value in (*node.inputs, node.output):
+                facts += [type(node.op).__module__, node.op, [digest_of(table, table.values) for table in tables]]
+                for value in (*node.inputs, *node.outputs):
                     facts += [numbers.setdefault(v, len(numbers)) for v in (value, group.storage.get(value, value))]
         for value in numbers:
-            facts += [str(value.type), value.data is not None and (value in opaque or _digest(value, value.data))]
+            facts += [str(value.type), value.data is not None and (value in opaque or digest_of(value, value.data))]
         self.values = list(numbers)
         self._facts = _generator_digest(generator) + repr(facts).encode()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from strop.artifact.step import Step
 from strop.ir.graph import layers_of
-from strop.profiling.records import Phase
+from strop.runtime.records import Phase
 
 UNKNOWN = "Unknown"
 _PREFIXES = {"CpuRef": "Ref", "CpuAcc": "Neon", "GpuAcc": "Cl"}

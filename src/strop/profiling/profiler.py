@@ -8,12 +8,12 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary, ref
 
 from strop.errors import Error
-from strop.plan.program import Program
 from strop.profiling.details import Details, step_details
 from strop.profiling.event_json import json_report
 from strop.profiling.event_text import text_report
 from strop.profiling.events import Event, Series, Workload, inference_event, loading_events, merge
-from strop.profiling.records import BATCH, Inference, Subject, execution_spans
+from strop.runtime.program import Program
+from strop.runtime.records import BATCH, Inference, Subject, execution_spans
 
 
 class _Plan(NamedTuple):

@@ -1,10 +1,15 @@
 """How many processors this process may use."""
 
 import math
+import numbers
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from strop.errors import Error
+
+MAX_THREADS = 1024
 
 
 def allowed_cpus() -> int:
@@ -17,14 +22,30 @@ def usable_cpus(root: Path = Path("/")) -> int:
     return max(1, min([allowed_cpus(), *_quotas(root)]))
 
 
-def _quotas(root: Path) -> Iterator[int]:
-    """The quota of this process's control group and of each one above it, in either version's files."""
+def checked_threads(threads: int | None) -> int | None:
+    """The value of a `threads` keyword. Zero, as in Arm NN, leaves the number to Strop."""
+    if threads is not None and not (isinstance(threads, numbers.Integral) and 0 <= threads <= MAX_THREADS):
+        raise Error(f"threads is a whole number from 1 to {MAX_THREADS}, or 0 to let Strop choose, not {threads!r}")
+    return int(threads) if threads else None
+
+
+def threads_to_use(asked: int | None) -> int:
+    return min(asked, allowed_cpus()) if asked else usable_cpus()
+
+
+def control_groups(root: Path) -> set[str]:
+    """This process's control group and each one above it, as paths below the folder of a controller."""
     groups = ["/"]
     with suppress(OSError):
         groups += [line.split(":", 2)[-1] for line in (root / "proc/self/cgroup").read_text().splitlines()]
-    for group in {above for name in groups for above in (Path(name), *Path(name).parents)}:
+    return {str(above).lstrip("/") for name in groups for above in (Path(name), *Path(name).parents)}
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """The quota of each of this process's control groups, in either version's files."""
+    for group in control_groups(root):
         for mount, files in (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
-            folder = root / "sys/fs/cgroup" / mount / str(group).lstrip("/")
+            folder = root / "sys/fs/cgroup" / mount / group
             with suppress(OSError, ValueError):  # no such group, or its quota is "max"
                 quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
                 if quota > 0:

@@ -5,4 +5,6 @@ from typing import Any
 
 
 def __getattr__(name: str) -> Any:
+    if name == "_Recipe":
+        return import_module("strop.compiler.recipe").Recipe
     return getattr(import_module("strop.api.session"), name)

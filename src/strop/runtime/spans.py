@@ -31,15 +31,15 @@ class _LazySpans(Sequence[tuple[int, int]]):
 
 
 class TickSpans(_LazySpans):
-    """Steps that follow each other, from a clock's raw int64 readings. `marks` picks the readings between steps."""
+    """Steps that follow each other, from raw int64s: the clock at the start, and then the ticks of each step."""
 
-    def __init__(self, ticks: bytes, marks: Sequence[int], nanoseconds_per_tick: float) -> None:
-        self._raw = ticks, marks, nanoseconds_per_tick
+    def __init__(self, ticks: bytes, nanoseconds_per_tick: float) -> None:
+        self._raw = ticks, nanoseconds_per_tick
 
     def _work_out(self) -> Spans:
-        data, marks, scale = self._raw
-        ticks = memoryview(data).cast("q").tolist()
-        return list(itertools.pairwise([int((ticks[mark] - ticks[0]) * scale) for mark in marks]))
+        data, scale = self._raw
+        ends = itertools.accumulate(memoryview(data).cast("q").tolist()[1:], initial=0)
+        return list(itertools.pairwise([int(ticks * scale) for ticks in ends]))
 
 
 class JoinedSpans(_LazySpans):

@@ -6,23 +6,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 from strop.errors import Error
-from strop.files import writing
+from strop.files import FilePath, checked_path, writing
 from strop.tuning.document import decode, encode
 from strop.tuning.entries import Entry, Key, Tuning
 
-FilePath: TypeAlias = str | os.PathLike[str]
-
 MAX_BYTES = 64 << 20
 LOCK_SECONDS = 60
-
-
-def checked_path(path: FilePath, noun: str) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
-        raise Error(f"{noun} is given by its path, not {path!r}")
-    return Path(path)
 
 
 def read_tuning(path: FilePath, missing_ok: bool = False) -> Tuning:

@@ -1,12 +1,14 @@
 """Picks schedules from a tuning file, and counts what it found there."""
 
 import logging
+import re
+from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Literal
 
-from strop.artifact.schedule import Chooser, Problem, S, Space
+from strop.artifact.schedule import OPEN, Chooser, Problem, S, Space
+from strop.artifact.step import Step, tuning_label
 from strop.plan.backend import Backend
-from strop.tuning.entries import Key, Tuning, schedules_in
+from strop.tuning.entries import Entry, Key, Tuning, schedules_in
 
 _STALE = "it was tuned by another version of Strop, whose kernels differ; tune again"
 
@@ -23,9 +25,10 @@ class Lookup:
     def __init__(self, tuning: Tuning, name: str) -> None:
         self.content, self.name = tuning, name
         self._any_version = {key._replace(family_version=0) for key in tuning.entries}
-        self._found: dict[tuple[str, Problem], Literal["hit", "miss", "stale"]] = {}
         self._reasons: dict[str, None] = {}
         self._loaded = False
+        self._found: dict[str, str] = {}
+        """For each kernel, "hit" or the reason for missing."""
 
     def chooser(self, backend: Backend) -> Chooser:
         return partial(self._choose, backend)
@@ -33,17 +36,12 @@ class Lookup:
     def _choose(self, backend: Backend, problem: Problem, space: Space[S], /) -> S:
         if not space.options:
             return space.default
-        key = Key.of(backend, problem)
-        entry = self.content.entries.get(key)
-        for schedule in schedules_in(space, [entry.schedule] if entry else []):
-            self._found[backend.name, problem] = "hit"
+        key, label = Key.of(backend, problem), tuning_label(backend.name, problem)
+        for schedule in schedules_in(space, [entry.schedule for entry in self._entries_for(key)]):
+            self._found[label] = "hit"
             return schedule
         is_stale = key._replace(family_version=0) in self._any_version
-        self._found[backend.name, problem] = "stale" if is_stale else "miss"
-        if (reason := _STALE if is_stale else self._why_missing(key)) not in self._reasons:
-            self._reasons[reason] = None
-            if self._loaded:
-                logger.warning("Tuning file %s misses a kernel of this run: %s", self.name, reason)
+        self.recall({label: _STALE if is_stale else self._why_missing(key)})
         return space.default
 
     def _why_missing(self, key: Key) -> str:
@@ -58,8 +56,29 @@ class Lookup:
             )
         return "it lacks these layers or shapes; tune this model with these shapes, and let the tuning finish"
 
-    def has(self, backend: str, problem: Problem) -> bool:
-        return self._found.get((backend, problem)) == "hit"
+    def _entries_for(self, key: Key) -> list[Entry]:
+        """A problem with open sizes is served by an entry for any values of them, the costliest first."""
+        entries = self.content.entries
+        if OPEN not in key.problem:
+            return [entries[key]] if key in entries else []
+        pattern = re.compile(r"\d+".join(map(re.escape, key.problem.split(OPEN))))
+        others = (other for other in entries if other._replace(problem=key.problem) == key)
+        found = (entries[other] for other in others if pattern.fullmatch(other.problem))
+        return sorted(found, key=lambda entry: -entry.before_us)
+
+    def outcomes(self, steps: Iterable[Step]) -> dict[str, str]:
+        """What was found for these steps, in the form that `recall` takes."""
+        labels = (tuning_label(step.backend, step.tunable.problem) for step in steps if step.tunable)
+        return {label: self._found[label] for label in labels if label in self._found}
+
+    def recall(self, outcomes: Mapping[str, str]) -> None:
+        """Count the kernels of a program that was compiled earlier."""
+        self._found.update(outcomes)
+        for reason in outcomes.values():
+            if reason != "hit" and reason not in self._reasons:
+                self._reasons[reason] = None
+                if self._loaded:
+                    logger.warning("Tuning file %s misses a kernel of this run: %s", self.name, reason)
 
     @property
     def hits(self) -> int:
@@ -67,11 +86,11 @@ class Lookup:
 
     @property
     def misses(self) -> int:
-        return list(self._found.values()).count("miss")
+        return len(self._found) - self.hits - self.stale
 
     @property
     def stale(self) -> int:
-        return list(self._found.values()).count("stale")
+        return list(self._found.values()).count(_STALE)
 
     def log(self) -> None:
         """Report on the kernels that were compiled at load. From now on, each new reason for a miss is told at once."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from strop.artifact.schedule import Schedule
 from strop.errors import ScheduleRefused
-from strop.plan.backend import Executable
 from strop.runtime.cpus import usable_cpus
+from strop.runtime.executable import Executable
 from strop.tuning.entries import choices_of, schedules_in
 from strop.tuning.levels import Level
 from strop.tuning.race import LEAST_GAIN, Ratio, Stopwatch, race

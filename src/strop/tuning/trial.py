@@ -13,7 +13,8 @@ from strop.ir.graph import Graph
 from strop.ir.types import F32, Array, TensorType
 from strop.ops.builder import Builder
 from strop.ops.reduction import Reduce
-from strop.plan.backend import Backend, CodeCache, Executable
+from strop.plan.backend import Backend, CodeCache
+from strop.runtime.executable import Executable
 from strop.tuning.race import Stopwatch
 from strop.tuning.samples import CACHE_LINE
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
+from strop.files import FilePath
 from strop.plan.backend import Backend
 from strop.tuning.confirm import Confirmation
 from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
-from strop.tuning.file import FilePath, replace_entries
+from strop.tuning.file import replace_entries
 from strop.tuning.levels import Level
 from strop.tuning.pace import ConfirmationBudget, SearchBudget
 from strop.tuning.race import SHORTEST, take_turns, timed

@@ -12,7 +12,9 @@ from strop.artifact.step import Step
 from strop.ir.graph import Graph, Node
 from strop.ir.types import Array
 from strop.plan.backend import Backend
-from strop.plan.program import Program
+from strop.plan.program import compile_program
+from strop.runtime.executable import DeviceExecutable
+from strop.runtime.program import Program
 from strop.tuning.entries import Choices, Key, schedules_in
 from strop.tuning.race import Stopwatch, timed, warmed
 from strop.tuning.trial import is_on_device
@@ -52,10 +54,11 @@ class Build:
         def choose(backend: Backend, problem: Problem, space: Space[S], /) -> S:
             return next(iter(schedules_in(space, [schedules.get(Key.of(backend, problem), {})])), space.default)
 
-        self.stages, self.programs = stages, []
+        self.stages, self.programs = stages, list[Program]()
+        self._backends = {backend.name: backend for backend in backends}
         with ExitStack() as unfinished:
             for stage in stages:
-                self.programs.append(Program(stage.graph, backends, lambda backend: partial(choose, backend)))
+                self.programs.append(compile_program(stage.graph, backends, lambda backend: partial(choose, backend)))
                 unfinished.callback(self.programs[-1].close)
             self.close = unfinished.pop_all().close
 
@@ -63,11 +66,15 @@ class Build:
         """Those that have more than one schedule."""
         found: dict[Key, DistinctKernel] = {}
         for program in self.programs:
-            for part, executable in zip(program.partitions, program.executables, strict=True):
+            for executable in program.executables:
                 for step in executable.steps:
                     if (tunable := step.tunable) and tunable.space.options:
                         kernel = DistinctKernel(
-                            part.backend, tunable.problem, tunable.space, tunable.schedule, is_on_device(executable)
+                            self._backends[step.backend],
+                            tunable.problem,
+                            tunable.space,
+                            tunable.schedule,
+                            is_on_device(executable),
                         )
                         found.setdefault(kernel.key, kernel).steps.append(step)
         return list(found.values())
@@ -96,10 +103,12 @@ class Build:
             return warmed(self.run)
         parts: list[Stopwatch] = []
         for program, stage in zip(self.programs, self.stages, strict=True):
-            arrays = dict(zip(stage.graph.inputs, stage.inputs, strict=True))
-            for part, executable in zip(program.partitions, program.executables, strict=True):
-                inputs = [arrays[value] for value in part.graph.inputs]
-                arrays.update(zip(part.graph.outputs, executable.run(inputs), strict=True))
-                resident = getattr(executable, "stopwatch", None)
-                parts.append(resident(inputs) if resident else partial(timed, partial(executable.run, inputs)))
+            arrays = dict(enumerate(stage.inputs))
+            for part, executable in zip(program.data.partitions, program.executables, strict=True):
+                inputs = [arrays[slot] for slot in part.inputs]
+                arrays.update(zip(part.outputs, executable.run(inputs), strict=True))
+                if isinstance(executable, DeviceExecutable):
+                    parts.append(executable.stopwatch(inputs))
+                else:
+                    parts.append(partial(timed, partial(executable.run, inputs)))
         return lambda: sum(part() for part in parts)

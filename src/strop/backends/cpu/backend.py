@@ -1,30 +1,41 @@
-"""The backend that generates SIMD code for this processor."""
+"""The backend that generates SIMD code for a processor."""
 
+from collections.abc import Mapping
+
+from strop.artifact.native import NativeCode, View
 from strop.artifact.schedule import Chooser
 from strop.artifact.step import Step, Tunable
+from strop.backends.cpu.assembler import Assembler
 from strop.backends.cpu.codegen.phase import Machine
-from strop.backends.cpu.executable import CpuExecutable
-from strop.backends.cpu.kernel_cache import compile_kernels
+from strop.backends.cpu.kernel_cache import compile_kernels, driver_code
 from strop.backends.cpu.kernels import FAMILIES
 from strop.backends.cpu.kernels.base import CpuFamily
-from strop.backends.cpu.target import processor_name, select_target
+from strop.backends.cpu.routine import Compiled, Routine
+from strop.backends.cpu.target import named_target, processor_name, select_target
 from strop.ir.graph import Graph, Node, Value
+from strop.ir.size import bounds
 from strop.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 from strop.kernel.family import select_kernels
 from strop.kernel.fusion import Fusion, fuse
 from strop.kernel.support import why_not_generated
+from strop.ops.scan import Repeat, Scan
 from strop.plan.backend import Options
-from strop.runtime.cpus import allowed_cpus, usable_cpus
+from strop.runtime.cpu.executable import NativeExecutable
+from strop.runtime.cpus import threads_to_use
 
 _DTYPES = frozenset({BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F32, F64})
 
 
 class CpuAcc:
     name = "CpuAcc"
+    takes_open_sizes = True
 
     def __init__(self, options: Options) -> None:
-        threads = min(options.threads, allowed_cpus()) if options.threads else usable_cpus()
-        self.machine = Machine(select_target(options.device_among("cpu")), threads, options.fast_math)
+        device = options.device_among("cpu")
+        if options.system is None:
+            self.machine = Machine(select_target(device), threads_to_use(options.threads), options.fast_math)
+        else:
+            self.machine = Machine(named_target(device, options.system), options.threads or 4, options.fast_math)
         self._cache = options.cache
 
     @property
@@ -34,6 +45,9 @@ class CpuAcc:
         return f"{processor_name()}, {machine.target.name}, {precision}, threads {machine.threads}"
 
     def declines(self, node: Node) -> str | None:
+        if isinstance(node.op, Scan | Repeat):
+            reasons = (self.declines(inner) for inner in node.op.bodies[0].nodes)
+            return next((f"in its body, {reason}" for reason in reasons if reason), None)
         has_doubles = any(value.dtype == F64 for value in node.inputs)
         return why_not_generated(node, _DTYPES, missing=["erf"] if has_doubles else [])
 
@@ -41,16 +55,52 @@ class CpuAcc:
         fusion = fuse(graph, _reads_in_place)
         return fusion, select_kernels(FAMILIES, graph, fusion, self.machine)
 
-    def compile(self, graph: Graph, choose: Chooser) -> CpuExecutable:
-        fusion, kernels = self.kernels(graph)
-        steps, chosen = [], []
-        for kernel in kernels:
+    def compile(self, graph: Graph, choose: Chooser) -> NativeExecutable:
+        routine, steps, chosen = Routine(graph, self.kernels), [], []
+        for kernel, repeats in routine.kernels():
             problem, space = kernel.problem, kernel.space()
             schedule = choose(problem, space)
-            steps.append(Step(self.name, kernel.name, kernel.nodes, Tunable(problem, space, schedule)))
+            steps.append(Step(self.name, kernel.name, kernel.nodes, Tunable(problem, space, schedule), repeats=repeats))
             chosen.append((kernel, schedule))
-        compiled = list(zip(steps, compile_kernels(chosen, self._cache), strict=True))
-        return CpuExecutable(graph, fusion, self.machine, compiled)
+        compiled = {
+            kernel: Compiled(phases, kernel.worth(schedule), step)
+            for step, ((kernel, schedule), phases) in enumerate(
+                zip(chosen, compile_kernels(chosen, self._cache), strict=True)
+            )
+        }
+        executable = NativeExecutable(self._assembled(routine, compiled), self.machine.threads)
+        executable.steps = steps
+        return executable
+
+    def _assembled(self, routine: Routine, compiled: Mapping[CpuFamily, Compiled]) -> NativeCode:
+        graph, target = routine.graph, self.machine.target
+        homes = [routine.stored(value) for value in graph.outputs]
+        stored = [value for value in dict.fromkeys(homes) if value not in graph.inputs]
+        arrays = [*graph.inputs, *stored]
+        views = None
+        if stored != graph.outputs:  # an output that is another's memory, or an input's, is copied
+            copied = [home not in stored or home in homes[:i] for i, home in enumerate(homes)]
+            views = tuple(map(View, map(arrays.index, homes), (value.type for value in graph.outputs), copied))
+        assembler = Assembler(len(arrays))
+        routine.assemble(assembler, dict(zip(arrays, assembler.arrays, strict=True)), compiled)
+        instructions, sizing, running, registers = assembler.finish()
+        return NativeCode(
+            platform=target.platform,
+            driver=driver_code(target.baseline),
+            image=bytes(assembler.image),
+            instructions=instructions,
+            sizing=sizing,
+            running=running,
+            registers=registers,
+            dims=assembler.dims,
+            constants={place.register: constant for constant, place in assembler.constants.items()},
+            inputs=len(graph.inputs),
+            stored=tuple(value.type for value in stored),
+            views=views,
+            steps=len(compiled),
+            most_threads=max((bounds(kernel.worth)[1] for kernel in compiled.values()), default=1),
+            peak_live_bytes=assembler.peak_live_bytes,
+        )
 
 
 def _reads_in_place(node: Node, value: Value) -> bool:

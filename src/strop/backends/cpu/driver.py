@@ -1,80 +1,40 @@
-"""The native functions that run a partition's phases and share them among threads.
+"""Writes the driver: the native functions that run a partition's instructions and share its phases among threads.
 
-A job is an array of int64: the fields of `Job`. Its `PHASES` field points to (function, arguments, parts) triples.
-
-A pool is an array of cache lines: the fields of `Pool`, the fields of `Work`, then the fields of `Thread` for each
-thread. For each phase the caller publishes a ticket, which is a new even number times 2**16 plus the number of parts.
+For each phase the caller publishes a ticket, which is a new even number times 2**16 plus the number of parts.
 A thread claims a part by raising that part's claim to the ticket's number, and adds one when it is done. Each thread
 takes its own parts first, so that it finds their rows in its own cache. The caller then takes every part that is still
-unclaimed, so a worker that is asleep or off its core delays nothing.
+unclaimed, so a worker that is asleep or off its core delays nothing. `artifact/native.py` has the layouts.
 """
 
-import ctypes
-import functools
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
 
+from strop.artifact.native import (
+    INSTRUCTION_WORDS,
+    LINE,
+    PARTS_PER_THREAD,
+    Job,
+    Opcode,
+    Pool,
+    Register,
+    Status,
+    Thread,
+    Work,
+)
 from strop.backends.cpu.codegen.function import Function, Pointer
-from strop.backends.cpu.codegen.jit import compile_function
-from strop.backends.cpu.codegen.phase import STATUS_SLOT, Status
 from strop.backends.cpu.codegen.vector import Vec
-from strop.backends.cpu.target import Target, runnable_targets
+from strop.backends.cpu.target import Target
 from strop.ir.index import Index
 from strop.ir.types import BOOL, I32, I64, U8
-from strop.runtime.cpu.library import Library
 
-LINE = 16
-"""The int64s from one line of a pool to the next: two cache lines, since processors fetch them in pairs."""
-PARTS_PER_THREAD = 8
 _SPINS_PER_YIELD = 64
 _IDLE_YIELDS = 300
 """After a run, a worker waits about a millisecond for the next before it sleeps."""
-
-
-class Job(IntEnum):
-    PHASES = 0
-    PHASE_COUNT = 1
-    TABLE = 2
-    ARRAYS = 3
-    """How many entries of the table, after the status, hold a NumPy array's id, to be replaced by its data's."""
-    SCRATCH = 4
-    SCRATCH_STRIDE = 5
-    TIMES = 6
-    """Zero, or where to write the clock before the first phase and after each."""
-    POOLS = 7
-    """Zero, or the first of a list of pools. The first one that is free helps."""
-    TASK = 8
-    """The address of the function that runs one part of a phase."""
-
-
-class Pool(IntEnum):
-    SHARE = 0
-    """The address of `share(pool, task, context, parts)`, which calls `task(context, part, thread)` for each part."""
-    THREADS = 1
-    NEXT = 2
-    YIELD = 3
-    """The address of the system's function that offers the core to another thread."""
-    SLEEP = 4
-    """The address of `sleep(alarm, 1)`, which returns after a call of `wake(alarm)`."""
-    WAKE = 5
-
-
-class Work(IntEnum):
-    TICKET = LINE
-    TASK = LINE + 1
-    CONTEXT = LINE + 2
-    BUSY = LINE + 3
-    """Whether a run has the pool."""
-
-
-class Thread(IntEnum):
-    """Those of the first thread, which is the caller. Each further thread's lie a line later."""
-
-    CLAIMS = 2 * LINE
-    ALARM = CLAIMS + PARTS_PER_THREAD
-    ASLEEP = ALARM + 1
+_WORTH_A_FURTHER_PART = 512
+"""A thread's share is cut into parts, for others to help with, when it is this many times what a thread is worth."""
+_MOST_PARTS = 4
+_NUMPY_DATA_OFFSET = 16
+"""An array's first field, after Python's own header, is its data's address."""
 
 
 class _Writer(Function):
@@ -111,10 +71,9 @@ class _Writer(Function):
         listed = ", ".join(str(self.index(argument)) for argument in arguments)
         self.write(f"call {self.target.calling_convention} void {self.at(function).base}({listed})")
 
-    def record_time(self, times: Vec, number: Vec) -> None:
-        with self.when(times.binary("ne", 0)):
-            self.declare("declare i64 @llvm.readcyclecounter()")
-            self.at(times + number * 8).store(Vec(self, self.perform("call i64 @llvm.readcyclecounter()"), I64))
+    def clock(self) -> Vec:
+        self.declare("declare i64 @llvm.readcyclecounter()")
+        return Vec(self, self.perform("call i64 @llvm.readcyclecounter()"), I64)
 
     def pause(self, pool: Pointer, spins: Vec) -> None:
         if self.target.architecture == "x86_64":
@@ -229,9 +188,9 @@ def _wake(f: _Writer, pool: Pointer, own: Pointer) -> None:
 def _task_source(target: Target) -> str:
     f = _Writer(target, "context", "part", "thread")
     context, part, thread = f.parameters
-    function, arguments, table, scratch, stride = ((f.at(context) + i).load() for i in range(5))
+    function, arguments, registers, parts, scratch, stride = ((f.at(context) + i).load() for i in range(6))
     with f.flushing_subnormals():
-        f.call(function, table, arguments, part, scratch + stride * thread)
+        f.call(function, registers, arguments, part, parts, scratch + stride * thread)
     return f.source()
 
 
@@ -256,63 +215,87 @@ def _borrowed_pool(f: _Writer, first: Vec) -> Iterator[Vec]:
         f.release(f.at(address) + Work.BUSY, 0)
 
 
-def _run_source(target: Target) -> str:
-    f = _Writer(target, "job")
-    job, context = f.at(*f.parameters), f.local(I64, 5)
-    phases, count, table, arrays, scratch, stride, times, pools, task = ((job + field).load() for field in Job)
-    status = f.at(table) + STATUS_SLOT
-    status.store(f.constant(0))
-    with f.loop_between(0, arrays, 2**31) as i:
-        entry = f.at(table) + i + (STATUS_SLOT + 1)
-        entry.store(f.at(entry.load() + object.__basicsize__).load())  # an array's first field is its data's address
-    f.record_time(times, f.constant(0))
-    with _borrowed_pool(f, pools) as pool, f.flushing_subnormals():
-        (status.pinned(U8) + Status.POOLS_BUSY).store(pools.cast(BOOL) & pool.equals(0))
-        with f.loop_between(0, count, 2**31) as i:
-            function, arguments, parts = ((f.at(phases) + i * 3 + field).load() for field in range(3))
-            shared = pool.binary("ne", 0) & parts.binary("ne", 1)
-            with f.when(shared ^ True), f.loop_between(0, parts, 2**16) as part:
-                f.call(function, table, arguments, part, scratch)
-            with f.when(shared):
-                for field, value in enumerate((function, arguments, table, scratch, stride)):
-                    (context + field).store(value)
-                f.call((f.at(pool) + Pool.SHARE).load(), pool, task, f.address_of(context), parts)
-            f.record_time(times, f.index(i + 1))
-    return f.source()
+class _Interpreter:
+    """Writes `run(job)`."""
+
+    def __init__(self, target: Target) -> None:
+        self._f = f = _Writer(target, "job")
+        self._job = {field: (f.at(*f.parameters) + field).load() for field in Job}
+        self._registers = f.at(self._job[Job.REGISTERS])
+        self._context, self._last_tick = f.local(I64, 6), f.local(I64)
+
+    def source(self) -> str:
+        f, job = self._f, self._job
+        (self._registers + Register.STATUS).store(f.constant(0))
+        with f.loop_between(0, job[Job.NUMPY_ARRAYS], 2**31) as i:
+            array = self._registers + i + Register.ARRAYS
+            array.store(f.at(array.load() + _NUMPY_DATA_OFFSET).load())
+        with f.when(job[Job.TIMES].cast(BOOL)):
+            self._last_tick.store(now := f.clock())
+            f.at(job[Job.TIMES]).store(now)
+        with _borrowed_pool(f, job[Job.POOLS]) as borrowed, f.flushing_subnormals():
+            (self._registers.pinned(U8) + Status.POOLS_BUSY).store(job[Job.POOLS].cast(BOOL) & borrowed.equals(0))
+            position = [job[Job.START]]
+            with f.repeat(position) as again:
+                instruction = f.at(job[Job.INSTRUCTIONS] + position[0] * 8)
+                opcode, a, b, c, d = ((instruction + word).load() for word in range(INSTRUCTION_WORDS))
+                with f.when(opcode.equals(Opcode.CALL)):
+                    self._call(a, b, self._register(c).load(), d, borrowed | job[Job.CALLERS_POOL])
+                with f.when((opcode >= Opcode.ADD) & (opcode <= Opcode.MAX)):
+                    self._arithmetic(opcode, self._register(a), self._register(b).load(), self._register(c).load())
+                with f.when(opcode.equals(Opcode.COPY)):
+                    self._copy(*(self._register(number).load() for number in (a, b, c)))
+                with f.when(opcode.equals(Opcode.FAIL)):
+                    (self._registers.pinned(U8) + f.bounded(a, 8)).store(f.constant(1, U8))
+                branches = opcode.equals(Opcode.JUMP_IF_LESS)
+                left, right = (self._register(branches.select(number, 0)).load() for number in (b, c))
+                position[0] = (branches & (left < right)).select(a, position[0] + INSTRUCTION_WORDS)
+                again.append(opcode.binary("ne", Opcode.RETURN))
+        return f.source()
+
+    def _register(self, number: Vec) -> Pointer:
+        return self._registers + self._f.bounded(number, 2**31)
+
+    def _arithmetic(self, opcode: Vec, result: Pointer, x: Vec, y: Vec) -> None:
+        value = x + y
+        for other, outcome in ((Opcode.MULTIPLY, x * y), (Opcode.MIN, x.min(y)), (Opcode.MAX, x.max(y))):
+            value = opcode.equals(other).select(outcome, value)
+        result.store(value)
+        with self._f.when(opcode.equals(Opcode.DIVIDE)):
+            divisor = y.max(1)
+            result.store((y >= 1).select((x < 0).select(x - divisor + 1, x) // divisor, 0))
+
+    def _copy(self, target: Vec, source: Vec, size: Vec) -> None:
+        f = self._f
+        into, out_of = (f.at(address).pinned(U8) for address in (target, source))
+        with f.loop_between(0, size >> 4, 2**40) as i:
+            (into + i * 16).store((out_of + i * 16).load(16))
+        with f.loop_between(size & -16, size, 2**44) as i:
+            (into + i).store((out_of + i).load())
+
+    def _call(self, offset: Vec, arguments: Vec, worth: Vec, step: Vec, pool: Vec) -> None:
+        f, job = self._f, self._job
+        function, listed, registers = job[Job.IMAGE] + offset, job[Job.INSTRUCTIONS] + arguments * 8, job[Job.REGISTERS]
+        workspace, arena, stride = (
+            (self._registers + number).load()
+            for number in (Register.WORKSPACE, Register.ARENA_BYTES, Register.SCRATCH_BYTES)
+        )
+        shared = pool.cast(BOOL) & (worth >= 2)
+        with f.when((shared ^ True) & (worth >= 1)):
+            f.call(function, registers, listed, 0, 1, workspace + arena)
+        with f.when(shared):
+            threads = (f.at(pool) + Pool.THREADS).load()
+            each = (worth // (threads * _WORTH_A_FURTHER_PART)).max(1).min(_MOST_PARTS)
+            parts = worth.min(threads * each)
+            for field, value in enumerate((function, listed, registers, parts, workspace + arena, stride)):
+                (self._context + field).store(value)
+            f.call((f.at(pool) + Pool.SHARE).load(), pool, job[Job.TASK], f.address_of(self._context), parts)
+        with f.when(job[Job.TIMES].cast(BOOL)):
+            total, now = f.at(job[Job.TIMES] + step * 8) + 1, f.clock()
+            total.store(total.load() + now - self._last_tick.load())
+            self._last_tick.store(now)
 
 
-SOURCES = (_run_source, _work_source, _share_source, _task_source)
-
-
-class Driver:
-    """`run(job)` and `work(pool, thread)` release the GIL. `share` and `task` are addresses."""
-
-    def __init__(self) -> None:
-        target = runnable_targets()["portable"]
-        functions = [compile_function(source(target), target) for source in SOURCES]
-        library = Library(functions)
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # workers may still be in this code while Python exits
-        run, work, self.share, self.task = map(library.address, functions)
-        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(run)
-        self.work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(work)
-        self._origin = self._clocks()
-
-    def _clocks(self) -> tuple[int, int]:
-        """The processor's counter and the nanosecond clock, read together as closely as a few tries allow."""
-        job, cells = (ctypes.c_int64 * len(Job))(), (ctypes.c_int64 * 2)()
-        job[Job.TABLE], job[Job.TIMES] = ctypes.addressof(cells), ctypes.addressof(cells) + 8
-        readings = []
-        for _ in range(5):
-            before = time.perf_counter_ns()
-            self.run(job)
-            readings.append((time.perf_counter_ns() - before, cells[1], before))
-        return min(readings)[1:]
-
-    @functools.cached_property
-    def nanoseconds_per_tick(self) -> float:
-        time.sleep(max(0.01 - (time.perf_counter_ns() - self._origin[1]) / 1e9, 0))
-        ticks, nanoseconds = (now - then for now, then in zip(self._clocks(), self._origin, strict=True))
-        return nanoseconds / ticks if ticks else 0
-
-
-driver = functools.cache(Driver)
+def driver_sources(target: Target) -> list[str]:
+    """In the order of `DriverCode`."""
+    return [_Interpreter(target).source(), _work_source(target), _share_source(target), _task_source(target)]

@@ -1,5 +1,6 @@
-"""A compiled kernel, cached by all that went into it, so that a later load writes no IR."""
+"""Compiles kernels, and caches each under all that went into it, so that a later compile writes no IR."""
 
+import functools
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,73 +8,88 @@ from typing import TypeAlias
 
 import llvmlite
 
+from strop.artifact.native import DriverCode
 from strop.artifact.schedule import Schedule
-from strop.backends.cpu.codegen.jit import start_compiling
+from strop.backends.cpu.codegen.jit import compile_function, start_compiling
 from strop.backends.cpu.codegen.packing import Packing
-from strop.backends.cpu.codegen.phase import Packed, Phase
+from strop.backends.cpu.codegen.phase import Argument, Packed, Phase
+from strop.backends.cpu.driver import driver_sources
 from strop.backends.cpu.kernels.base import CpuFamily
+from strop.backends.cpu.target import Target
 from strop.ir.graph import Value
+from strop.ir.size import current_assumptions
 from strop.plan.backend import CodeCache
 from strop.plan.reuse import Identity, Reference, reference, referent
 
-_Stored: TypeAlias = tuple[Reference, Packing | None]
+_Stored: TypeAlias = tuple[Reference, Packing | None] | int
+_WORTH_WORKERS = 4
+"""Fewer kernels than this are compiled before a worker has started."""
 
 
 @dataclass(frozen=True)
 class CompiledPhase:
+    """The members but for `code` are those of `Phase`."""
+
     code: bytes
-    parts: int
+    only_if: int
     scratch_bytes: int
-    arguments: list[Value | Packed]
+    arguments: list[Argument]
+
+
+@functools.cache
+def driver_code(target: Target) -> DriverCode:
+    return DriverCode(*(compile_function(source, target) for source in driver_sources(target)))
 
 
 def compile_kernels(chosen: Sequence[tuple[CpuFamily, Schedule]], cache: CodeCache) -> list[list[CompiledPhase]]:
-    """Given a second thread, LLVM compiles each kernel while the next is being written."""
+    """Workers compile each kernel while the next is being written."""
+    assumed = current_assumptions()
+    known = (list(assumed.hints), assumed.equal, list(assumed.margins)) if assumed and assumed.hints else None
     blobs: dict[str, bytes] = {}
-    compiling: dict[str, Callable[[], bytes]] = {}
+    missing: dict[str, tuple[CpuFamily, Schedule, list[Value]]] = {}
     wanted = []
-
-    def collect() -> None:
-        while compiling:
-            key, result = compiling.popitem()
-            blobs[key] = result()
-            cache.put(key, blobs[key])
-
     for kernel, schedule in chosen:
         uses = [value for node in kernel.nodes for value in node.inputs]
         identity = Identity("backends/cpu", kernel.groups, {v for v in kernel.only_packed if uses.count(v) == 1})
-        key = identity.key((llvmlite.__version__, kernel.name, kernel.machine, schedule))
+        key = identity.key((llvmlite.__version__, kernel.name, kernel.machine, schedule, known))
         wanted.append((key, identity.values))
-        if key in blobs or key in compiling:
-            continue
-        if (blob := cache.get(key)) is not None:
-            blobs[key] = blob
-        else:
-            phases = list(kernel.emit(schedule))
-            collect()
-            compiling[key] = _started(phases, identity.values, aside=kernel.machine.threads > 1 and len(chosen) > 1)
-    collect()
-    return [_restored(blobs[key], values) for key, values in wanted]
+        if key not in blobs and key not in missing:
+            if (blob := cache.get(key)) is None:
+                missing[key] = kernel, schedule, identity.values
+            else:
+                blobs[key] = blob
+    aside = len(missing) >= _WORTH_WORKERS
+    started = {
+        key: _started(kernel.emit(schedule), values, aside) for key, (kernel, schedule, values) in missing.items()
+    }
+    for key, result in started.items():
+        blobs[key] = result()
+        cache.put(key, blobs[key])
+    loaded = {key: pickle.loads(blob) for key, blob in blobs.items()}
+    return [
+        [
+            CompiledPhase(code, only_if, scratch_bytes, [_restored(each, values) for each in arguments])
+            for code, only_if, scratch_bytes, arguments in loaded[key]
+        ]
+        for key, values in wanted
+    ]
 
 
 def _started(phases: Sequence[Phase], values: list[Value], aside: bool) -> Callable[[], bytes]:
     """The result waits for the code, and gives the kernel as the cache holds it."""
 
-    def stored(argument: Value | Packed) -> _Stored:
-        value, packing = (argument.weights, argument.packing) if isinstance(argument, Packed) else (argument, None)
-        return reference(value, values), packing
+    def stored(argument: Argument) -> _Stored:
+        if isinstance(argument, Packed):
+            return reference(argument.weights, values), argument.packing
+        return (reference(argument, values), None) if isinstance(argument, Value) else argument
 
-    details = [(phase.parts, phase.scratch_bytes, [*map(stored, phase.arguments)]) for phase in phases]
+    details = [(phase.only_if, phase.scratch_bytes, [*map(stored, phase.arguments)]) for phase in phases]
     codes = [start_compiling(phase.source(), phase.target, aside) for phase in phases]
-    return lambda: pickle.dumps([(code.result(), *rest) for code, rest in zip(codes, details, strict=True)])
+    return lambda: pickle.dumps([(code(), *rest) for code, rest in zip(codes, details, strict=True)])
 
 
-def _restored(blob: bytes, values: list[Value]) -> list[CompiledPhase]:
-    def argument(source: Reference, packing: Packing | None) -> Value | Packed:
-        value = referent(source, values)
-        return Packed(value, packing) if packing else value
-
-    return [
-        CompiledPhase(code, parts, scratch, [argument(*stored) for stored in arguments])
-        for code, parts, scratch, arguments in pickle.loads(blob)
-    ]
+def _restored(stored: _Stored, values: list[Value]) -> Argument:
+    if not isinstance(stored, tuple):
+        return stored
+    value = referent(stored[0], values)
+    return Packed(value, stored[1]) if stored[1] else value

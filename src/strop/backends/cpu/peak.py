@@ -18,7 +18,7 @@ from strop.backends.cpu.codegen.vector import Vec
 from strop.ir.types import I32, I64
 from strop.runtime.cpu.library import Library
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _TRIAL_SECONDS, _TRIALS = 0.001, 10
 _STREAMS = 4
 _PAGE = 4096
@@ -41,7 +41,7 @@ def dot_loop(machine: Machine, instruction: Instruction) -> tuple[Phase, int]:
 
     A sum takes its activations from the bits of the next, so that no product can be moved out of the loop.
     """
-    phase, lanes = Phase(machine, 1), machine.target.lanes
+    phase, lanes = Phase(machine), machine.target.lanes
     width = min(lanes * instruction.depth, 4 * lanes // instruction.activations.itemsize)
     weights = Pointer(phase, "%scratch", instruction.weights).load(width)
     memory = Pointer(phase, "%scratch", instruction.sums) + lanes
@@ -57,7 +57,7 @@ def dot_loop(machine: Machine, instruction: Instruction) -> tuple[Phase, int]:
 
 def _read_loop(machine: Machine, size: int) -> Phase:
     """Several streams at once keep more of the prefetchers busy than one does."""
-    phase, lanes = Phase(machine, 1), machine.target.lanes
+    phase, lanes = Phase(machine), machine.target.lanes
     memory, stream = Pointer(phase, "%scratch", I32), size // 4 // _STREAMS
     sums = [phase.constant(0, I32, lanes)] * _STREAMS
     with _passes(phase, sums), phase.loop(stream // 64, sums) as block:
@@ -91,7 +91,7 @@ def _passes_per_second(phase: Phase, scratch_bytes: int) -> float:
 
     def span(thread: int, passes: int) -> tuple[float, float]:
         start = time.perf_counter()
-        function(None, None, passes, scratches[thread].ctypes.data)
+        function(None, None, passes, 1, scratches[thread].ctypes.data)
         return start, time.perf_counter()
 
     def trials(thread: int) -> list[tuple[float, float]]:

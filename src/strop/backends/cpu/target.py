@@ -1,21 +1,18 @@
 """The processor that code is generated for: found at run time, or forced with `device="cpu:NAME"`."""
 
-import ctypes
-import functools
 import platform
-import sys
 from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
-from numpy._core._multiarray_umath import __cpu_features__
 
-from strop.errors import Unavailable
+from strop.artifact.native import Platform
+from strop.errors import Error, Unavailable
+from strop.runtime.cpu.host import HOST_SYSTEM, host_architecture, host_features
 
 L1_BYTES, L2_BYTES = 32 * 1024, 512 * 1024
 """What defaults assume that a core has for itself. Tuning finds what it really has."""
 
 SYSTEMS = ("linux", "windows", "macos")
-HOST_SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 
 
 @dataclass(frozen=True)
@@ -38,6 +35,15 @@ class Target:
     def triple(self) -> str:
         """Code imports nothing and is linked by Strop, so the system matters only to the calling convention."""
         return f"{self.architecture}-unknown-linux-gnu"
+
+    @property
+    def platform(self) -> Platform:
+        return Platform(self.name, self.architecture, self.system, self.features)
+
+    @property
+    def baseline(self) -> "Target":
+        """What every processor of this architecture can run."""
+        return Target("portable", self.architecture, (), 4, 16, "widening", system=self.system)
 
     @property
     def has_rounding(self) -> bool:
@@ -68,35 +74,9 @@ TARGETS = {
 }
 
 
-def _host_architecture() -> str:
-    name = str(llvm.get_process_triple()).partition("-")[0]
-    return "aarch64" if name == "arm64" else name
-
-
-@functools.cache
-def host_features() -> frozenset[str]:
-    """The features that the processor and the operating system offer, by LLVM's names."""
-    if _host_architecture() == "x86_64":
-        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
-    if _host_architecture() != "aarch64":
-        return frozenset()
-    # LLVM reads /proc/cpuinfo, which emulators and some containers get wrong, so ask the kernel and NumPy instead.
-    found = {"neon": True, "dotprod": bool(__cpu_features__.get("ASIMDDP"))}
-    system = ctypes.CDLL(None) if sys.platform in ("linux", "darwin") else None
-    if system and sys.platform == "linux":
-        hwcap, hwcap2 = 16, 26
-        found["dotprod"] |= bool(system.getauxval(hwcap) >> 20 & 1)
-        found["i8mm"] = bool(system.getauxval(hwcap2) >> 13 & 1)
-    elif system:
-        answer, size = ctypes.c_int(0), ctypes.c_size_t(4)
-        system.sysctlbyname(b"hw.optional.arm.FEAT_I8MM", ctypes.byref(answer), ctypes.byref(size), None, 0)
-        found["i8mm"] = bool(answer.value)
-    return frozenset(name for name, present in found.items() if present)
-
-
 def runnable_targets() -> dict[str, Target]:
     """The targets that this machine can run, the best first."""
-    architecture = _host_architecture()
+    architecture = host_architecture()
     if architecture not in ("x86_64", "aarch64"):
         raise Unavailable(f"it generates code for x86-64 and AArch64, and this processor is {architecture}")
     found = {
@@ -117,6 +97,22 @@ def select_target(device: str | None) -> Target:
         return targets[name]
     extra = tuple(feature for feature in _BESIDE_VNNI if name == "avx512vnni" and feature in host_features())
     return replace(targets[name], features=targets[name].features + extra, cpu=llvm.get_host_cpu_name())
+
+
+def named_target(device: str | None, system: str | None) -> Target:
+    """The target for any machine that has what `device` names. With no name, it is this processor's."""
+    if system is not None and system not in SYSTEMS:
+        raise Error(f"unknown system {system!r}; choose from {', '.join(SYSTEMS)}")
+    name = (device or "").partition(":")[2]
+    if name not in (*TARGETS, "portable", ""):
+        raise Error(f"unknown target {name!r}; choose from cpu:{', cpu:'.join(TARGETS)}, cpu:portable")
+    return replace(TARGETS.get(name) or select_target(device), system=system or HOST_SYSTEM)
+
+
+def preference_of(device: str) -> tuple[bool, int]:
+    """Sorts the devices of one architecture from the best to the plainest."""
+    target = named_target(device, None)
+    return target.name == "portable", -(target.lanes + 8 * len(target.features))
 
 
 def processor_name() -> str:

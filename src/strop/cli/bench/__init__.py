@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from strop.api.debug import backends_of
 from strop.api.session import Session
 from strop.cli.bench.footprint import footprint_in_new_process
 from strop.cli.bench.latency import compare_latency
@@ -64,7 +65,7 @@ def _three_passes(models: dict[str, ModelSource], path: str | Path, arguments: a
     for name, model in models.items():
         with Session(model, **untuned) as before, Session(model, **tuned) as after:
             times_before, times_after, speedup = compare_latency(before, after, arguments.iterations)
-            device = after.engine.backends[0].identity
+            device = backends_of(after)[0].identity
             results.append(
                 Result(
                     name,

@@ -10,6 +10,7 @@ import numpy as np
 
 from strop.cli.files import unreadable
 from strop.errors import Error, refusing_exhaustion
+from strop.importers.files import WeightFiles
 from strop.ir.types import Array
 
 _NUMPY_FAULTS = (ValueError, TypeError, OverflowError, SyntaxError, EOFError, tokenize.TokenError)
@@ -81,7 +82,7 @@ def _read_pb(path: str) -> Array:
     from strop.importers.onnx.tensors import is_computable, read_tensor
 
     try:
-        values = read_tensor(onnx.TensorProto.FromString(Path(path).read_bytes()), Path(path))
+        values = read_tensor(onnx.TensorProto.FromString(Path(path).read_bytes()), WeightFiles(Path(path)))
     except (DecodeError, Error) as error:
         raise Error(f"{path} is not an ONNX tensor ({error}); save it with onnx.save_tensor") from None
     return values if is_computable(values.dtype) else values.astype(np.float32)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from strop.api.inputs import check_shape, implied_shapes, is_fixed
+from strop.api.inputs import check_shape, implied_shapes
 from strop.cli.files import unreadable
 from strop.cli.files.arrays import is_array_file, read_array, stored_array
 from strop.cli.files.numbers import read_numbers
@@ -75,7 +75,7 @@ def _shaped(path: str, values: Array, info: TensorInfo, purpose: str) -> Array:
     """A flat array, or one that differs only by axes of size 1, takes the tensor's shape."""
     if info.shape is None:
         return values
-    if not is_fixed(info) and values.ndim in (len(info.shape), len(info.shape) - 1):
+    if not info.is_fixed and values.ndim in (len(info.shape), len(info.shape) - 1):
         values = values if values.ndim == len(info.shape) else values[None]
         check_shape(info, values.shape)
         return values

@@ -18,7 +18,7 @@ from strop.ir.model import Model
 
 def serialize_to_armnn(path: str, model: Model, keywords: dict[str, Any]) -> None:
     """The folder and the files have ExecuteNetwork's names. A `.armnn` file is copied as it is."""
-    network = model_data(path)[0] if isinstance(model, ArmModel) else serialized(model, keywords["shapes"])
+    network = model_data(path)[0].data if isinstance(model, ArmModel) else serialized(model, keywords["shapes"])
     with Session(model, **keywords) as session:
         graph = as_dot(session).encode()
     folder, (seconds, nanoseconds) = Path(tempfile.gettempdir(), "ArmNNSerializeNetwork"), divmod(time.time_ns(), 10**9)

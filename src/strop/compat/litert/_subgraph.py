@@ -80,9 +80,11 @@ class Runner:
             self._model = self._any_shape_model()
             self._keys = [t if t in self.shapes else t.name for t in self._model.variables]
             self._session = self._load(self._model, shapes)
-        compiled = self._session.engine.bind(shapes)
-        if compiled and compiled.rest is None:
-            for tensor, value in zip(self._model.output_tensors, compiled.program.graph.outputs, strict=False):
+        route = self._session.engine.bind(shapes, exact=False)
+        if route and route.region.data.is_last:
+            for tensor, value in zip(
+                self._model.output_tensors, route.region.program.output_types(route.sizes), strict=False
+            ):
                 self.shapes[tensor] = self.shapes[tensor] if DATA_DEPENDENT in value.shape else value.shape
         for tensor in (*self.subgraph.inputs, *self._model.output_tensors):
             if tensor not in self._memory or self._memory[tensor].shape != self.shapes[tensor]:

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from strop.api.engine import bound_region
-from strop.api.inputs import implied_shapes, is_fixed
+from strop.api.inputs import implied_shapes
 from strop.compat._errors import RuntimeRefusal
 from strop.compat.pyarmnn._tensors import TensorInfo
+from strop.compiler.binding import bound_region
 from strop.importers.armnn.model import ArmModel
 from strop.ir.model import Model
 from strop.ir.types import DATA_DEPENDENT, Shape
@@ -54,6 +54,6 @@ class ModelWithIds:
             shapes = [value.shape for value in region.graph.outputs]
             if region.rest is None and not any(DATA_DEPENDENT in shape for shape in shapes):
                 return shapes
-        if not all(map(is_fixed, model.outputs)):
+        if not all(info.is_fixed for info in model.outputs):
             raise RuntimeRefusal("the shapes of this model's outputs depend on its inputs' values; use strop.Session")
         return implied_shapes(model.outputs)

@@ -97,7 +97,7 @@ def _moved(net: NetworkBuilder, node: Node) -> Connection:
             sizes, axes = _fewest_axes(x.shape, axes)
             return net.then("Transpose", net.read(x, sizes), tuple(sizes[a] for a in axes), DimMappings=axes)
         case Slice(ranges):
-            return _sliced(net, x, ranges)
+            return _sliced(net, x, [each for each in ranges if isinstance(each, range)])
         case Pad(pads):
             need(x.rank <= 4, "it pads at most four axes")
             fill = float(_known(node.inputs[1], "padding"))

@@ -6,7 +6,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from strop.errors import InvalidModel, NotAModel
-from strop.importers.files import MAPPED_FROM_BYTES
+from strop.importers.files import MAPPED_FROM_BYTES, WeightFiles
 from strop.importers.onnx.metadata import read_header
 from strop.importers.onnx.model import OnnxModel
 from strop.importers.onnx.parser import Parser
@@ -15,7 +15,7 @@ from strop.importers.onnx.wire import split_weights
 from strop.ir.model import Model
 
 
-def read_model(data: memoryview, path: Path | None) -> Model:
+def read_model(data: memoryview, path: Path | None, files: WeightFiles | None = None) -> Model:
     proto = onnx.ModelProto()
     try:
         structure, weights = split_weights(data)
@@ -25,6 +25,8 @@ def read_model(data: memoryview, path: Path | None) -> Model:
     if len(data) < MAPPED_FROM_BYTES:  # a copy is aligned
         weights = {position: memoryview(bytes(raw)) for position, raw in weights.items()}
     try:
-        return OnnxModel(with_packed_weights(Parser(proto, path).main_body(weights)), read_header(proto))
+        return OnnxModel(
+            with_packed_weights(Parser(proto, files or WeightFiles(path)).main_body(weights)), read_header(proto)
+        )
     except UnicodeDecodeError:
         raise InvalidModel(f"{path or 'the model'} has a name that is not UTF-8; download or export it again") from None

@@ -4,13 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from strop.errors import require
+from strop.errors import Error, require
 from strop.importers.onnx.body import Body
 from strop.importers.onnx.metadata import with_image_facts
 from strop.importers.onnx.regions import Remainder
 from strop.ir.graph import Value
 from strop.ir.metadata import Metadata
 from strop.ir.model import Model, Region
+from strop.ir.spelling import listed
 from strop.ir.types import DATA_DEPENDENT, F32, Array, TensorInfo, TensorType
 
 
@@ -43,6 +44,13 @@ class OnnxModel(Model):
             constants = {name: value for name, value in body.constants.items() if name not in fed}
             self._overridden[fed] = OnnxModel(replace(body, inputs=body.inputs + fed, constants=constants, defaults=()))
         return self._overridden[fed]
+
+    def with_outputs(self, names: Sequence[str]) -> Model:
+        body = self._body
+        known = {*body.inputs, *body.constants, *(name for operation in body.operations for name in operation.outputs)}
+        if unknown := [name for name in names if name not in known - {""}]:
+            raise Error(f"the model computes no tensor named {unknown[0]!r}; its outputs are {listed(self.outputs)}")
+        return OnnxModel(replace(body, outputs=(*body.outputs, *names)))
 
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         region = self._whole.bind(types, values)

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, defs
 
 from strop.errors import InvalidModel, Unsupported, require
+from strop.importers.files import WeightFiles
 from strop.importers.onnx import functions, operators, tensors
 from strop.importers.onnx.body import Body, Lowering, Operation
 from strop.ir.graph import Layer, Value
@@ -25,8 +25,8 @@ _FunctionKey = tuple[str, str, str]
 
 
 class Parser:
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
-        self._model, self._path = model, path
+    def __init__(self, model: onnx.ModelProto, files: WeightFiles) -> None:
+        self._model, self._files = model, files
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._depth = self._count = 0
 
@@ -66,7 +66,9 @@ class Parser:
     @classmethod
     def standard_function(cls, function: onnx.FunctionProto, given: Mapping[str, AttributeProto], opset: int) -> Body:
         """The body of one of ONNX's own functions. Its nodes belong to the layer that calls it."""
-        return _supported(cls(onnx.ModelProto(), None)._function(function, {"": opset}, given, layered=False))
+        return _supported(
+            cls(onnx.ModelProto(), WeightFiles(None))._function(function, {"": opset}, given, layered=False)
+        )
 
     def _function(
         self,
@@ -89,8 +91,8 @@ class Parser:
         layered: bool,
         weights: Mapping[int, memoryview],
     ) -> Body:
-        arrays = {t.name: tensors.read_tensor(t, self._path, weights.get(i)) for i, t in enumerate(graph.initializer)}
-        arrays.update((t.values.name, tensors.read_sparse(t, self._path)) for t in graph.sparse_initializer)
+        arrays = {t.name: tensors.read_tensor(t, self._files, weights.get(i)) for i, t in enumerate(graph.initializer)}
+        arrays.update((t.values.name, tensors.read_sparse(t, self._files)) for t in graph.sparse_initializer)
         inputs = [value.name for value in graph.input if value.name not in arrays]
         constants = {name: constant(array) for name, array in arrays.items()}
         body = self._body(graph.node, inputs, [v.name for v in graph.output], constants, opsets, given, layered)
@@ -179,9 +181,9 @@ class Parser:
     ) -> Any:
         match proto.type:
             case AttributeProto.TENSOR:
-                return tensors.read_tensor(proto.t, self._path)
+                return tensors.read_tensor(proto.t, self._files)
             case AttributeProto.SPARSE_TENSOR:
-                return tensors.read_sparse(proto.sparse_tensor, self._path)
+                return tensors.read_sparse(proto.sparse_tensor, self._files)
             case AttributeProto.GRAPH:
                 return self._graph(proto.g, opsets, given, layered, {})
             case AttributeProto.STRING:

@@ -8,13 +8,17 @@ from strop.importers.onnx.body import Item, Operation
 from strop.importers.onnx.site import Quantized, Site, Undecided, tensors_in
 from strop.ir.graph import Value
 from strop.ir.model import Model, Region
+from strop.ir.size import size_array, substituted
 from strop.ir.types import Array, DType, TensorType
-from strop.ops.builder import constant
+from strop.ops.sizes import SizeValues
 
 
 @dataclass(eq=False)
 class Remainder(Model):
-    """Operations yet to be lowered. The tensors in `scope` are constants, or `parameters`, which a run supplies."""
+    """Operations yet to be lowered.
+
+    The tensors in `scope` are constants, open sizes, or `parameters`, which a run supplies.
+    """
 
     operations: Sequence[Operation]
     results: Sequence[str]
@@ -30,7 +34,10 @@ class Remainder(Model):
         b = Site()
         b.quantized.update(self.quantized)
         given = {p: b.input(type_, p.name) for p, type_ in zip(self.parameters, types, strict=True)}
-        given.update((self.parameters[position], constant(array)) for position, array in values.items())
+        given.update((self.parameters[i], b.sizes(array, types[i].dtype)) for i, array in values.items())
+        for value in tensors_in(self.scope.values()):
+            if value.producer and isinstance(op := value.producer.op, SizeValues) and value not in given:
+                given[value] = b.sizes(size_array(map(substituted, op.values), op.shape), op.dtype)
         b.narrow.update((given.get(value, value), dtype) for value, dtype in self.narrow.items())
         scope = {name: _mapped(item, given) for name, item in self.scope.items()}
         later, needed = [], set()
@@ -48,7 +55,8 @@ class Remainder(Model):
                 raise Unsupported("a sequence or an empty optional leaves the model, or a loop of unknown length")
             return Region(b.finish(tensors_in(outputs)))
         live = {n: scope[n] for n in (*(n for o in later for n in o.reads), *self.results) if n in scope}
-        passed = list(dict.fromkeys(value for value in tensors_in(live.values()) if value.data is None))
+        computed = (value for value in tensors_in(live.values()) if value.data is None)
+        passed = list(dict.fromkeys(v for v in computed if not (v.producer and isinstance(v.producer.op, SizeValues))))
         if not needed.issubset(passed):
             raise Unsupported(f"a shape in {later[0].operator} depends on a tensor that it computes itself")
         # The stand-ins have no producers, so that the rest does not keep this region's graph alive.

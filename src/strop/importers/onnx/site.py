@@ -6,12 +6,15 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+
 from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.onnx import narrow
 from strop.importers.onnx.body import Body, Item, Operation
 from strop.importers.onnx.tensors import is_computable
 from strop.ir.graph import Value
 from strop.ir.op import Op
+from strop.ir.size import is_open
 from strop.ir.types import DATA_DEPENDENT, F16, F32, I8, I32, U8, Array, DType
 from strop.ir.verify import MAX_NODES
 from strop.ops.arithmetic import Cast, Mul, Sub
@@ -70,7 +73,7 @@ class Site(Builder):
 
     def add_many(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
         outputs = super().add_many(op, *inputs)
-        if isinstance(op, Formula):
+        if isinstance(op, Formula) and outputs[0].data is not None and all(value.data is not None for value in inputs):
             share(op, inputs, *outputs)
         return outputs
 
@@ -80,19 +83,23 @@ class Site(Builder):
 
     def known(self, value: Value) -> Array:
         """The contents of a tensor that decides the graph. If they are computed, the region ends here."""
-        if value.data is None:
+        return value.data if value.data is not None else np.array(self.numbers(value), value.dtype).reshape(value.shape)
+
+    def numbers(self, value: Value) -> list[Any]:
+        """As `known`, but flat, and open sizes stay open."""
+        if (numbers := self.numbers_in(value)) is None:
             raise Undecided([self._halves.get(value, value)])
-        return value.data
+        return numbers
 
     def integers(self, value: Value | Sequence[int] | None) -> list[int]:
         """A list that was an attribute in early opsets and is an input in later ones."""
         if isinstance(value, Value):
-            return [int(number) for number in self.known(value).ravel()]
+            return [number if is_open(number) else int(number) for number in self.numbers(value)]
         return list(value or ())
 
     def number(self, value: Value) -> Any:
         require(value.type.size == 1, f"{value.type} is not a single number")
-        return self.known(value).item()
+        return self.numbers(value)[0]
 
     def choose(self, attribute: str, value: object, choices: Mapping[Any, _Choice]) -> _Choice:
         if value not in choices:

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from strop.errors import Error, Unsupported, require
+from strop.errors import ENDLESS_LOOP, MAX_ITERATIONS, Error, Unsupported, require
 from strop.importers.onnx.body import Body, Item
 from strop.importers.onnx.regions import Remainder
 from strop.importers.onnx.site import tensors_in
 from strop.ir.graph import Value
 from strop.ir.model import Model, Region
-from strop.ir.op import Op
 from strop.ir.types import DATA_DEPENDENT, F32, I64, Array, TensorInfo, TensorType
-from strop.ops.control import ENDLESS, MAX_ITERATIONS
+from strop.ops.control import RunsModel
 from strop.ops.interpreter import evaluate_model
 
 _BINDINGS_KEPT = 16
@@ -56,7 +55,7 @@ def _unknown(info: TensorInfo) -> TensorType:
 
 
 @dataclass(frozen=True)
-class Call(Op):
+class Call(RunsModel):
     pure = False  # it may draw random numbers
 
     program: Subprogram
@@ -69,7 +68,7 @@ class Call(Op):
 
 
 @dataclass(frozen=True)
-class Loop(Op):
+class Loop(RunsModel):
     """Takes a trip count, a condition, the `carried` tensors and the captured ones."""
 
     pure = False
@@ -94,7 +93,7 @@ class Loop(Op):
             if not going.item():
                 break
             if iteration == MAX_ITERATIONS:
-                raise Error(ENDLESS)
+                raise Error(ENDLESS_LOOP)
             going, *results = evaluate_model(self.program, [np.array(iteration, I64), going, *carried, *captured])
             carried = results[: self.carried]
             for column, row in zip(columns, results[self.carried :], strict=True):

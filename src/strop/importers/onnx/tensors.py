@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from strop.errors import InvalidModel, Unsupported, require
-from strop.importers.files import MAPPED_FROM_BYTES
+from strop.importers.files import WeightFiles
 from strop.ir.types import Array, DType, TensorInfo, TensorType
 from strop.ir.verify import check_type
 
@@ -70,14 +69,14 @@ def declared(value: onnx.ValueInfoProto) -> TensorInfo:
     )
 
 
-def read_tensor(tensor: onnx.TensorProto, model_path: Path | None, raw: memoryview | None = None) -> Array:
+def read_tensor(tensor: onnx.TensorProto, files: WeightFiles, raw: memoryview | None = None) -> Array:
     """`raw` stands for the tensor's `raw_data`."""
     type_ = TensorType(stored_type(tensor.data_type), tuple(tensor.dims))
     require(min(type_.shape, default=0) >= 0, f"the tensor {tensor.name!r} has a negative dimension")
     check_type(type_)
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            raw = _external_bytes(tensor, model_path)[: type_.nbytes].data
+            raw = _external_bytes(tensor, files)[: type_.nbytes]
         if raw is not None:
             if is_computable(type_.dtype):
                 return np.frombuffer(raw, type_.dtype).reshape(type_.shape)
@@ -87,8 +86,8 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None, raw: memoryvi
         raise InvalidModel(f"the data of {tensor.name!r} does not fill {type_}; export the model again") from None
 
 
-def read_sparse(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Array:
-    values, indices = read_tensor(tensor.values, model_path), read_tensor(tensor.indices, model_path)
+def read_sparse(tensor: onnx.SparseTensorProto, files: WeightFiles) -> Array:
+    values, indices = read_tensor(tensor.values, files), read_tensor(tensor.indices, files)
     shape = tuple(tensor.dims)
     check_type(TensorType(values.dtype, shape))
     try:
@@ -99,24 +98,11 @@ def read_sparse(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Arra
     return dense.reshape(shape)
 
 
-def _external_bytes(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+def _external_bytes(tensor: onnx.TensorProto, files: WeightFiles) -> memoryview:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    if model_path is None:
-        raise InvalidModel(f"the model keeps its weights in {location!r}; load it by its path, not from bytes")
-    path = (model_path.parent / location).resolve()
-    # A download cache links the model and its weights alike into one store: the folder of the real file counts too.
-    linked = model_path.is_symlink() and path.parent == model_path.resolve().parent and ".." not in Path(location).parts
-    if Path(location).is_absolute() or not (path.is_relative_to(model_path.parent.resolve()) or linked):
-        raise InvalidModel(f"the weights file {location!r} lies outside the model's folder; put it beside the model")
-    try:
-        require(path.is_file(), f"the weights file {path} is missing; put it beside the model")
-        size, offset = path.stat().st_size, int(entries.get("offset", 0))
-        length = int(entries.get("length", size - offset))
-        within = min(offset, length) >= 0 and offset + length <= size
-        require(within, f"{tensor.name!r} lies beyond the end of {path}; download or export the model again")
-        if size < MAPPED_FROM_BYTES or not length:
-            return np.fromfile(path, np.uint8, length, offset=offset)
-        return np.asarray(np.memmap(path, np.uint8, "r", offset, (length,)))
-    except OSError as error:
-        raise InvalidModel(f"cannot read the weights file {path}: {error.strerror}") from None
+    data = files.data(location := entries.get("location", ""))
+    offset = int(entries.get("offset", 0))
+    length = int(entries.get("length", len(data) - offset))
+    within = min(offset, length) >= 0 and offset + length <= len(data)
+    require(within, f"{tensor.name!r} lies beyond the end of {location}; download or export the model again")
+    return data[offset : offset + length]

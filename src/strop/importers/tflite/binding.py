@@ -43,7 +43,7 @@ class OperatorSequence(Model):
         for position, (tensor, type_) in enumerate(zip(self._given, types, strict=True)):
             value = b.input(type_, tensor.name)
             value.quantization = tensor.quantization
-            scope.values[tensor] = constant(values[position]) if position in values else value
+            scope.values[tensor] = b.sizes(values[position], type_.dtype) if position in values else value
         pending = deque(self._operators)
         while pending:
             try:

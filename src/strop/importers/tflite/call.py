@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.tflite.document import Operator, Subgraph, Tensor
 from strop.ir.graph import Value
@@ -80,17 +82,22 @@ class Call:
 
     def known(self, *positions: int) -> list[Array]:
         """The contents of these inputs. Ask before adding any node."""
-        arrays = [self.input(position).data for position in positions]
-        if unknown := [self.tensor(p) for p, array in zip(positions, arrays, strict=True) if array is None]:
+        values = [self.input(position) for position in positions]
+        if unknown := [
+            self.tensor(p)
+            for p, v in zip(positions, values, strict=True)
+            if v.data is None and self.b.numbers_in(v) is None
+        ]:
             raise ValuesNeeded(unknown)
-        return [array for array in arrays if array is not None]
+        return [np.array(self.b.numbers_in(v), v.dtype).reshape(v.shape) if v.data is None else v.data for v in values]
 
     def integers(self, position: int, count: int | None = None) -> list[int]:
-        """The contents of an input that holds sizes or axes."""
+        """The contents of an input that holds sizes, which may be open, or axes."""
         type_ = self.input(position).type
         require(type_.dtype.kind in "iu", f"input {position} must hold integers, not {type_}")
         require(count in (None, type_.size), f"input {position} must hold {count} integer(s), not {type_}")
-        numbers: list[int] = self.known(position)[0].ravel().tolist()
+        if (numbers := self.b.numbers_in(self.input(position))) is None:
+            raise ValuesNeeded([self.tensor(position)])
         return numbers
 
     def integer(self, position: int) -> int:

@@ -1,5 +1,6 @@
 """The Model that a session makes of a TFLite file."""
 
+import copy
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from strop.importers.tflite.variables import initial_state, without_resources
 from strop.ir.graph import Value
 from strop.ir.metadata import Metadata
 from strop.ir.model import Model, Region
+from strop.ir.spelling import listed
 from strop.ir.types import Array, TensorType
 from strop.ops.builder import Builder
 
@@ -64,6 +66,15 @@ class TFLiteModel(Model):
         """A resource goes by its name, since each subgraph has a tensor of its own for it."""
         own = {tensor for subgraph in self._reachable for tensor in subgraph.tensors}
         return [tensor if tensor in own else tensor.name for tensor in self.variables]
+
+    def with_outputs(self, names: Sequence[str]) -> "TFLiteModel":
+        made = {tensor.name: tensor for operator in self._program.operators for tensor in operator.outputs}
+        if unknown := [name for name in names if name not in made]:
+            raise Error(f"the model computes no tensor named {unknown[0]!r}; its outputs are {listed(self.outputs)}")
+        model = copy.copy(self)
+        model.output_tensors = [*self.output_tensors, *(made[name] for name in names)]
+        model.outputs = (*self.outputs, *(made[name].info for name in names))
+        return model
 
     def with_signature(self, name: str) -> "TFLiteModel":
         return TFLiteModel(self.document, name, self.stand_ins)

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from strop.ir.graph import Value
 from strop.ir.types import I8, I32, U8
 from strop.ops.affine import RoundToInteger
 from strop.ops.arithmetic import Add, Div, Equal, Maximum, Minimum, Mul, Neg, Select, Sub
 from strop.ops.builder import Builder, constant
 from strop.ops.fixed_point import RoundTo
+from strop.ops.movement import Broadcast
 from strop.ops.recipes.parts import without_repeats
 from strop.ops.recipes.statistics import reduce
 
@@ -53,7 +52,7 @@ def centred_sums(b: Builder, sums: Callable[[Value], Value], stored: Value, zero
     """
     if zero_point is None:
         return sums(stored)
-    of_ones = without_repeats(sums(constant(np.ones((1, *stored.shape[1:]), stored.dtype))))
+    of_ones = without_repeats(sums(b.add(Broadcast((1, *stored.shape[1:])), constant(1, stored.dtype))))
     return b.add(Sub(), sums(stored), b.add(Mul(), of_ones, b.cast(zero_point, I32)))
 
 

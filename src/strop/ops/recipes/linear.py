@@ -1,17 +1,16 @@
 """Dense layers, and the convolutions that reduce to a two-dimensional one."""
 
 import math
+import operator
 from dataclasses import replace
-
-import numpy as np
 
 from strop.errors import require
 from strop.ir.graph import Value
-from strop.ir.size import ceil_div
+from strop.ir.size import ceil_div, is_open, larger
 from strop.ir.types import Shape
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv
-from strop.ops.movement import Concat, Pad
+from strop.ops.movement import Concat, Pad, Slice, range_of
 from strop.ops.window import Window
 
 
@@ -19,7 +18,7 @@ def dense(b: Builder, x: Value, weights: Value, zero_point: int = 0, wide: bool 
     """[..., inputs] times weights [outputs, inputs]; types as for Conv."""
     require(x.rank >= 1 and weights.rank == 2, f"a dense layer cannot apply weights {weights.type} to {x.type}")
     count = math.prod(x.shape[:-1])
-    rows = b.reshape(x, (1, 1, count, x.shape[-1]) if count else (0, 1, 1, x.shape[-1]))  # no window fits a width of 0
+    rows = b.reshape(x, (1, 1, count, x.shape[-1]))
     filters = b.reshape(weights, (weights.shape[0], 1, 1, weights.shape[1]))
     product = b.add(Conv(Window.valid((1, 1)), 1, zero_point, wide), rows, filters)
     return b.reshape(product, (*x.shape[:-1], weights.shape[0]))
@@ -56,7 +55,11 @@ def transposed_convolution(b: Builder, op: Conv, x: Value, weights: Value, spati
     with every stride-th tap; they run as one, with the phases as extra output channels, and are then interleaved.
     """
     window, rank, groups = op.window, len(spatial), op.groups
-    fits = x.rank == weights.rank == rank + 2 and weights.shape[1:-1] == window.size and min(spatial) > 0
+    fits = (
+        x.rank == weights.rank == rank + 2
+        and weights.shape[1:-1] == window.size
+        and all(size >= (not is_open(size)) for size in spatial)
+    )
     require(fits and groups > 0 and weights.shape[0] % groups == 0, f"weights {weights.type} do not fit {x.type}")
     outputs, depth, strides = weights.shape[0], weights.shape[-1], window.strides
     taps = [ceil_div(span, stride) for span, stride in zip(window.spans, strides, strict=True)]
@@ -72,13 +75,14 @@ def transposed_convolution(b: Builder, op: Conv, x: Value, weights: Value, spati
     weights = b.slice(weights, [slice(None)] + [slice(None, None, -1)] * rank)
     ends = [pad[0] + size for pad, size in zip(window.pads, spatial, strict=True)]
     blocks = [ceil_div(end, stride) for end, stride in zip(ends, strides, strict=True)]
-    pads = tuple((t - 1, max(n - size, 0)) for t, n, size in zip(taps, blocks, x.shape[1:-1], strict=True))
+    pads = tuple((t - 1, larger(n - size, 0)) for t, n, size in zip(taps, blocks, x.shape[1:-1], strict=True))
     phases = convolution(b, replace(op, window=replace(Window.valid(tuple(taps)), pads=pads)), x, weights)
     coarse = phases.shape[1:-1]
     phases = b.reshape(phases, (x.shape[0], *coarse, groups, *strides, outputs // groups))
     woven = b.transpose(phases, (0, *(a for i in range(rank) for a in (1 + i, rank + 2 + i)), rank + 1, -1))
-    full = b.reshape(woven, (x.shape[0], *np.multiply(coarse, strides), outputs))
-    return b.slice(full, [slice(None), *(slice(pad[0], end) for pad, end in zip(window.pads, ends, strict=True))])
+    full = b.reshape(woven, (x.shape[0], *map(operator.mul, coarse, strides), outputs))
+    kept = (range_of(pad[0], size) for pad, size in zip(window.pads, spatial, strict=True))
+    return b.add(Slice((range_of(0, x.shape[0]), *kept, range(outputs))), full)
 
 
 def _pad_axis(b: Builder, x: Value, axis: int, after: int) -> Value:

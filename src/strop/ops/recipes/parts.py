@@ -2,10 +2,17 @@
 
 from strop.ir.graph import Value
 from strop.ops.builder import Builder, constant
+from strop.ops.movement import Slice, range_of
 
 
 def slice_along(b: Builder, x: Value, axis: int, part: slice) -> Value:
     return b.slice(x, [slice(None)] * axis + [part])
+
+
+def part_of(b: Builder, x: Value, axis: int, start: int, length: int) -> Value:
+    """Elements along `axis` that are known to lie within it."""
+    ranges = tuple(range_of(start, length) if i == axis else range_of(0, size) for i, size in enumerate(x.shape))
+    return x if length == x.shape[axis] else b.add(Slice(ranges), x)
 
 
 def without_repeats(value: Value) -> Value:

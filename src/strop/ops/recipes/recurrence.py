@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 from strop.errors import require
 from strop.ir.graph import Graph, Value
+from strop.ir.size import assume_equal, assume_shapes_equal, is_open
 from strop.ir.types import TensorType
 from strop.ops.builder import Builder
 from strop.ops.movement import Concat
 from strop.ops.scan import Scan
 
 MAX_UNROLLED_STEPS = 32
-"""A longer sequence has its step compiled once and called from Python, which costs some 5 us a step."""
+"""A longer sequence has its step compiled once, as the body of a loop."""
 
 Step = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 """Given the states and a row of each sequence: the next states, then a row of each further output."""
@@ -22,10 +23,10 @@ def stacked(b: Builder, rows: Sequence[Value]) -> Value:
 
 def scan(b: Builder, step: Step, states: Sequence[Value], sequences: Sequence[Value]) -> list[Value]:
     """The last states, then the further outputs, stacked. Short sequences are unrolled, to run on every backend."""
-    lengths = {x.shape[:1] for x in sequences}
-    require(len(lengths) == 1 and () not in lengths, "the sequences must be of one length")
+    fits = sequences and all(x.rank and assume_equal(x.shape[0], sequences[0].shape[0]) for x in sequences)
+    require(fits, "the sequences must be of one length")
     length, count = sequences[0].shape[0], len(states)
-    if not 0 < length <= MAX_UNROLLED_STEPS:
+    if is_open(length) or not 0 < length <= MAX_UNROLLED_STEPS:
         return _rolled(b, step, states, sequences)
     rows = []
     for time in range(length):
@@ -39,7 +40,9 @@ def _rolled(b: Builder, step: Step, states: Sequence[Value], sequences: Sequence
     before, rows = [Value(state.type) for state in states], [Value(TensorType(x.dtype, x.shape[1:])) for x in sequences]
     first = len(b.nodes)
     results = list(step(before, rows))
-    require([v.type for v in results[: len(states)]] == [v.type for v in states], "a state changes type or shape")
+    for state, result in zip(states, results, strict=False):
+        fits = state.dtype == result.dtype and assume_shapes_equal(state.shape, result.shape)
+        require(fits, "a state changes type or shape")
     inside, nodes, outside = {*before, *rows}, [], []
     for node in b.nodes[first:]:  # what does not depend on the step stays outside it
         if node.op.pure and inside.isdisjoint(node.inputs):

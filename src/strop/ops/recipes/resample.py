@@ -7,6 +7,7 @@ from strop.ir.types import I32, Array
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.builder import Builder, constant
 from strop.ops.gather import Gather
+from strop.ops.movement import Broadcast, Concat, Slice, range_of
 from strop.ops.reduction import Reduce
 
 _MOST_WRITTEN_TAPS = 8
@@ -31,3 +32,19 @@ def blend(b: Builder, x: Value, axis: int, sources: Array, weights: Array) -> Va
         for source, weight in zip(sources, weights, strict=True)
     )
     return functools.reduce(lambda total, term: b.add(Add(), total, term), terms)
+
+
+def repeated(b: Builder, x: Value, axis: int, times: int) -> Value:
+    """Each element along `axis`, so many times in a row."""
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = b.add(Broadcast((*before, size, times, *after)), b.reshape(x, (*before, size, 1, *after)))
+    return b.reshape(copies, (*before, size * times, *after))
+
+
+def mirrored(b: Builder, x: Value, axis: int, pads: tuple[int, int], repeats_edge: bool = False) -> Value:
+    """Padded with its own reflection. The axis must be long enough to give that."""
+    size, skipped = x.shape[axis], int(not repeats_edge)
+    ends = [range_of(pads[0] - 1 + skipped, pads[0], -1), range_of(size - 1 - skipped, pads[1], -1)]
+    whole = [range_of(0, length) for length in x.shape]
+    before, after = (b.add(Slice((*whole[:axis], end, *whole[axis + 1 :])), x) for end in ends)
+    return b.add(Concat(axis), *[before] * (pads[0] != 0), x, *[after] * (pads[1] != 0))

@@ -5,18 +5,19 @@ import math
 from collections.abc import Iterable
 from typing import Literal
 
-import numpy as np
-
 from strop.errors import require
 from strop.ir.graph import Value
-from strop.ir.types import I32, Array, Shape
-from strop.ops.arithmetic import Add, Div, Equal, Less, NotEqual, Or, Select, Sub
+from strop.ir.types import I32, Shape
+from strop.ops.arithmetic import Add, Div, Equal, Less, Mul, NotEqual, Or, Select, Sub
 from strop.ops.base import normalized_axis
 from strop.ops.builder import Builder, constant
 from strop.ops.elementary import Log1p
 from strop.ops.functions import Exp
+from strop.ops.movement import Broadcast
 from strop.ops.normalization import Softmax
+from strop.ops.recipes.parts import without_repeats
 from strop.ops.reduction import Combine, Pool, Reduce
+from strop.ops.sequence import Iota
 from strop.ops.window import Window
 
 
@@ -51,22 +52,24 @@ def arg_extreme(b: Builder, combine: Literal["min", "max"], x: Value, axis: int,
     found = b.add(Equal(), x, reduce(b, combine, x, [axis]))
     if x.dtype.kind == "f":
         found = b.add(Or(), found, b.add(NotEqual(), x, x))
-    positions = constant(np.arange(size).reshape(size, *(1,) * (x.rank - axis - 1)), I32)
+    positions = b.reshape(b.add(Iota(size)), (size, *(1,) * (x.rank - axis - 1)))
     return reduce(b, "max" if last else "min", b.add(Select(), found, positions, 0 if last else size - 1), [axis])
 
 
-def window_counts(window: Window, spatial: Shape) -> Array:
+def window_counts(b: Builder, window: Window, spatial: Shape) -> Value:
     """How many elements of an input of shape `spatial` each position of `window` covers, to divide a Pool by."""
     counts = []
     for axis, size in enumerate(spatial):
         part = slice(axis, axis + 1)
         line = Window(window.size[part], window.strides[part], window.dilations[part], window.pads[part])
-        along = Pool("add", line).evaluate(np.ones((1, size, 1), I32)).ravel()
-        along = along[:1] if (along == along[0]).all() else along
-        counts.append(along.reshape(-1, *(1,) * (len(spatial) - axis)))
-    return functools.reduce(np.multiply, counts)
+        if line.is_padded:
+            along = without_repeats(b.add(Pool("add", line), b.add(Broadcast((1, size, 1)), constant(1, I32))))
+        else:
+            along = constant(line.size, I32)
+        counts.append(b.reshape(along, (-1, *(1,) * (len(spatial) - axis))))
+    return functools.reduce(lambda total, along: b.add(Mul(), total, along), counts)
 
 
 def average_pool(b: Builder, x: Value, window: Window) -> Value:
     """The mean of floats under the window, padding not counted."""
-    return b.add(Div(), b.add(Pool("add", window), x), constant(window_counts(window, x.shape[1:-1]), x.dtype))
+    return b.add(Div(), b.add(Pool("add", window), x), b.cast(window_counts(b, window, x.shape[1:-1]), x.dtype))

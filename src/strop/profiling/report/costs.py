@@ -8,8 +8,8 @@ import numpy as np
 from strop.artifact.step import Step
 from strop.ir.graph import Layer, Node, Value, layers_of
 from strop.ops.base import Formula, Reduction
-from strop.profiling.records import Inference
 from strop.profiling.report.profile import Peak, Profile, Run, StepCost
+from strop.runtime.records import Inference
 
 TRACED_RUNS = 10
 _MAIN_OPERATORS = re.compile("conv(?!ert)|matmul|gemm|fully|attention|lstm|gru|rnn|svdf|pool|softmax", re.IGNORECASE)

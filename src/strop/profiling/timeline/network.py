@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from strop.ir.graph import Layer, layers_of
-from strop.plan.program import Program
-from strop.profiling.records import Inference, Subject, execution_spans
 from strop.profiling.timeline.guids import PROCESS_GUIDS
 from strop.profiling.timeline.messages import START_OF_LIFE, encode_messages
 from strop.profiling.timeline.template import Participants, Port, Template
 from strop.profiling.timeline.writer import Writer
+from strop.runtime.program import Program
+from strop.runtime.records import Inference, Subject, execution_spans
 
 _TEMPLATES_KEPT = 16
 
@@ -41,7 +41,7 @@ class Network:
             range(first, first + len(inputs)),
             list(self._layers)[len(layers) - len(outputs) :],
         )
-        self._preferred = subject.backends[0].name
+        self._preferred = subject.backend_names[0]
         self._workloads: WeakKeyDictionary[Program, dict[int, int]] = WeakKeyDictionary()
         self._workloads.update((program, {}) for program in subject.programs)
         self._templates: dict[tuple[int | None, ...], Template] = {}

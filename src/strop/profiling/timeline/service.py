@@ -12,7 +12,6 @@ from contextlib import ExitStack
 from enum import Enum
 
 from strop.errors import Error
-from strop.profiling.records import BATCH, Inference, Subject
 from strop.profiling.timeline.counters import COUNTERS, Selection, Uid, capture_packet, counter_directory
 from strop.profiling.timeline.handlers import Handlers
 from strop.profiling.timeline.messages import encode_messages, message_directory, well_known_messages
@@ -21,6 +20,7 @@ from strop.profiling.timeline.outbox import Outbox
 from strop.profiling.timeline.packets import Header, Packet, ProtocolError, own_metadata
 from strop.profiling.timeline.settings import Settings
 from strop.profiling.timeline.transport import CaptureFile, Socket
+from strop.runtime.records import BATCH, Inference, Subject
 
 logger = logging.getLogger(__name__)
 
@@ -225,7 +225,7 @@ class Service:
             self._digest()
             network = Network(subject)
             self._networks.append(network)
-            new = {backend.name for backend in subject.backends} - self._backends
+            new = set(subject.backend_names) - self._backends
             self._backends |= new
             self._counts.update({Uid.NETWORK_LOADS: 1, Uid.BACKENDS_REGISTERED: len(new)})
             self._send(network.structure(self._reporting, self._settings.network_start))

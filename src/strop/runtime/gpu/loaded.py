@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from strop.artifact.gpu import Fault, GpuPartition, GpuTensor
-from strop.errors import Error
+from strop.errors import INDEX_OUT_OF_RANGE, Error
 from strop.ir.size import Dim, evaluated
 from strop.ir.types import I32, U32, Array, TensorType
-from strop.ops.gather import INDEX_OUT_OF_RANGE
 from strop.runtime.gpu.drivers import fork
 from strop.runtime.gpu.drivers.protocol import Buffer, Device, Launch, Queue, out_of_memory
 

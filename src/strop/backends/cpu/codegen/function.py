@@ -1,6 +1,7 @@
 """Writes one function of LLVM IR as text: loops, branches and memory, addressed by Index expressions."""
 
 import itertools
+import math
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from strop.backends.cpu.codegen.vector import Vec, constant, element_type, vector_type
 from strop.backends.cpu.target import Target
 from strop.ir.index import Atom, Computed, Index, Modulo, Quotient, Var
+from strop.ir.size import Size, is_open, surely, terms_of
 from strop.ir.types import BOOL, I64, U8, U32, DType
 
 Bound = Vec | int
@@ -32,11 +34,12 @@ class Pointer:
     def __str__(self) -> str:
         """The constant part is added last, where it folds into the instruction's displacement."""
         address, element = self.base, f"i{8 * self.dtype.itemsize}"
-        if self.offset.terms:
-            distance = self.function.index(Index(self.offset.terms))
+        displacement = terms_of(self.offset.offset).get((), 0)
+        if not self.offset.is_constant:
+            distance = self.function.index(self.offset - displacement)
             address = self.function.compute(f"getelementptr {element}, ptr {address}, {distance}")
-        if self.offset.offset:
-            address = self.function.compute(f"getelementptr {element}, ptr {address}, i64 {self.offset.offset}")
+        if displacement:
+            address = self.function.compute(f"getelementptr {element}, ptr {address}, i64 {displacement}")
         return f"ptr {address}"
 
     def pinned(self, dtype: DType | None = None) -> "Pointer":
@@ -130,18 +133,32 @@ class Function:
     def index(self, index: Index | Bound) -> Vec:
         """The value of an index over this function's variables, as an int64."""
         if not isinstance(index, Index):
-            return index if isinstance(index, Vec) else self.constant(index)
+            return index if isinstance(index, Vec) else self._number(index)
         total = None
         for atom, factor in index.terms:
-            term = self._atom(atom) if factor == 1 else self._atom(atom) * factor
+            term = self._atom(atom) if factor == 1 else self._atom(atom) * self._number(factor)
             total = term if total is None else total + term
         if total is None:
-            return self.constant(index.offset)
-        return total + index.offset if index.offset else total
+            return self._number(index.offset)
+        return total if index.offset == 0 else total + self._number(index.offset)
+
+    def _number(self, number: int) -> Vec:
+        """Sizes that differ by a constant or a factor share one argument."""
+        if not isinstance(number, Size):
+            return self.constant(number)
+        constant = number.terms.get((), 0)
+        factor = math.gcd(*terms_of(number - constant).values())
+        value = self.size((number - constant) // factor)
+        value = value if factor == 1 else value * factor
+        return value + constant if constant else value
+
+    def size(self, size: int) -> Vec:
+        """The value of an open size."""
+        raise NotImplementedError("only a phase is given sizes")
 
     def _atom(self, atom: Atom) -> Vec:
         assert not isinstance(atom, Computed), "computed indices are resolved by the lowering"
-        return self._variables[atom] if isinstance(atom, Var) else divided(atom, self.index(atom.of))
+        return self._variables[atom] if isinstance(atom, Var) else divided(self, atom, self.index(atom.of))
 
     def _label(self, label: str) -> None:
         self._lines.append(f"{label}:")
@@ -154,14 +171,29 @@ class Function:
         self._known = self._known.parents
 
     @contextmanager
-    def when(self, condition: Vec) -> Iterator[None]:
-        number = next(self._numbers)
+    def when(self, condition: Vec, carried: list[Vec] | None = None) -> Iterator[None]:
+        """Run the body only if `condition` holds. The body may update `carried` in place."""
+        number, before, initial = next(self._numbers), self._block, list(carried or ())
         self.write(f"br {condition}, label %then{number}, label %after{number}")
         self._label(f"then{number}")
         with self._scope():
             yield
         self.write(f"br label %after{number}")
+        inside = self._block
         self._label(f"after{number}")
+        for i, old in enumerate(initial):
+            assert carried is not None
+            choices = f"[{old.name}, %{before}], [{carried[i].name}, %{inside}]"
+            carried[i] = Vec(self, self.perform(f"phi {old.type} {choices}"), old.dtype, old.width)
+
+    @contextmanager
+    def once(self) -> Iterator[None]:
+        """Run the body only the first time that a call of the function gets here."""
+        done = self.local(I64)
+        self._entry.append(f"store i64 0, {done}")
+        with self.when(done.load().equals(0)):
+            done.store(self.constant(1))
+            yield
 
     @contextmanager
     def repeat(self, carried: list[Vec]) -> Iterator[list[Vec]]:
@@ -184,19 +216,22 @@ class Function:
 
     @contextmanager
     def loop(self, count: int, carried: list[Vec] | None = None) -> Iterator[Index]:
-        """Count from 0 to `count`, which is at least 1. The body updates `carried` in place."""
-        assert count >= 1
+        """Count from 0 to `count`, which is open or at least 1. The body updates `carried` in place."""
+        assert is_open(count) or count >= 1
         if count == 1:
             yield Index()
+        elif is_open(count):
+            with self.loop_between(0, count, count, carried) as i:
+                yield i
         else:
             with self._counting(self.constant(0), self.constant(count), count, carried) as i:
                 yield i
 
     @contextmanager
-    def loop_between(self, start: Bound, stop: Bound, extent: int) -> Iterator[Index]:
+    def loop_between(self, start: Bound, stop: Bound, extent: int, carried: list[Vec] | None = None) -> Iterator[Index]:
         """Count from `start` to `stop`, a possibly empty range within [0, extent)."""
         first, end = self.index(start), self.index(stop)
-        with self.when(first < end), self._counting(first, end, extent, None) as i:
+        with self.when(first < end, carried), self._counting(first, end, extent, carried) as i:
             yield i
 
     @contextmanager
@@ -230,11 +265,11 @@ class Function:
 
     def tile_start(self, tile: Index, size: int, total: int) -> Index:
         """Where tile number `tile` starts. The last is moved back to end at `total`, so it overlaps the one before."""
-        if tile.high * size + size <= total:
+        if surely(tile.high * size + size <= total):
             return tile * size
         if not tile.terms:
             return Index((), total - size)
-        return self.bounded(self.index(tile * size).min(total - size), total - size + 1)
+        return self.bounded(self.index(tile * size).min(self.index(total - size)), total - size + 1)
 
     def all_of(self, guards: Sequence[Index]) -> Vec:
         """Whether every guard is at least zero."""
@@ -244,8 +279,15 @@ class Function:
         return result
 
 
-def divided(atom: Quotient | Modulo, dividend: Vec) -> Vec:
+def divided(function: Function, atom: Quotient | Modulo, dividend: Vec) -> Vec:
     """The value of a quotient or remainder, given that of its dividend."""
+    if is_open(atom.by, atom.of.low, atom.of.high):
+        by = function.index(atom.by).cast(dividend.dtype)
+        by = by.max(1) if is_open(atom.by) else by
+        if surely(atom.of.low >= 0):  # no position in a tensor is past 32 bits
+            return dividend.cast(U32).binary("rem" if isinstance(atom, Modulo) else "div", by.cast(U32)).cast(by.dtype)
+        quotient = (dividend < 0).select(dividend - by + 1, dividend) // by
+        return dividend - quotient * by if isinstance(atom, Modulo) else quotient
     lift = max(0, -(atom.of.low // atom.by))
     positive = dividend + lift * atom.by if lift else dividend
     if atom.of.high + lift * atom.by < 2**32:

@@ -1,77 +1,143 @@
-"""Compiles one function of LLVM IR to linked machine code."""
+"""Compiles functions of LLVM IR to linked machine code, here or on worker processes.
 
-import functools
+LLVM runs one call at a time in a process, so it takes processes to use more than one core.
+"""
+
 import hashlib
+import logging
+import os
+import pickle
+import queue
+import subprocess
+import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
 
-import llvmlite.binding as llvm
-
+from strop.backends.cpu.codegen import worker
 from strop.backends.cpu.codegen.linker import link
 from strop.backends.cpu.target import Target
+from strop.runtime.cpus import usable_cpus
 
+_MOST_WORKERS = 8
+"""The process that writes the IR keeps no more than this many busy."""
+_IDLE_SECONDS = 2.0
+_RECENT_KEPT = 512
 
-@functools.cache
-def _initialise() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-
-
-@functools.cache
-def _machine(target: Target) -> Any:
-    _initialise()
-    # Apple's systems, Windows and Android keep x18 for themselves.
-    features = (*target.features, *["reserve-x18"] * (target.architecture == "aarch64"))
-    cpu = "x86-64" if target.architecture == "x86_64" else "generic"
-    flags = ",".join(f"+{feature}" for feature in features)
-    return llvm.Target.from_triple(target.triple).create_target_machine(cpu, flags, 2, "pic", "small")
-
-
-def _parsed(source: str, target: Target) -> Any:
-    module = llvm.parse_assembly(source, llvm.create_context())
-    module.triple, module.data_layout = target.triple, str(_machine(target).target_data)
-    return module
-
-
-def compile_function(source: str, target: Target) -> bytes:
-    return start_compiling(source, target, aside=False).result()
-
-
-def start_compiling(source: str, target: Target, aside: bool) -> Future[bytes]:
-    """Compile IR that defines one function. The emitters write it as it should run, so no optimiser goes first.
-
-    With `aside`, a thread makes the one long call, which needs no GIL. Each short one there would wait for the GIL.
-    """
-    digest = hashlib.sha256(f"{target}{source}".encode()).digest()
-    result: Future[bytes] = Future()
-    if (known := _recent.get(digest)) is not None:
-        result.set_result(known)
-        return result
-    module = _parsed(source, target)
-
-    def generate() -> None:
-        try:
-            with module:
-                code = link(_machine(target).emit_object(module))
-        except Exception as error:
-            result.set_exception(error)
-        else:
-            if len(_recent) >= 512:
-                _recent.clear()
-            _recent[digest] = code
-            result.set_result(code)
-
-    if aside:
-        threading.Thread(target=generate, name="strop-compiler", daemon=False).start()
-    else:
-        generate()
-    return result
-
-
+logger = logging.getLogger(__name__)
 _recent: dict[bytes, bytes] = {}
 
 
+def _processor(target: Target) -> tuple[str, str, str]:
+    # Apple's systems, Windows and Android keep x18 for themselves.
+    features = (*target.features, *["reserve-x18"] * (target.architecture == "aarch64"))
+    cpu = "x86-64" if target.architecture == "x86_64" else "generic"
+    return target.triple, cpu, ",".join(f"+{feature}" for feature in features)
+
+
+def compile_function(source: str, target: Target) -> bytes:
+    return start_compiling(source, target, aside=False)()
+
+
+def start_compiling(source: str, target: Target, aside: bool) -> Callable[[], bytes]:
+    """Compile IR that defines one function, on a worker if `aside`. The result waits for the code."""
+    digest, request = hashlib.sha256(f"{target}{source}".encode()).digest(), (source, _processor(target))
+    if (known := _recent.get(digest)) is not None:
+        return lambda: known
+    answer = _workers.submit(request) if aside else None
+
+    def result() -> bytes:
+        code = link((answer and answer.result()) or worker.generate(*request))
+        if len(_recent) >= _RECENT_KEPT:
+            _recent.clear()
+        _recent[digest] = code
+        return code
+
+    return result
+
+
 def assembly(source: str, target: Target) -> str:
-    with _parsed(source, target) as module:
-        return str(_machine(target).emit_assembly(module))
+    return str(worker.generate(source, _processor(target), as_text=True))
+
+
+class _Workers:
+    """Each worker is a process with a thread here that feeds it. They start when needed, and end when idle.
+
+    An answer of None leaves the work to the caller, which then also meets any error at first hand.
+    """
+
+    def __init__(self) -> None:
+        self._requests: queue.SimpleQueue[tuple[object, Future[bytes | None]]] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._running = 0
+        # In a frozen or embedding program, the executable is the user's program.
+        self._usable = Path(sys.executable or "").name.lower().startswith("python") and not hasattr(sys, "frozen")
+
+    def submit(self, request: object) -> Future[bytes | None] | None:
+        with self._lock:
+            if not self._usable or (most := min(usable_cpus(), _MOST_WORKERS)) == 1:
+                return None
+            with suppress(RuntimeError):  # no more threads can be started
+                if self._running < most:
+                    threading.Thread(target=self._feed, name="strop-compiler", daemon=True).start()
+                    self._running += 1
+            if not self._running:
+                return None
+            answer: Future[bytes | None] = Future()
+            self._requests.put((request, answer))
+            return answer
+
+    def _next(self) -> tuple[object, Future[bytes | None]] | None:
+        with suppress(queue.Empty):
+            return self._requests.get(timeout=_IDLE_SECONDS)
+        with self._lock:
+            with suppress(queue.Empty):
+                return self._requests.get_nowait()
+            self._running -= 1
+        return None
+
+    def _feed(self) -> None:
+        process = None
+        while job := self._next():
+            request, answer = job
+            code = None
+            try:
+                if self._usable:
+                    process = process or self._start()
+                    assert process.stdin and process.stdout
+                    _send(process, request)
+                    code = pickle.load(process.stdout)
+            except Exception as error:
+                if self._usable:
+                    logger.info("compiling on one core, since a worker process failed: %r", error)
+                self._usable = False
+            answer.set_result(code)
+        if process:
+            with process:
+                process.kill()
+
+    @staticmethod
+    def _start() -> "subprocess.Popen[bytes]":
+        command = [sys.executable, "-S", worker.__file__]
+        pipe, no_window = subprocess.PIPE, getattr(subprocess, "CREATE_NO_WINDOW", 0)
+        process = subprocess.Popen(command, -1, None, pipe, pipe, subprocess.DEVNULL, creationflags=no_window)
+        _send(process, [path for path in sys.path if path])
+        return process
+
+
+def _send(process: "subprocess.Popen[bytes]", message: object) -> None:
+    assert process.stdin
+    pickle.dump(message, process.stdin)
+    process.stdin.flush()
+
+
+def _renew_workers() -> None:
+    global _workers
+    _workers = _Workers()
+
+
+_workers = _Workers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_workers)

@@ -14,11 +14,15 @@ from strop.backends.cpu.codegen.phase import Phase
 from strop.backends.cpu.codegen.vector import Vec, concatenate, constant
 from strop.ir.expr import Access, Expr
 from strop.ir.index import Atom, Computed, Guards, Index, Modulo, Quotient, Var, variable
+from strop.ir.size import bounds, is_open, larger
 from strop.ir.types import BOOL, I32, U8, Array
 
 LANE = "lane"
 _MAX_SPAN = 1024
 """The most elements in one contiguous load."""
+_MAX_ROWS = 4
+"""Lanes that lie in more rows than this, at an open distance from each other, are gathered."""
+_FAR = 2**40
 
 
 def lane(width: int) -> Index:
@@ -42,11 +46,16 @@ def substituted(index: Index, bindings: Mapping[Var, Index]) -> Index:
 
 @dataclass(frozen=True)
 class Spread:
-    """An index as `shared + offsets[lane] + varying[lane]`. `offsets` has a single zero if the lanes agree."""
+    """An index as `shared + offsets[lane] + varying[lane]`. `offsets` has a single zero if the lanes agree.
+
+    Each of `strided` adds an open size times a number for each lane. `varying` includes those.
+    """
 
     shared: Index
     offsets: Array
     varying: Vec | None = None
+    strided: tuple[tuple[int, Array], ...] | None = ()
+    """None if the lanes also differ in ways that only a run can tell."""
 
     @property
     def is_uniform(self) -> bool:
@@ -69,28 +78,32 @@ class Lanes:
     def _spread(self, index: Index) -> Spread:
         shared: list[tuple[Atom, int]] = []
         offsets, varying = np.zeros(1, np.int64), None
+        strided: tuple[tuple[int, Array], ...] | None = ()
         for atom, factor in index.terms:
             part = self._atom(atom)
-            if isinstance(part, Vec):
-                varying = part * factor if varying is None else varying + part * factor
+            if isinstance(part, Vec) or (isinstance(part, np.ndarray) and is_open(factor)):
+                strided = None if isinstance(part, Vec) or strided is None else (*strided, (factor, part))
+                lanes = part if isinstance(part, Vec) else constant(self._phase, part, I32)
+                term = lanes * self._phase.index(factor).cast(I32)
+                varying = term if varying is None else varying + term
             elif isinstance(part, np.ndarray):
                 offsets = offsets + part * factor
             else:
                 shared.append((part, factor))
-        return Spread(Index(tuple(shared), index.offset), offsets, varying)
+        return Spread(Index(tuple(shared), index.offset), offsets, varying, strided)
 
     def _atom(self, atom: Atom) -> Atom | Array | Vec:
         if isinstance(atom, Var):
             return np.arange(atom.extent) if atom.name == LANE else atom
         if isinstance(atom, Computed):
             value = self._value_of(atom.value)
-            return value if value.width > 1 else self._phase.bounded(value, max(atom.extent, 2)).terms[0][0]
+            return value if value.width > 1 else self._phase.bounded(value, larger(atom.extent, 2)).terms[0][0]
         inner = self._spread(atom.of)
         if inner.is_uniform:
             return type(atom)(inner.shared, atom.by)
-        if inner.varying is None and not inner.shared.terms:
+        if inner.varying is None and inner.shared.is_constant and not is_open(atom.by):
             return np.divmod(inner.offsets + inner.shared.offset, atom.by)[isinstance(atom, Modulo)]
-        return divided(atom, self.vector(inner))
+        return divided(self._phase, atom, self.vector(inner))
 
     def vector(self, spread: Spread) -> Vec:
         """The index of each lane, as int32."""
@@ -105,7 +118,8 @@ class Lanes:
         for guard in guards:
             spread = self.spread(guard)
             if spread.varying is None:
-                may, must = spread.offsets + spread.shared.high >= 0, spread.offsets + spread.shared.low >= 0
+                highest, lowest = bounds(spread.shared.high)[1], bounds(spread.shared.low)[0]
+                may, must = spread.offsets >= -min(highest, _FAR), spread.offsets >= -max(lowest, -_FAR)
                 possible = possible & may
                 if (may == must).all():
                     continue
@@ -125,7 +139,7 @@ class Lanes:
         tensor, data = access.tensor, access.tensor.data
         if data is not None and not access.guards:
             spread = self.spread(access.index)
-            if not spread.shared.terms and spread.varying is None and not spread.is_contiguous:
+            if spread.shared.is_constant and spread.varying is None and not spread.is_contiguous:
                 at = spread.offsets + spread.shared.offset
                 return self._phase.pointer(self._phase.table((tensor, at.tobytes()), lambda: data.flat[at])).load(
                     at.size
@@ -142,25 +156,42 @@ class Lanes:
             return zero
         spread = self.spread(index)
         start = base + spread.shared
+        if spread.strided and (condition is None or condition.width == 1):
+            keys, group_of = np.unique(np.stack([lanes for _, lanes in spread.strided]), return_inverse=True, axis=1)
+            if keys.shape[1] <= _MAX_ROWS:  # such as the colour planes of a picture
+                value = zero
+                for number, key in enumerate(keys.T.tolist()):
+                    if (wanted := possible & (group_of.ravel() == number)).any():
+                        row = start + sum(
+                            stride * count for (stride, _), count in zip(spread.strided, key, strict=True)
+                        )
+                        value = self._picked(row, spread.offsets, wanted, condition, 0, value)
+                return value
         if spread.varying is not None or (condition is not None and condition.width > 1):
             mask = self.holds(guards)
             if spread.is_contiguous and spread.offsets.size > 1:
                 return _masked("load", str(start + int(spread.offsets[0])), mask.splat(spread.offsets.size), zero)
             return gather(start, self.vector(Spread(Index(), spread.offsets, spread.varying)), mask)
-        offsets, wanted = np.broadcast_arrays(spread.offsets, possible)
+        room = bounds(size - spread.shared.high)[0] if condition is None and not spread.is_contiguous else 0
+        return self._picked(start, spread.offsets, possible, condition, room, zero)
+
+    def _picked(
+        self, start: Pointer, offsets: Array, wanted: Array, condition: Vec | None, room: int, others: Vec
+    ) -> Vec:
+        """The elements at `offsets` in the `wanted` lanes, by loads and shuffles. `room` elements may be read."""
+        offsets, wanted = np.broadcast_arrays(offsets, wanted)
         spans = _spans(offsets[wanted], self._phase.target.lanes)
-        if condition is None and not spread.is_contiguous:
-            spans = _widened(spans, size - spread.shared.high)
+        spans = _widened(spans, room) if room else spans
         parts = []
         for first, count in spans:
             pointer = start + first
             if condition is not None:
                 self._phase.declare(f"@zeros = private constant [{_MAX_SPAN} x i64] zeroinitializer")
-                pointer = pointer.or_else(condition, Pointer(self._phase, "@zeros", base.dtype))
+                pointer = pointer.or_else(condition, Pointer(self._phase, "@zeros", start.dtype))
             parts.append(pointer.load(count))
         loaded = np.concatenate([np.arange(first, first + count) for first, count in spans])
         value = concatenate(parts).shuffle(np.where(wanted, np.searchsorted(loaded, offsets), -1).tolist())
-        return value if wanted.all() else constant(self._phase, wanted, BOOL).select(value, zero)
+        return value if wanted.all() else constant(self._phase, wanted, BOOL).select(value, others)
 
 
 def _spans(offsets: Array, lanes: int) -> list[tuple[int, int]]:

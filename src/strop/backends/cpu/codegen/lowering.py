@@ -3,18 +3,20 @@
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from strop.artifact.native import Status
 from strop.backends.cpu.codegen.fixed_point import match_rescale, rescaled
 from strop.backends.cpu.codegen.lanes import LANE, Lanes, lane
-from strop.backends.cpu.codegen.phase import Phase, Status
+from strop.backends.cpu.codegen.phase import Phase
 from strop.backends.cpu.codegen.tables import looked_up
 from strop.backends.cpu.codegen.vector import INSTRUCTIONS, Vec
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, Var
+from strop.ir.size import is_open, surely
 from strop.ir.types import BOOL, F32, I32, I64
 from strop.kernel.approximations import APPROXIMATIONS, rounded
 
@@ -53,6 +55,8 @@ class Lowering:
         match node.kind:
             case "const":
                 return self.phase.constant(node.attribute, node.dtype)
+            case "size":
+                return self.phase.index(node.attribute)
             case "load":
                 return self.lanes.read(node.attribute)
             case "holds":
@@ -126,7 +130,7 @@ class Lowering:
         return rest[0].function("copysign", a)
 
     def _checked(self, x: Vec, extent: int) -> Vec:
-        inside = x.max(0).min(extent - 1)
+        inside = x.max(0).min(self.phase.index(extent - 1).cast(x.dtype) if is_open(extent) else extent - 1)
         with self.phase.when(inside.binary("ne", x).any()):
             self.phase.report(Status.INDEX_OUT_OF_RANGE)
         return inside.cast(I32)
@@ -140,6 +144,11 @@ class Lowering:
         variable, inner = variables[0], variables[1:]
         if inner or self._along == 1:
             return self._terms(node, variable, Index(), variable.extent, 1, inner)
+        if is_open(variable.extent):
+            count, combine = variable.extent // self._along, functools.partial(self._primitive, node.attribute.combine)
+            vectors = self._terms(node, variable, lane(self._along), count, self._along, ()).splat(self._along)
+            rest = self._terms(node, variable, Index((), count * self._along), variable.extent % self._along, 1, ())
+            return combine(vectors.across(combine), rest)
         width = min(self._along, 1 << variable.extent.bit_length() - 1)
         start, total = 0, None
         while start < variable.extent:  # whole vectors, then one of each narrower power of two
@@ -161,7 +170,9 @@ class Lowering:
         def term(i: Index | int) -> Vec:
             return self._within(variable, start + i * step)._reduce(node, inner)
 
-        if count * functools.reduce(lambda n, v: n * v.extent, inner, 1) <= _UNROLLED_TERMS:
+        if is_open(count):
+            return self._open_terms(node, term, count, step, self.phase.constant(0), 2 * (node.dtype.kind == "f"))
+        if surely(count * math.prod(v.extent for v in inner) <= _UNROLLED_TERMS):
             return functools.reduce(combine, map(term, range(count)))
         size = 1
         while node.dtype.kind == "f" and count >= 2 * size * _TERMS_PER_SUM:
@@ -176,6 +187,22 @@ class Lowering:
         with self.phase.loop(blocks, total) as i:
             total[0] = combine(total[0], block(i, size) if size > 1 else term(i))
         return combine(total[0], block(blocks, rest)) if rest else total[0]
+
+    def _open_terms(
+        self, node: Expr, term: Callable[[Index], Vec], count: int, step: int, first: Vec, level: int
+    ) -> Vec:
+        """Combine the terms from `first` that make one block of this level, which holds blocks of the level below."""
+        phase, size = self.phase, _TERMS_PER_SUM**level
+        stop = (
+            phase.index(count)
+            if level == 2 or node.dtype.kind != "f"
+            else (first + size * _TERMS_PER_SUM).min(phase.index(count))
+        )
+        total = [self.value(expr.identity(node.attribute.combine, node.dtype)).splat(step * self._output_lanes())]
+        with phase.loop_between(first // size, (stop + (size - 1)) // size, count, total) as i:
+            part = self._open_terms(node, term, count, step, phase.index(i * size), level - 1) if level else term(i)
+            total[0] = self._primitive(node.attribute.combine, total[0], part)
+        return total[0]
 
     def _output_lanes(self) -> int:
         atoms = itertools.chain.from_iterable(index.atoms() for index in self._bindings.values())

@@ -32,6 +32,9 @@ class Packing:
     centre: int = 0
     winograd: int = 0
 
+    def pack(self, weights: Array) -> Array:
+        return pack(weights, self)
+
 
 def pack(weights: Array, packing: Packing) -> Array:
     """The packed weights, flat."""

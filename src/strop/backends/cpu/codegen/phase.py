@@ -3,31 +3,26 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import IntEnum
+from typing import TypeAlias
 
 from strop.artifact.alignment import ALIGNMENT
+from strop.artifact.native import Register, Status
 from strop.backends.cpu.codegen.function import Function, Pointer
 from strop.backends.cpu.codegen.packing import Packing
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.target import Target
 from strop.ir.graph import Value
 from strop.ir.index import Index
-from strop.ir.size import ceil_div
+from strop.ir.size import ceil_div, is_open
 from strop.ir.types import I64, U8, Array, DType, TensorType
-
-STATUS_SLOT = 0
-"""The entry of the address table in which a run reports what happened: one byte for each member of `Status`."""
-
-
-class Status(IntEnum):
-    INDEX_OUT_OF_RANGE = 0
-    WINOGRAD_AVOIDED = 1
-    POOLS_BUSY = 2
 
 
 @dataclass(frozen=True)
 class Machine:
-    """All that generated code depends on besides the graph and the schedule."""
+    """All that generated code depends on besides the graph and the schedule.
+
+    `threads` is the count that default schedules are chosen for. The code runs on any.
+    """
 
     target: Target
     threads: int
@@ -42,32 +37,55 @@ class Packed:
     packing: Packing
 
 
-class Phase(Function):
-    """Its signature is (address table, argument numbers, part, scratch), so the code embeds no address.
+Argument: TypeAlias = Value | Packed | int
+"""What a phase finds in a register: a tensor's address, or an open size."""
 
-    Part number `part` of `parts` does its share of the work. Scratch is the running thread's own, and holds garbage.
+
+@dataclass(frozen=True)
+class Share:
+    """Part number `part` of `parts`. One whose number is `parts` or more gets nothing."""
+
+    part: Vec
+    parts: Vec
+
+
+class Phase(Function):
+    """Its signature is (registers, argument numbers, part, parts, scratch), so the code embeds no address.
+
+    Each part does its `share` of the work. Scratch is the running thread's own, and holds garbage.
+    The phase is skipped in a run in which its kernel's output is empty, or in which the size `only_if` is zero or less.
     """
 
-    def __init__(self, machine: Machine, parts: int) -> None:
+    def __init__(self, machine: Machine, only_if: int = 1) -> None:
         super().__init__(machine.target)
-        self.machine, self.parts = machine, parts
-        self.arguments: dict[Value | Packed, str] = {}
+        self.machine, self.only_if = machine, only_if
+        self.share = Share(Vec(self, "%part", I64), Vec(self, "%parts", I64))
+        self.arguments: dict[Argument, str] = {}
         self.scratch_bytes = 0
         self._tables: dict[Hashable, Value] = {}
+        self._in_scratch: dict[Value | Packed, Pointer] = {}
 
     def source(self) -> str:
-        return self.text("ptr %table, ptr %arguments, i64 %part, ptr %scratch")
+        return self.text("ptr %registers, ptr %arguments, i64 %part, i64 %parts, ptr %scratch")
+
+    def _argument(self, argument: Argument, type_: str) -> str:
+        if argument not in self.arguments:
+            entry = self.perform(f"getelementptr i64, ptr %arguments, i64 {len(self.arguments)}", True)
+            number = self.perform(f"load i64, ptr {entry}", True)
+            entry = self.perform(f"getelementptr i64, ptr %registers, i64 {number}", True)
+            self.arguments[argument] = self.perform(f"load {type_}, ptr {entry}", True)
+        return self.arguments[argument]
+
+    def size(self, size: int) -> Vec:
+        return Vec(self, self._argument(size, "i64"), I64)
 
     def pointer(self, tensor: Value | Packed) -> Pointer:
         """The first element of a tensor, which becomes an argument."""
-        if tensor not in self.arguments:
-            entry = self.perform(f"getelementptr i64, ptr %arguments, i64 {len(self.arguments)}", True)
-            slot = self.perform(f"load i64, ptr {entry}", True)
-            entry = self.perform(f"getelementptr i64, ptr %table, i64 {slot}", True)
-            self.arguments[tensor] = self.perform(f"load ptr, ptr {entry}", True)
+        if tensor in self._in_scratch:
+            return self._in_scratch[tensor]
         if isinstance(tensor, Packed):
-            return Pointer(self, self.arguments[tensor], tensor.packing.dtype, read_only=True)
-        return Pointer(self, self.arguments[tensor], tensor.dtype, read_only=tensor.data is not None)
+            return Pointer(self, self._argument(tensor, "ptr"), tensor.packing.dtype, read_only=True)
+        return Pointer(self, self._argument(tensor, "ptr"), tensor.dtype, read_only=tensor.data is not None)
 
     def table(self, key: Hashable, make: Callable[[], Array]) -> Value:
         """A small constant that the emitter derives, made once for each key."""
@@ -80,26 +98,28 @@ class Phase(Function):
         """Room for `count` elements. A cache line after them may be read."""
         start = self.scratch_bytes
         self.scratch_bytes += ceil_div(count * dtype.itemsize, ALIGNMENT) * ALIGNMENT + ALIGNMENT
-        return Pointer(self, self.perform(f"getelementptr i8, ptr %scratch, i64 {start}", True), dtype)
+        offset = self.size(start) if is_open(start) else self.constant(start)
+        return Pointer(self, self.perform(f"getelementptr i8, ptr %scratch, {offset}", True), dtype)
+
+    def scratch_tensor(self, type_: TensorType) -> Value:
+        """A tensor in scratch, for formulas to load from."""
+        tensor = Value(type_)
+        self._in_scratch[tensor] = self.scratch(type_.dtype, type_.size)
+        return tensor
 
     def report(self, status: Status) -> None:
-        (Pointer(self, "%table", U8) + (8 * STATUS_SLOT + status)).store(self.constant(1, U8))
+        (Pointer(self, "%registers", U8) + (8 * Register.STATUS + status)).store(self.constant(1, U8))
 
-    @property
-    def part(self) -> Index:
-        """Which of the parts is running."""
-        return self.bounded(Vec(self, "%part", I64), self.parts)
-
-    def share(self, count: int, part: Index, parts: int) -> tuple[Vec, Vec]:
-        """The range of `count` tasks that falls to `part` of `parts`."""
-        return self.index(part * count // parts), self.index((part + 1) * count // parts)
+    def range_of(self, count: int, share: Share | None) -> tuple[Vec, Vec]:
+        """The tasks, of `count`, that fall to a share. With no share, that is all of them."""
+        total = self.index(count)
+        if share is None:
+            return self.constant(0), total
+        first, stop = ((part.min(share.parts) * total) // share.parts for part in (share.part, share.part + 1))
+        return first, stop
 
     @contextmanager
-    def loop_shared(self, count: int) -> Iterator[Index]:
-        """Loop over this part's share of `count` tasks."""
-        if self.parts == 1:
-            loop = self.loop(count)
-        else:
-            loop = self.loop_between(*self.share(count, self.part, self.parts), count)
-        with loop as task:
+    def loop_shared(self, count: int, share: Share | None) -> Iterator[Index]:
+        """Loop over a share of `count` tasks."""
+        with self.loop_between(*self.range_of(count, share), count) if share else self.loop(count) as task:
             yield task

@@ -2,18 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.lanes import lane
 from strop.backends.cpu.codegen.lowering import Lowering
-from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.phase import Phase, Share
 from strop.backends.cpu.codegen.shuffles import transposed
+from strop.backends.cpu.codegen.tiling import exact_tiles
 from strop.ir.expr import Expr
 from strop.ir.index import Atom, Index, Modulo, Quotient, Var, unflatten, variable
-from strop.ir.types import BOOL, Shape
+from strop.ir.size import LARGEST_SIZE, is_open, larger, smaller, surely, typical
+from strop.ir.types import BOOL, U32, Shape
 
 Element: TypeAlias = Callable[[Sequence[Index]], Expr]
 _Bindings: TypeAlias = dict[Var, Index]
@@ -46,19 +49,25 @@ def row_major(shape: Shape) -> Shape:
 
 
 def sweep(
-    phase: Phase, shape: Shape, element: Element, into: Pointer, strides: Shape, vectors: int = 1, shared: bool = False
+    phase: Phase,
+    shape: Shape,
+    element: Element,
+    into: Pointer,
+    strides: Shape,
+    vectors: int = 1,
+    share: Share | None = None,
 ) -> None:
-    """Store `element(index)` at `into + index * strides`, `vectors` at a time. If `shared`, do this part's share."""
+    """Store `element(index)` at `into + index * strides`, `vectors` at a time: all of them, or a share."""
     for box in _boxes(shape, element):
-        own = [variable(f"axis{axis}", len(span)) for axis, span in enumerate(box)]
-        formula = element([index + span.start for index, span in zip(own, box, strict=True)])
-        start = into + sum(span.start * stride for span, stride in zip(box, strides, strict=True))
+        own = [variable(f"axis{axis}", stop - start) for axis, (start, stop) in enumerate(box)]
+        formula = element([index + start for index, (start, _) in zip(own, box, strict=True)])
+        first = into + sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
         axes = [_Axis((_variable_of(i),), stride) for i, stride in zip(own, strides, strict=True) if i.terms]
         axes = _merged(axes, formula)
         if source_axis := _transposed_axis(formula, axes):
-            _emit_squares(phase, formula, axes, source_axis, start, shared)
+            _emit_squares(phase, formula, axes, source_axis, first, share)
         else:
-            _Nest(phase, formula, axes, start, vectors, shared).emit()
+            _Nest(phase, formula, axes, first, vectors, share).emit()
 
 
 def _variable_of(index: Index) -> Var:
@@ -77,20 +86,29 @@ def _divided(formula: Expr) -> Iterator[Index]:
     return (atom.of for atom in atoms if isinstance(atom, Quotient | Modulo))
 
 
-def _boxes(shape: Shape, element: Element) -> Iterator[tuple[range, ...]]:
+def _boxes(shape: Shape, element: Element) -> Iterator[tuple[tuple[int, int], ...]]:
     """Cut the shape where a guard of a padding or a concatenation changes, so that each box needs none."""
     own = [variable(f"axis{axis}", size) for axis, size in enumerate(shape)]
-    seams = {index.terms[0][0]: {0, size} for index, size in zip(own, shape, strict=True) if index.terms}
+    seams: dict[Atom, dict[int, None]] = {index.terms[0][0]: {} for index in own if index.terms}
     for guard in _guards(element(own)):
-        if len(guard.terms) == 1 and guard.terms[0][0] in seams:
+        if len(guard.terms) == 1 and guard.terms[0][0] in seams and not is_open(guard.terms[0][1]):
             ((atom, factor),) = guard.terms
-            seams[atom].add(-(guard.offset // factor) if factor > 0 else guard.offset // -factor + 1)
-    cuts = [sorted(seams[index.terms[0][0]]) if index.terms else [0, 1] for index in own]
-    if shape and shape[-1] <= _UNROLLED and math.prod(shape[:-1]) > 1:
+            seams[atom][-(guard.offset // factor) if factor > 0 else guard.offset // -factor + 1] = None
+    cuts = [_cuts(seams[i.terms[0][0]] if i.terms else (), size) for i, size in zip(own, shape, strict=True)]
+    if shape and surely(shape[-1] <= _UNROLLED) and not is_open(*cuts[-1]) and math.prod(shape[:-1]) != 1:
         cuts[-1] = [0, shape[-1]]
     while math.prod(len(points) - 1 for points in cuts) > _MAX_BOXES:
         del max(cuts, key=len)[1:-1:2]
-    return itertools.product(*([range(*pair) for pair in itertools.pairwise(points)] for points in cuts))
+    return itertools.product(*map(itertools.pairwise, cuts))
+
+
+def _cuts(seams: Iterable[int], size: int) -> list[int]:
+    """Points from 0 to `size` that ascend in every run."""
+    points = [0]
+    for seam in (*sorted(seams, key=typical), size):
+        if (point := larger(points[-1], smaller(seam, size)) if seam is not size else size) != points[-1]:
+            points.append(point)
+    return points
 
 
 def _merged(axes: list[_Axis], formula: Expr) -> list[_Axis]:
@@ -107,76 +125,88 @@ def _merged(axes: list[_Axis], formula: Expr) -> list[_Axis]:
     return merged
 
 
-def _each_row(phase: Phase, axes: Sequence[_Axis], into: Pointer, shared: bool) -> Iterator[tuple[_Bindings, Pointer]]:
+@contextmanager
+def _row_loop(
+    phase: Phase, axes: Sequence[_Axis], into: Pointer, share: Share | None
+) -> Iterator[tuple[_Bindings, Pointer]]:
     """Loop over `axes`, giving their variables and where the destination has got to."""
-    shape = tuple(axis.size for axis in axes)
-    with phase.loop_shared(math.prod(shape)) if shared else phase.loop(math.prod(shape)) as row:
-        bindings = {}
-        for axis, index in zip(axes, unflatten(row, shape), strict=True):
-            index = phase.bounded(phase.index(index), axis.size)
+    with phase.loop_shared(math.prod(axis.size for axis in axes), share) as row:
+        bindings, rest = {}, phase.index(row).cast(U32)
+        for axis in reversed(axes):
+            size = phase.index(axis.size).cast(U32)
+            position, rest = (rest, rest) if axis is axes[0] else (rest.binary("rem", size), rest // size)
+            index = phase.bounded(position, axis.size)
             bindings.update(axis.bindings(index))
             into += index * axis.stride
         yield bindings, into
 
 
-def _each_tile(phase: Phase, size: int, tile: int, shared: bool) -> Iterator[tuple[Index, int]]:
-    """Loop over whole tiles and then the rest, giving the start and the length."""
-    tiles, rest = divmod(size, tile)
-    if tiles:
-        with phase.loop_shared(tiles) if shared else phase.loop(tiles) as number:
-            yield number * tile, tile
-    if rest:
-        with phase.loop_shared(1) if shared else phase.loop(1):
-            yield Index((), tiles * tile), rest
+def _are_many(phase: Phase, axes: Sequence[_Axis], or_more_than: int) -> bool:
+    """Whether the threads should divide these axes, rather than the next one."""
+    return typical(math.prod(axis.size for axis in axes)) >= min(4 * phase.machine.threads, or_more_than)
 
 
 def _transposed_axis(formula: Expr, axes: Sequence[_Axis]) -> _Axis | None:
     """The axis that the formula's loads run along in memory, where that is not the destination's last."""
     nodes = list(formula.walk())
-    if len(axes) < 2 or axes[-1].size < 8 or axes[-1].stride != 1 or len(nodes) > 24 or formula.dtype == BOOL:
+    if len(axes) < 2 or typical(axes[-1].size) < 8 or axes[-1].stride != 1 or len(nodes) > 24 or formula.dtype == BOOL:
         return None
     loads = [dict(node.attribute.index.terms) for node in nodes if node.kind == "load"]
     plain = all(node.kind != "reduce" for node in nodes) and all(isinstance(a, Var) for load in loads for a in load)
-    if plain and any(abs(load.get(axes[-1].variables[-1], 0)) >= 4 for load in loads):
+    if plain and any(load.get(axes[-1].variables[-1], 0) not in range(-3, 4) for load in loads):
         for axis in axes[:-1]:
-            if axis.size >= 4 and {load.get(axis.variables[-1], 0) for load in loads} - {0} == {1}:
+            if typical(axis.size) >= 4 and {load.get(axis.variables[-1], 0) for load in loads} - {0} == {1}:
                 return axis
     return None
 
 
-def _emit_squares(phase: Phase, formula: Expr, axes: list[_Axis], source: _Axis, into: Pointer, shared: bool) -> None:
+def _emit_squares(
+    phase: Phase, formula: Expr, axes: list[_Axis], source: _Axis, into: Pointer, share: Share | None
+) -> None:
     """Compute squares of elements in vectors along `source`, and turn each in registers."""
     size, last = phase.target.lanes, axes[-1]
     outer = [axis for axis in axes[:-1] if axis is not source]
-    share_rows = shared and math.prod(axis.size for axis in outer) >= 4 * phase.parts
-    for bindings, start in _each_row(phase, outer, into, share_rows):
-        for top, height in _each_tile(phase, source.size, size, shared and not share_rows):
-            for left, width in _each_tile(phase, last.size, size, False):
-                along = bindings | source.bindings(top + lane(height))
-                columns = [Lowering(phase, along | last.bindings(left + i)).value(formula) for i in range(width)]
-                for i, row in enumerate(transposed([column.splat(height) for column in columns], size)):
-                    (start + (top + i) * source.stride + left).store(row)
+    by_rows = _are_many(phase, outer, LARGEST_SIZE)
+    with _row_loop(phase, outer, into, share if by_rows else None) as (bindings, start):
+        for rows in exact_tiles(source.size, size):
+            with rows.loop(phase, None if by_rows else share) as top:
+                along = bindings | source.bindings(top + lane(rows.length))
+                for columns in exact_tiles(last.size, size):
+                    with columns.loop(phase) as left:
+                        places = (along | last.bindings(left + i) for i in range(columns.length))
+                        square = [Lowering(phase, place).value(formula).splat(rows.length) for place in places]
+                        for i, row in enumerate(transposed(square, size)):
+                            (start + (top + i) * source.stride + left).store(row)
 
 
 class _Nest:
     """Loops over the outer axes, then over tiles of one axis; a tile spans all the axes inside that one."""
 
-    def __init__(self, phase: Phase, formula: Expr, axes: list[_Axis], into: Pointer, vectors: int, shared: bool):
-        self._phase, self._formula, self._into, self._shared = phase, formula, into, shared
+    def __init__(
+        self, phase: Phase, formula: Expr, axes: list[_Axis], into: Pointer, vectors: int, share: Share | None
+    ):
+        self._phase, self._formula, self._into, self._share = phase, formula, into, share
         lanes = phase.target.lanes
         self._width = vectors * (max(lanes, 16) if formula.dtype.itemsize == 1 else lanes)
         axes = axes or [_Axis((Var("only", 1),), 1)]
-        self._along = self._width if _reduces_along_memory(formula, lanes, axes[-1].size) else 1
+        self._along = self._width if _reduces_along_memory(formula, lanes, typical(axes[-1].size)) else 1
         if self._along > 1 or axes[-1].stride != 1:
             self._width = 1
+        elif is_open(axes[-1].size):  # a row that is shorter than a tile goes by ones
+            self._width //= vectors
         irregular = {atom for index in (*_guards(formula), *_divided(formula)) for atom in index.atoms()}
         position, self._tile = len(axes) - 1, self._width
         last = axes[-1]
-        if self._width > 1 and last.size <= _UNROLLED and irregular.intersection(last.variables):
+        if (
+            self._width > 1
+            and not is_open(last.size)
+            and last.size <= _UNROLLED
+            and irregular.intersection(last.variables)
+        ):
             self._tile = last.size
         indirect = any(node.kind == "reduce" or node.kind == "checked" for node in formula.walk())
         # Short rows share vectors with their neighbours.
-        while self._width > 1 and position and not indirect:
+        while self._width > 1 and position and not indirect and not is_open(axes[position].size):
             inside, outer = math.prod(axis.size for axis in axes[position:]), axes[position - 1]
             tile = math.lcm(inside, lanes) // inside
             wasteful = inside % lanes and inside < 2 * lanes and tile * inside <= _MAX_CHUNKS * lanes
@@ -186,11 +216,12 @@ class _Nest:
         self._outer, self._axis, self._inner = axes[:position], axes[position], axes[position + 1 :]
 
     def emit(self) -> None:
-        phase, rows = self._phase, math.prod(axis.size for axis in self._outer)
-        share_rows = self._shared and (rows >= 4 * phase.parts or rows >= self._axis.size // self._tile)
-        for bindings, into in _each_row(phase, self._outer, self._into, share_rows):
-            for first, count in _each_tile(phase, self._axis.size, self._tile, self._shared and not share_rows):
-                self._emit_tile(bindings, into, first, count)
+        phase, share = self._phase, self._share
+        by_rows = _are_many(phase, self._outer, typical(self._axis.size) // self._tile)
+        with _row_loop(phase, self._outer, self._into, share if by_rows else None) as (bindings, into):
+            for tiles in exact_tiles(self._axis.size, self._tile):
+                with tiles.loop(phase, None if by_rows else share) as first:
+                    self._emit_tile(bindings, into, first, tiles.length)
 
     def _emit_tile(self, outer: dict[Var, Index], into: Pointer, first: Index, count: int) -> None:
         shape = (count, *(axis.size for axis in self._inner))
@@ -216,7 +247,7 @@ def _reduces_along_memory(formula: Expr, lanes: int, row: int) -> bool:
     If it also reads at a stride, the vectors are better laid along the `row` of outputs.
     """
     for node in formula.walk():
-        if node.kind == "reduce" and (last := node.attribute.variables[-1]).extent >= min(lanes, 8):
+        if node.kind == "reduce" and typical((last := node.attribute.variables[-1]).extent) >= min(lanes, 8):
             loads = [inner.attribute for inner in node.args[0].walk() if inner.kind == "load"]
             strides = {0 if access.guards else dict(access.index.terms).get(last, 0) for access in loads}
             return 1 in strides and (strides <= {0, 1} or row < lanes // 2)

@@ -11,9 +11,10 @@ from operator import itemgetter
 from strop.backends.cpu.codegen.dot import Dot
 from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.tiling import least_filled
 from strop.backends.cpu.codegen.vector import Vec
 from strop.ir.index import Index
-from strop.ir.size import ceil_div
+from strop.ir.size import ceil_div, is_open, surely, typical
 
 AUTO = "auto"
 LONGEST_SUM = 2048
@@ -110,6 +111,13 @@ def _ranked(product: Product) -> tuple[Tile, ...]:
     return tuple(tile for _, tile in sorted(found, key=itemgetter(0)))
 
 
+def pixels_to_plan_for(pixels: int) -> int:
+    """The count to choose a tile for. One that is open and may well be large is taken as one that most tiles divide."""
+    if not is_open(pixels):
+        return pixels
+    return typical(pixels) if 16 <= typical(pixels) == least_filled(pixels) else 240
+
+
 def tile_names(*products: Product, count: int = 6) -> tuple[str, ...]:
     """The options of a schedule, for a layer that may run as any of `products`."""
     ranks = itertools.zip_longest(*(product.tiles() for product in products))
@@ -153,7 +161,7 @@ def summing_loop(phase: Phase, count: int, terms: int, sums: list[Vec]) -> Itera
 
     Where that makes a float sum too long, each pass starts from zero while the totals wait in scratch.
     """
-    if count == 1 or count * terms <= LONGEST_SUM or sums[0].dtype.kind != "f":
+    if count == 1 or surely(count * terms <= LONGEST_SUM) or sums[0].dtype.kind != "f":
         with phase.loop(count, sums) as i:
             yield i
         return
@@ -181,6 +189,12 @@ def accumulate_run(
     """Take `steps` steps."""
     vectors = len(sums) // dot.rows(len(pixels))
     step_size, unroll = vectors * dot.lanes * dot.depth, dot.steps_per_load
+    if is_open(steps):
+        with summing_loop(phase, ceil_div(steps, LONGEST_SUM // 2), LONGEST_SUM, sums) as block:
+            first = phase.index(block * (LONGEST_SUM // 2))
+            with phase.loop_between(first, (first + LONGEST_SUM // 2).min(phase.index(steps)), steps, sums) as i:
+                dot.accumulate(sums, [pixel + i * dot.depth for pixel in pixels], weights + i * step_size, 1)
+        return
     if steps > LONGEST_SUM and sums[0].dtype.kind == "f":
 
         def take(first: Index, count: int) -> None:

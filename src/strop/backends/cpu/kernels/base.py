@@ -6,6 +6,7 @@ from typing import Any
 
 from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.ir.graph import Value
+from strop.ir.size import larger, smaller, typical
 from strop.kernel.family import Family
 
 _CYCLES_PER_THREAD = 1500
@@ -13,7 +14,7 @@ _CYCLES_PER_THREAD = 1500
 
 
 class CpuFamily(Family[Machine]):
-    """A kernel on the CPU is one or more phases."""
+    """A kernel on the CPU is one or more phases. Each of its schedules has a field `threads`."""
 
     @property
     def machine(self) -> Machine:
@@ -27,10 +28,24 @@ class CpuFamily(Family[Machine]):
         """Constants whose values reach neither the code nor its tables."""
         return ()
 
-    def threads_for(self, cycles: float) -> int:
-        """How many threads work of this size is worth."""
-        return max(1, min(self.machine.threads, int(cycles // _CYCLES_PER_THREAD)))
+    @property
+    @abstractmethod
+    def cycles(self) -> int:
+        """An estimate of the time on one thread. It is open if the kernel's sizes are."""
 
-    def thread_options(self, default: int) -> tuple[int, ...]:
+    @property
+    def default_threads(self) -> int:
+        """How many of the machine's threads the work is worth."""
+        return max(1, min(self.machine.threads, typical(self.cycles) // _CYCLES_PER_THREAD))
+
+    def worth(self, schedule: Any) -> int:
+        """How many threads a run may use, on any machine, with this schedule. Zero if there is no work."""
+        threads, by_work = schedule.threads, self.cycles // _CYCLES_PER_THREAD
+        if threads != self.default_threads:
+            by_work = larger(by_work, threads) if threads == self.machine.threads else threads
+        return larger(by_work, 1) * smaller(sum(value.type.size for value in self.groups[-1].nodes[-1].outputs), 1)
+
+    @property
+    def thread_options(self) -> tuple[int, ...]:
         most = self.machine.threads
-        return tuple(dict.fromkeys((default, most, max(most // 2, 1), 1)))
+        return tuple(dict.fromkeys((self.default_threads, most, max(most // 2, 1), 1)))

@@ -1,8 +1,8 @@
 """A depthwise convolution with the convolution before it (its head) and the 1x1 one after it (its tail)."""
 
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from strop.artifact.schedule import Choice, Schedule, Space
 from strop.backends.cpu.codegen.phase import Machine, Phase
@@ -17,7 +17,7 @@ from strop.backends.cpu.stages.pipeline import Plan, pipeline
 from strop.backends.cpu.stages.winograd import winograd_sizes
 from strop.backends.cpu.target import L1_BYTES, L2_BYTES
 from strop.ir.graph import Value
-from strop.ir.size import ceil_div
+from strop.ir.size import ceil_div, typical
 from strop.kernel.family import Context
 from strop.kernel.fusion import Group
 
@@ -85,30 +85,35 @@ class BlockFamily(CpuFamily):
             return (AUTO,)
         return tile_names(*(dense_product(conv, self.machine, flat) for flat in {False, conv.is_pointwise}), count=4)
 
+    @cached_property
+    def cycles(self) -> int:
+        dense = sum(dense_cycles(conv, self.machine) for conv in self._dense)
+        return dense + self._middle.macs // self.machine.target.lanes
+
     def space(self) -> Space[BlockSchedule]:
         head, middle, tail, machine = self._head, self._middle, self._tail, self.machine
-        cycles = sum(dense_cycles(conv, machine) for conv in self._dense) + middle.macs / machine.target.lanes
-        threads, weights = self.threads_for(cycles), sum(conv.weights.type.nbytes for conv in self._dense)
+        height, width = typical(middle.height), typical(middle.width)
+        threads, weights = self.default_threads, sum(conv.weights.type.nbytes for conv in self._dense)
         # Threads that divide rows each compute the head for the rows at their seams, and each read all the weights.
-        tall = threads == 1 or middle.height >= (7 if head else 3) * threads
-        by_rows = middle.width >= 5 and tall and weights <= min(L2_BYTES // 2, 4 * middle.sums.type.nbytes)
+        tall = threads == 1 or height >= (7 if head else 3) * threads
+        by_rows = width >= 5 and tall and weights <= min(L2_BYTES // 2, 4 * typical(middle.sums.type.nbytes))
         fusions = ["rows"] * (len(self.groups) > 1) + ["channels"] * bool(head) + ["tail"] * bool(head and tail)
         fusions.append("none")
-        fusion = fusions[0] if by_rows else "channels" if head and head.width >= 5 else "none"
+        fusion = fusions[0] if by_rows else "channels" if head and typical(head.width) >= 5 else "none"
         rows = 1 if weights <= L1_BYTES // 2 else 2 if fusion == "rows" else 4
         unroll = unroll_options(middle, *self._dense)
         default = BlockSchedule(fusion, rows, AUTO, 0, AUTO, AUTO, threads, unroll[0])
         most_pixels = machine.target.registers // 2
-        pixels = {ceil_div(middle.width, ceil_div(middle.width, n)) for n in (4, 8, 12, 16) if n <= most_pixels}
+        pixels = {ceil_div(width, ceil_div(width, n)) for n in (4, 8, 12, 16) if n <= most_pixels}
         options: dict[str, tuple[Choice, ...]] = {
             "fusion": tuple(dict.fromkeys((fusion, *fusions))),
-            "rows": tuple(dict.fromkeys((rows, *(n for n in (1, 2, 4, 8, 16) if n < 2 * middle.height)))),
+            "rows": tuple(dict.fromkeys((rows, *(n for n in (1, 2, 4, 8, 16) if n < 2 * height)))),
             "unroll_epilogue": unroll,
             "head_tile": self._tile_names(head),
             "tail_tile": self._tile_names(tail),
             "depthwise_pixels": (0, *sorted(pixels, reverse=True)),
             "split": (AUTO, "rows", "channels")[: 3 if machine.threads > 1 else 1],
-            "threads": self.thread_options(threads),
+            "threads": self.thread_options,
         }
         return Space(default, options, self._allows)
 
@@ -119,7 +124,9 @@ class BlockFamily(CpuFamily):
 
     def emit(self, schedule: BlockSchedule) -> list[Phase]:
         head, tail, machine, fusion = self._head, self._tail, self.machine, schedule.fusion
-        stages: list[Stage] = [Depthwise(self._middle, machine, schedule.depthwise_pixels)]
+        by_channels = fusion == "none" and typical(self._middle.height) < 2 * schedule.threads
+        parts = schedule.threads if by_channels else 1
+        stages: list[Stage] = [Depthwise(self._middle, machine, schedule.depthwise_pixels, parts)]
         before, after = [], []
         if head and fusion in ("rows", "channels"):
             stages.insert(0, Dense(head, machine, schedule.head_tile, prefetch=fusion == "channels"))
@@ -129,17 +136,10 @@ class BlockFamily(CpuFamily):
             stages.append(Dense(tail, machine, schedule.tail_tile))
         elif tail:
             after.append(self._alone(tail, schedule.tail_tile, schedule))
-        return [*before, pipeline(machine, stages, self._plan(stages, schedule)), *after]
+        sliced = fusion == "channels"
+        plan = Plan(schedule.rows, self._middle.outputs if sliced else parts, sliced, schedule.unroll_epilogue)
+        return [*before, pipeline(machine, stages, plan), *after]
 
     def _alone(self, conv: Convolution, tile: str, schedule: BlockSchedule) -> Phase:
         direct = replace(default_direct(conv, schedule.threads), tile=tile, split=schedule.split)
         return dense_phase(conv, self.machine, replace(direct, unroll_epilogue=schedule.unroll_epilogue))
-
-    def _plan(self, stages: Sequence[Stage], schedule: BlockSchedule) -> Plan:
-        middle, threads, sliced = self._middle, schedule.threads, schedule.fusion == "channels"
-        by_channels = sliced or (len(stages) == 1 and middle.height < 2 * threads)
-        panels = math.ceil(middle.outputs / stages[0].panel_width)
-        channel_parts = min(threads, panels) if by_channels else 1
-        return Plan(
-            schedule.rows, min(threads // channel_parts, middle.height), channel_parts, sliced, schedule.unroll_epilogue
-        )

@@ -1,7 +1,7 @@
 """One convolution or dense layer, directly or by Winograd's method."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from strop.artifact.schedule import Choice, Schedule, Space
@@ -14,7 +14,7 @@ from strop.backends.cpu.stages.pipeline import Plan, pipeline
 from strop.backends.cpu.stages.winograd import Winograd, winograd_product, winograd_sizes
 from strop.backends.cpu.target import L2_BYTES
 from strop.ir.graph import Value
-from strop.ir.size import ceil_div
+from strop.ir.size import ceil_div, is_open, typical
 from strop.kernel.fusion import Group
 
 _STREAMED_BYTES_PER_CYCLE = 10
@@ -40,29 +40,31 @@ class ConvSchedule(Schedule):
 def unroll_options(*convs: Convolution) -> tuple[bool, ...]:
     """Unrolling doubles the compile time, so by default it is for epilogues that run often and after few products."""
     long = [conv for conv in convs if conv.has_long_epilogue]
-    often = sum(conv.sums.type.size for conv in long if conv.macs <= 64 * conv.sums.type.size) >= 500_000
+    often = sum(typical(c.sums.type.size) for c in long if typical(c.macs) <= 64 * typical(c.sums.type.size)) >= 500_000
     return (often, not often) if long else (False,)
 
 
-def dense_cycles(conv: Convolution, machine: Machine) -> float:
+def dense_cycles(conv: Convolution, machine: Machine) -> int:
     product = dense_product(conv, machine, conv.is_pointwise)
-    return product.cycles(product.tile(AUTO)) * conv.groups * (conv.pixel.extent // product.pixels)
+    return round(product.cycles(product.tile(AUTO))) * conv.groups * conv.pixel.extent // product.pixels
 
 
 def divide(stage: Dense | Winograd, weight_bytes: int, threads: int, split: str) -> tuple[int, int]:
-    """Into how many parts to cut the rows and the channels."""
-    conv = stage.conv
+    """Into how many parts so many threads cut the rows, and into how many at most the channels are cut first."""
+    conv, height = stage.conv, typical(stage.height)
     panels = ceil_div(stage.product.outputs, stage.panel_width) * conv.groups
-    cycles = conv.macs / (2 * stage.tile.dot.lanes * stage.tile.dot.depth)
+    cycles = typical(conv.macs) / (2 * stage.tile.dot.lanes * stage.tile.dot.depth)
 
     def cost(parts: tuple[int, int]) -> float:
-        rows, channels = ceil_div(stage.height, parts[0]) / stage.height, ceil_div(panels, parts[1]) / panels
+        rows, channels = ceil_div(height, parts[0]) / height, ceil_div(panels, parts[1]) / panels
         # A thread that keeps its rows finds them in its own cache; one that takes all must fetch the others'.
-        moved = weight_bytes * channels + 2 * conv.input.type.nbytes * rows * (1 - 1 / parts[1])
+        moved = weight_bytes * channels + 2 * typical(conv.input.type.nbytes) * rows * (1 - 1 / parts[1])
         return cycles * rows * channels + moved / (2 * _STREAMED_BYTES_PER_CYCLE)
 
-    counts = {"rows": [1], "channels": [threads]}.get(split, range(1, threads + 1))
-    return min(((min(threads // min(n, panels), stage.height), min(n, panels)) for n in counts), key=cost)
+    planned = max(threads, 2)  # a run may have more threads than the schedule was chosen for
+    counts = {"rows": [1], "channels": [planned]}.get(split, range(1, planned + 1))
+    rows, channels = min(((min(planned // min(n, panels), height), min(n, panels)) for n in counts), key=cost)
+    return min(rows, threads), panels if rows == 1 < channels else channels
 
 
 def default_band_kib(weight_bytes: int) -> int:
@@ -75,14 +77,14 @@ def dense_phase(conv: Convolution, machine: Machine, schedule: ConvSchedule) -> 
     stage = Dense(conv, machine, schedule.tile, alone=True, prefetch=schedule.prefetch)
     row_parts, channel_parts = divide(stage, stage.weight_bytes, schedule.threads, schedule.split)
     intake = stage.intake
-    row_bytes = intake.stride * intake.width * intake.channels * intake.encoding.dtype.itemsize
+    row_bytes = intake.stride * typical(intake.width) * intake.channels * intake.encoding.dtype.itemsize
     if stage.weight_bytes <= L2_BYTES // 2:
-        row_bytes += stage.width * conv.outputs * conv.group.output.dtype.itemsize
-    share = ceil_div(stage.height, row_parts)
-    bands = ceil_div(share * row_bytes, schedule.band_kib * 1024)
-    return pipeline(
-        machine, [stage], Plan(ceil_div(share, bands), row_parts, channel_parts, unrolled=schedule.unroll_epilogue)
-    )
+        row_bytes += typical(stage.width) * conv.outputs * conv.group.output.dtype.itemsize
+    band = ceil_div(schedule.band_kib * 1024, row_bytes)
+    if not is_open(stage.height):  # bands of equal height
+        share = ceil_div(stage.height, row_parts)
+        band = ceil_div(share, ceil_div(share * row_bytes, schedule.band_kib * 1024))
+    return pipeline(machine, [stage], Plan(band, channel_parts, unrolled=schedule.unroll_epilogue))
 
 
 def default_direct(conv: Convolution, threads: int) -> ConvSchedule:
@@ -93,7 +95,7 @@ def default_direct(conv: Convolution, threads: int) -> ConvSchedule:
         default_band_kib(size),
         AUTO,
         threads,
-        prefetch=size >= 64 * 1024 or conv.group.output.type.nbytes >= L2_BYTES,
+        prefetch=size >= 64 * 1024 or typical(conv.group.output.type.nbytes) >= L2_BYTES,
         unroll_epilogue=unroll_options(conv)[0],
     )
 
@@ -115,22 +117,28 @@ class ConvFamily(CpuFamily):
 
     def _winograd_rows(self, size: int, band_kib: int) -> int:
         conv = self._conv
-        row_bytes = (size + 2) ** 2 * ceil_div(conv.width, size) * conv.input.shape[3] * 4
-        height = ceil_div(conv.height, size)
+        row_bytes = (size + 2) ** 2 * ceil_div(typical(conv.width), size) * conv.input.shape[3] * 4
+        height = ceil_div(typical(conv.height), size)
         return ceil_div(height, ceil_div(height * row_bytes, band_kib * 1024))
 
     def _winograd_cycles(self, size: int) -> float:
         conv, positions = self._conv, (size + 2) ** 2
-        product = winograd_product(conv, self.machine, size, conv.height)
+        product = winograd_product(conv, self.machine, size, 1)
+        product = replace(product, pixels=ceil_div(typical(conv.height), size) * ceil_div(typical(conv.width), size))
         transforms = 3 * product.pixels * (product.length + product.outputs) / self.machine.target.lanes
         streaming = 4 * product.length * product.outputs / _STREAMED_BYTES_PER_CYCLE
         hidden, exposed = sorted((product.cycles(product.tile(AUTO)), streaming))
-        return conv.batch * positions * (exposed + hidden / 4 + transforms)
+        return typical(conv.batch) * positions * (exposed + hidden / 4 + transforms)
+
+    @cached_property
+    def cycles(self) -> int:
+        return dense_cycles(self._conv, self.machine) + self._conv.weights.type.nbytes // 16
 
     def space(self) -> Space[ConvSchedule]:
         conv, machine = self._conv, self.machine
-        cycles, products = {0: dense_cycles(conv, machine)}, [dense_product(conv, machine, conv.is_pointwise)]
-        default = default_direct(conv, self.threads_for(cycles[0] + conv.weights.type.nbytes / 16))
+        cycles: dict[int, float] = {0: typical(dense_cycles(conv, machine))}
+        products = [dense_product(conv, machine, conv.is_pointwise)]
+        default = default_direct(conv, self.default_threads)
         if sizes := winograd_sizes(conv, machine):
             cycles |= {size: self._winograd_cycles(size) for size in sizes}
             if size := min(cycles, key=cycles.__getitem__):
@@ -142,7 +150,7 @@ class ConvFamily(CpuFamily):
             "tile": tile_names(*products),
             "band_kib": tuple(dict.fromkeys((default.band_kib, 32, 128, 512, 2048))),
             "split": (AUTO, "rows", "channels")[: 3 if machine.threads > 1 else 1],
-            "threads": self.thread_options(default.threads),
+            "threads": self.thread_options,
             "prefetch": (default.prefetch, not default.prefetch),
             "unroll_epilogue": tuple(dict.fromkeys((default.unroll_epilogue, *unroll_options(conv)))),
         }
@@ -165,6 +173,6 @@ class ConvFamily(CpuFamily):
         weight_bytes = conv.weights.type.nbytes * (size + 2) ** 2 // 9
         stage = Winograd(conv, self.machine, size, rows, schedule.tile)
         row_parts, channel_parts = divide(stage, weight_bytes, schedule.threads, schedule.split)
-        rows = min(rows, ceil_div(stage.height, row_parts))
+        rows = min(rows, ceil_div(typical(stage.height), row_parts))
         stage = Winograd(conv, self.machine, size, rows, schedule.tile)
-        return [pipeline(self.machine, [stage], Plan(rows, row_parts, channel_parts))]
+        return [pipeline(self.machine, [stage], Plan(rows, channel_parts))]

@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from strop.artifact.schedule import Schedule, Space
 from strop.backends.cpu.codegen.phase import Phase
 from strop.backends.cpu.codegen.sweep import row_major, sweep
 from strop.backends.cpu.kernels.base import CpuFamily
+from strop.ir.size import typical
+from strop.kernel.fusion import Group
 from strop.ops.reduction import Pool
 
 
@@ -19,20 +22,26 @@ class FormulaSchedule(Schedule):
 class FormulaFamily(CpuFamily):
     name = "formula"
 
-    def space(self) -> Space[FormulaSchedule]:
+    @cached_property
+    def cycles(self) -> int:
         (group,) = self.groups
         anchor, elements = group.anchor, group.output.type.size
         if anchor and isinstance(anchor.op, Pool):
             elements *= math.prod(anchor.op.window.size)
         elif anchor:
-            elements = max(anchor.macs, anchor.inputs[0].type.size)
-        threads = self.threads_for(elements * (len(group.nodes) + 1) / self.machine.target.lanes)
-        vectors = (4, 2, 1) if anchor else (1, 2, 4)
-        options = {"vectors": vectors, "threads": self.thread_options(threads)}
-        return Space(FormulaSchedule(vectors[0], threads), options)
+            elements = max(anchor.macs, anchor.inputs[0].type.size, key=typical)
+        return elements * (len(group.nodes) + 1) // self.machine.target.lanes
+
+    def space(self) -> Space[FormulaSchedule]:
+        vectors = (4, 2, 1) if self.groups[0].anchor else (1, 2, 4)
+        options = {"vectors": vectors, "threads": self.thread_options}
+        return Space(FormulaSchedule(vectors[0], self.default_threads), options)
 
     def emit(self, schedule: FormulaSchedule) -> list[Phase]:
-        (group,) = self.groups
-        phase, shape = Phase(self.machine, schedule.threads), group.output.shape
-        sweep(phase, shape, group.element, phase.pointer(group.output), row_major(shape), schedule.vectors, shared=True)
-        return [phase]
+        return [formula_phase(Phase(self.machine), self.groups[0], schedule.vectors)]
+
+
+def formula_phase(phase: Phase, group: Group, vectors: int) -> Phase:
+    shape = group.output.shape
+    sweep(phase, shape, group.element, phase.pointer(group.output), row_major(shape), vectors, phase.share)
+    return phase

@@ -3,19 +3,20 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.lanes import lane
 from strop.backends.cpu.codegen.lowering import Lowering
-from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.phase import Phase, Share
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.target import L2_BYTES
 from strop.ir.expr import Expr
 from strop.ir.index import Index
-from strop.ir.size import ceil_div
+from strop.ir.size import bounds, ceil_div, typical
 from strop.ir.types import DType
 
 Rows: TypeAlias = tuple[Vec, Vec]
@@ -37,6 +38,7 @@ class Image:
     def ring(phase: Phase, dtype: DType, rows: int, width: int, pixel_stride: int) -> "Image":
         """Scratch for the latest `rows` rows."""
         line = 64 // dtype.itemsize
+        width = bounds(width)[1] if bounds(width)[1] <= 1024 else width  # a fixed stride, where that wastes little
         row_stride = ceil_div(width * pixel_stride, line) * line
         start = phase.scratch(dtype, rows * row_stride)
         return Image(lambda y: start + y % rows * row_stride, pixel_stride)
@@ -88,7 +90,7 @@ class Sink:
     def prefetch(self, y: Index, pixels: int, channels: "Channels", x: Index) -> None:
         """Start fetching what finishing a tile will touch, if that is too large to be in the core's own cache."""
         conv, size = self.conv, self.conv.sums.type.size
-        if not self.is_stored or conv.group.output.type.nbytes < L2_BYTES:
+        if not self.is_stored or typical(conv.group.output.type.nbytes) < L2_BYTES:
             return
         loaded = (node.attribute.tensor for node in self.formula.walk() if node.kind == "load")
         for tensor in (conv.group.output, *(tensor for tensor in loaded if tensor.type.size == size)):
@@ -129,7 +131,7 @@ class Intake:
     overreads: bool = False
 
     def rows_for(self, outputs: int) -> int:
-        return min((outputs - 1) * self.stride + self.span, self.height)
+        return min((outputs - 1) * self.stride + self.span, bounds(self.height)[1])
 
 
 class Stage(ABC):
@@ -148,8 +150,8 @@ class Stage(ABC):
     segmented: bool = False
 
     @abstractmethod
-    def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:
-        """Loop over a part's share of the output channels."""
+    def panels(self) -> list["Panels"]:
+        """The output channels."""
 
     def prepare(self, phase: Phase, source: Image, rows: Rows, most_rows: int) -> None:  # noqa: B027 - optional
         """Do the work that all the channels of these rows share."""
@@ -158,16 +160,37 @@ class Stage(ABC):
     def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None: ...
 
 
-def panels_of(phase: Phase, outputs: int, columns: int, groups: int, part: Index, parts: int) -> Iterator[Channels]:
-    """Loop over a share of the panels of `columns` channels in each group of `outputs`; the last may be narrower."""
+@dataclass(frozen=True)
+class Panels:
+    """In each of `groups` of `outputs` channels, `count` panels of `columns`, from the channel `offset`.
+
+    They are numbers `first` onward of the `per_group` panels that threads share in each group.
+    """
+
+    outputs: int
+    groups: int
+    columns: int
+    count: int
+    offset: int
+    first: int
+    per_group: int
+
+    @contextmanager
+    def loop(self, phase: Phase, share: Share | None = None) -> Iterator[Channels]:
+        start, stop = phase.range_of(self.groups * self.per_group, share) if share else (None, None)
+        with phase.loop(self.groups) as group:
+            if start is None or stop is None:
+                loop = phase.loop(self.count)
+            else:
+                before = phase.index(group * self.per_group + self.first)
+                loop = phase.loop_between((start - before).max(0), (stop - before).min(self.count), self.count)
+            with loop as panel:
+                offset = panel * self.columns + self.offset
+                yield Channels(group * self.outputs + offset, self.columns, group, offset)
+
+
+def panels_of(outputs: int, columns: int, groups: int = 1) -> list[Panels]:
+    """The whole panels of `columns` channels in each group of `outputs`, and then the narrower last one."""
     whole, rest = divmod(outputs, columns)
-    count = whole + bool(rest)
-    by_group = groups >= parts
-    first, stop = phase.share(groups if by_group else count, part, parts)
-    with phase.loop_between(first, stop, groups) if by_group and parts > 1 else phase.loop(groups) as group:
-        if whole:
-            with phase.loop(whole) if by_group else phase.loop_between(first, stop.min(whole), whole) as panel:
-                yield Channels(group * outputs + panel * columns, columns, group, panel * columns)
-        if rest:
-            with phase.loop(1) if by_group else phase.when((first <= whole) & stop.equals(count)):
-                yield Channels(group * outputs + whole * columns, rest, group, Index((), whole * columns))
+    kinds = ((columns, whole, 0, 0), (rest, int(rest > 0), whole * columns, whole))
+    return [Panels(outputs, groups, *kind, whole + bool(rest)) for kind in kinds if kind[1]]

@@ -59,7 +59,7 @@ def strided(group: Group, value: Value, shape: Shape) -> Strided | None:
         return None
     factors = dict(element.attribute.index.terms)
     strides = [factors.pop(index.terms[0][0], 0) if index.terms else 0 for index in axes]
-    if factors or (shape[-1] > 1 and strides[-1] != 1):
+    if factors or (shape[-1] != 1 and strides[-1] != 1):
         return None
     return Strided(element.attribute.tensor, element.attribute.index.offset, tuple(strides))
 
@@ -121,7 +121,7 @@ class Convolution:
     @property
     def is_pointwise(self) -> bool:
         window = self.window
-        return window.size == window.strides == (1, 1) and not any(map(any, window.pads)) and self.groups == 1
+        return window.size == window.strides == (1, 1) and not window.is_padded and self.groups == 1
 
     @cached_property
     def has_long_epilogue(self) -> bool:

@@ -1,7 +1,7 @@
 """A convolution in which each output channel reads many inputs: a matrix product over the window's runs."""
 
 import functools
-from collections.abc import Callable, Iterator
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +10,23 @@ from strop.backends.cpu.codegen.dot import Dot, sixteen_bit_dot
 from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.packing import Packing
 from strop.backends.cpu.codegen.phase import Machine, Packed, Phase
-from strop.backends.cpu.codegen.tiles import AUTO, Lookahead, Product, Tile, accumulate_run, summing_loop
+from strop.backends.cpu.codegen.tiles import (
+    AUTO,
+    Lookahead,
+    Product,
+    Tile,
+    accumulate_run,
+    pixels_to_plan_for,
+    summing_loop,
+)
+from strop.backends.cpu.codegen.tiling import least_filled, overlapping_tiles
 from strop.backends.cpu.codegen.vector import Vec
-from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
+from strop.backends.cpu.stages.base import Channels, Image, Intake, Panels, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.ir import expr
 from strop.ir.graph import Value
 from strop.ir.index import Index
-from strop.ir.size import ceil_div
+from strop.ir.size import bounds, ceil_div, is_open, larger, maybe, smaller, typical
 from strop.ir.types import I8, I32, I64, Array
 
 _UNROLLED_DOTS = 320
@@ -35,7 +44,12 @@ def dense_product(conv: Convolution, machine: Machine, flat: bool) -> Product:
         bytes_ = conv.input.dtype.itemsize == 1 and high - low <= 255 and low >= -255 and high <= 255
         name = target.dot if bytes_ else sixteen_bit_dot(target)
     pixels, stride = conv.pixel.extent if flat else conv.width, conv.input.shape[3] * conv.window.strides[1]
-    return Product(Dot(target, name), pixels, conv.outputs // conv.groups, length, stride, runs)
+    return Product(Dot(target, name), pixels_to_plan_for(pixels), conv.outputs // conv.groups, length, stride, runs)
+
+
+def _cut(pixels: int, length: int) -> tuple[int, int]:
+    """The number and the width of rows of `length` that cover some pixels. Too few make one shorter row."""
+    return ceil_div(pixels, length), length if least_filled(pixels) >= length else smaller(pixels, length)
 
 
 class Dense(Stage):
@@ -54,22 +68,26 @@ class Dense(Stage):
         self.height, self.width = conv.height, conv.width
         segment = self.tile.pixels * max(4, ceil_div(2 * window.spans[1], self.tile.pixels))
         if self.flat:
-            self.height, self.width = ceil_div(conv.pixel.extent, self.tile.pixels), self.tile.pixels
-        elif alone and conv.input.shape[1] == conv.height == window.size[0] == 1 and conv.width >= 8 * segment:
-            self.segmented = not window.pads[0][0]
+            self.height, self.width = _cut(conv.pixel.extent, self.tile.pixels)
+        elif alone and conv.input.shape[1] == conv.height == window.size[0] == 1 and maybe(conv.width >= 8 * segment):
+            self.segmented = window.pads[0][0] == 0
         if self.segmented:
-            self.height, self.width = ceil_div(conv.width, segment), segment
+            self.height, self.width = _cut(conv.width, segment)
         row_stride = 1 if self.segmented else window.strides[0]
         dtype, shift, self._centre = dot.instruction.activations, conv.op.zero_point, 0
         if dtype.itemsize == 1:
             shift = int(expr.limits(conv.input.dtype)[0] - expr.limits(dtype)[0])
             self._centre = max(conv.weight_range[1] - 127, 0) + min(conv.weight_range[0] + 128, 0)
-        self._summing = replace(product, pixels=self.width, outputs=1).tile(AUTO)
+        self._summing = replace(product, pixels=min(bounds(self.width)[1], product.pixels), outputs=1).tile(AUTO)
         depth = max(dot.depth, self._summing.dot.depth if self._centre else 1)
+        height = (self.height - 1) * row_stride + window.spans[0]
+        width = (self.width - 1) * window.strides[1] + window.spans[1]
+        if is_open(height, width) and not (window.is_padded or self.flat or self.segmented):
+            height, width = conv.input.shape[1:3]  # no less, and plainly within the input
         self.intake = Intake(
             Encoding(dtype, shift),
-            (self.height - 1) * row_stride + window.spans[0],
-            (self.width - 1) * window.strides[1] + window.spans[1],
+            larger(height, 0),
+            larger(width, 0),
             conv.input.shape[3],
             window.spans[0],
             row_stride,
@@ -91,8 +109,8 @@ class Dense(Stage):
             bias = (bias - offset * conv.weight_data.sum((1, 2, 3), I64)).astype(I32)
         return np.pad(bias, (0, self.tile.columns))
 
-    def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:
-        return panels_of(phase, self.product.outputs, self.tile.columns, self.conv.groups, part, parts)
+    def panels(self) -> list[Panels]:
+        return panels_of(self.product.outputs, self.tile.columns, self.conv.groups)
 
     def prepare(self, phase: Phase, source: Image, rows: Rows, most_rows: int) -> None:
         self._most_rows = most_rows
@@ -104,9 +122,11 @@ class Dense(Stage):
         weights = self._packed(phase, minus_centre, tile, 1, 0)
         with phase.loop_between(*rows, self.height) as y, phase.loop(conv.groups) as group:
             start = (sums.row(y) + group).pinned()
-            for x, total in self._row(phase, source, y, group, tile, 1, weights):
-                for pixel in range(tile.pixels):
-                    (start + (x + pixel) * conv.groups).store(total(pixel, 0, 1))
+            for tiles in overlapping_tiles(self.width, tile.pixels):
+                with tiles.loop(phase) as x:
+                    total = self._sums(phase, source, (y, x, group), replace(tile, pixels=tiles.length), 1, weights)
+                    for pixel in range(tiles.length):
+                        (start + (x + pixel) * conv.groups).store(total(pixel, 0, 1))
 
     def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
         tile, dot, product = self.tile, self.tile.dot, self.product
@@ -118,17 +138,34 @@ class Dense(Stage):
         with phase.loop_between(*rows, self.height) as y:
             write = sink.row(y)
             taken = (self._window_sums.row(y) + channels.group).pinned() if self._window_sums else None
-            turn = (phase.index(y) - rows[0]) * ceil_div(self.width, tile.pixels) if self._prefetch else None
-            first = bias if dot.starts_from_bias else None
-            begin = functools.partial(sink.prefetch, y, tile.pixels, channels) if self._prefetch else None
-            for x, total in self._row(
-                phase, source, y, channels.group, tile, channels.count, weights, first, turn, begin
-            ):
-                if not first:
-                    total = _plus(total, lambda pixel, start, count: (bias + start).load(count))
-                if taken:
-                    total = _less(total, [(taken + (x + i) * self.conv.groups).load() for i in range(tile.pixels)])
-                write(x, tile.pixels, channels.start, channels.count, total)
+            if self._is_unrolled(tile, ceil_div(channels.count, dot.lanes)):
+                for tap in range(self.conv.window.size[0]):  # computed here, outside the loop over tiles
+                    self._row_start(source, y, channels.group, tap)
+            for tiles in overlapping_tiles(self.width, tile.pixels):
+                with phase.loop(tiles.count) as number:
+                    x, pixels, ahead = tiles.first(phase, number), tiles.length, None
+                    if self._prefetch and pixels == tile.pixels:
+                        sink.prefetch(y, pixels, channels, x)
+                        turn = (phase.index(y) - rows[0]) * phase.index(tiles.count) + phase.index(number)
+                        ahead = self._lookahead(phase, weights, channels, turn)
+                    start = bias if dot.starts_from_bias else None
+                    at = y, x, channels.group
+                    total = self._sums(
+                        phase, source, at, replace(tile, pixels=pixels), channels.count, weights, start, ahead
+                    )
+                    if not start:
+                        total = _plus(total, lambda pixel, first, count: (bias + first).load(count))
+                    if taken:
+                        total = _less(total, [(taken + (x + i) * self.conv.groups).load() for i in range(pixels)])
+                    write(x, pixels, channels.start, channels.count, total)
+
+    def _lookahead(self, phase: Phase, weights: Pointer, channels: Channels, turn: Vec) -> Lookahead | None:
+        tile, dot, product = self.tile, self.tile.dot, self.product
+        turns = typical(self._most_rows) * ceil_div(typical(self.width), tile.pixels)
+        if turns == 1 or product.outputs <= tile.columns:  # a lone tile streams by itself
+            return None
+        steps = product.runs * ceil_div(product.length, dot.depth)
+        return Lookahead.of(phase, dot, weights, ceil_div(channels.count, dot.lanes), steps, turn, turns)
 
     def _packed(self, phase: Phase, weights: Value, tile: Tile, groups: int, centre: int) -> Pointer:
         dot = tile.dot
@@ -137,63 +174,52 @@ class Dense(Stage):
         )
         return phase.pointer(Packed(weights, packing))
 
-    def _row(
+    def _sums(
         self,
         phase: Phase,
         source: Image,
-        y: Index,
-        group: Index,
+        at: tuple[Index, Index, Index],
         tile: Tile,
         outputs: int,
         weights: Pointer,
         bias: Pointer | None = None,
-        turn: Vec | None = None,
-        begin: Callable[[Index], None] | None = None,
-    ) -> Iterator[tuple[Index, Total]]:
-        """Loop over a row's tiles, giving the first pixel and the sums of each."""
-        dot, window, product = tile.dot, self.conv.window, self.product
+        ahead: Lookahead | None = None,
+    ) -> Total:
+        """The sums of one tile, which is `at` a row, a first pixel and a group."""
+        (y, x, group), dot, window, product = at, tile.dot, self.conv.window, self.product
         vectors, steps = ceil_div(outputs, dot.lanes), ceil_div(product.length, dot.depth)
         tap_rows, tap_columns = window.size[0], product.runs // window.size[0]
         run_size, stride = steps * vectors * dot.lanes * dot.depth, source.pixel_stride
+        sums = [
+            (bias + v * dot.lanes).load(width) if bias else phase.constant(0, dot.instruction.sums, width)
+            for v, width in enumerate(dot.widths(outputs))
+        ]
+        sums *= dot.rows(tile.pixels)
 
-        def row(tap: Index | int) -> Pointer:
-            at = y * self.intake.stride + tap * window.dilations[0]
-            return (source.row(at) + group * self.conv.weights.shape[3]).pinned()
+        def take_run(start: Pointer, tap_row: Index | int, tap_column: Index | int) -> None:
+            start = (start + (x * window.strides[1] + tap_column * window.dilations[1]) * stride).pinned()
+            pixels = [start + pixel * window.strides[1] * stride for pixel in range(tile.pixels)]
+            run = Index() + tap_row * tap_columns + tap_column
+            later = ahead.after(run * steps) if ahead else None
+            accumulate_run(phase, dot, sums, pixels, (weights + run * run_size).pinned(), steps, later)
 
-        unrolled = product.runs == 1 or product.runs * steps * vectors * tile.pixels <= _UNROLLED_DOTS
-        known_rows = [row(tap) for tap in range(tap_rows)] if unrolled else []
-        with phase.loop(ceil_div(self.width, tile.pixels)) as number:
-            x = phase.tile_start(number, tile.pixels, self.width)
-            if begin:
-                begin(x)
-            sums = [
-                (bias + v * dot.lanes).load(width) if bias else phase.constant(0, dot.instruction.sums, width)
-                for v, width in enumerate(dot.widths(outputs))
-            ]
-            sums *= dot.rows(tile.pixels)
-            ahead = None
-            turns = self._most_rows * (number.high + 1)
-            if turn is not None and turns > 1 and product.outputs > tile.columns:  # a lone tile streams by itself
-                ahead = Lookahead.of(
-                    phase, dot, weights, vectors, product.runs * steps, turn + phase.index(number), turns
-                )
+        if self._is_unrolled(tile, vectors):
+            for tap_row, tap_column in itertools.product(range(tap_rows), range(tap_columns)):
+                take_run(self._row_start(source, y, group, tap_row), tap_row, tap_column)
+        else:
+            with summing_loop(phase, tap_rows, tap_columns * steps, sums) as row:
+                start = self._row_start(source, y, group, row)
+                with summing_loop(phase, tap_columns, steps, sums) as column:
+                    take_run(start, row, column)
+        return lambda pixel, start, count: dot.total(sums, tile.pixels, pixel, start, count)
 
-            def take_run(start: Pointer, tap_row: Index | int, tap_column: Index | int) -> None:
-                start = (start + (x * window.strides[1] + tap_column * window.dilations[1]) * stride).pinned()
-                pixels = [start + pixel * window.strides[1] * stride for pixel in range(tile.pixels)]
-                run = Index() + tap_row * tap_columns + tap_column
-                later = ahead.after(run * steps) if ahead else None
-                accumulate_run(phase, dot, sums, pixels, (weights + run * run_size).pinned(), steps, later)
+    def _is_unrolled(self, tile: Tile, vectors: int) -> bool:
+        runs, steps = self.product.runs, ceil_div(self.product.length, tile.dot.depth)
+        return runs == 1 or runs * steps * vectors * max(tile.pixels, self.tile.pixels) <= _UNROLLED_DOTS
 
-            if unrolled:
-                for tap in range(product.runs):
-                    take_run(known_rows[tap // tap_columns], *divmod(tap, tap_columns))
-            else:
-                with summing_loop(phase, tap_rows, tap_columns * steps, sums) as tap_row:
-                    start = row(tap_row)
-                    with summing_loop(phase, tap_columns, steps, sums) as tap_column:
-                        take_run(start, tap_row, tap_column)
-            yield x, lambda pixel, start, count: dot.total(sums, tile.pixels, pixel, start, count)
+    def _row_start(self, source: Image, y: Index, group: Index, tap: Index | int) -> Pointer:
+        at = y * self.intake.stride + tap * self.conv.window.dilations[0]
+        return (source.row(at) + group * self.conv.weights.shape[3]).pinned()
 
 
 def _plus(total: Total, other: Total) -> Total:

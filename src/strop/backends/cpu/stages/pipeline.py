@@ -3,32 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from strop.backends.cpu.codegen.phase import Machine, Phase
+from strop.backends.cpu.codegen.phase import Machine, Phase, Share
 from strop.backends.cpu.codegen.sweep import sweep
 from strop.backends.cpu.stages.base import Channels, Image, Rows, Sink, Stage
 from strop.backends.cpu.stages.convolution import Strided, strided
 from strop.ir.expr import Expr
 from strop.ir.index import Index, unflatten, within
-from strop.ir.types import I64
+from strop.ir.size import bounds, maybe
+from strop.ir.types import I32, I64
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The threads divide the rows in `row_parts` and the last stage's channels in `channel_parts`.
+    """The threads divide the channels in up to `channel_parts`, then the rows, and then the channels further.
 
+    Channels are divided only if there is one stage, or if `sliced`.
     If `sliced`, the first stage's panels go through the depthwise stage after it one at a time.
     If `unrolled`, even a long epilogue is written out for each pixel of a tile.
     """
 
     band: int
-    row_parts: int = 1
     channel_parts: int = 1
     sliced: bool = False
     unrolled: bool = False
 
 
 def pipeline(machine: Machine, stages: Sequence[Stage], plan: Plan) -> Phase:
-    phase = Phase(machine, plan.row_parts * plan.channel_parts)
+    phase = Phase(machine)
     with phase.loop(1 if stages[0].flat else stages[0].conv.batch) as batch:
         _Pipeline(phase, stages, plan, batch).emit()
     return phase
@@ -38,7 +39,8 @@ def in_place(stage: Stage) -> Strided | None:
     """Where the stage can read its input without a copy, if anywhere."""
     conv, intake = stage.conv, stage.intake
     _, height, width, channels = conv.input.shape
-    padded = any(intake.margin) or (not stage.flat and (intake.height > height or intake.width > width))
+    overhangs = not stage.flat and (maybe(intake.height > height) or maybe(intake.width > width))
+    padded = intake.margin != (0, 0) or overhangs
     as_stored = intake.encoding.dtype == conv.input.dtype and intake.channels == channels
     if padded or stage.segmented or intake.overreads or not as_stored:
         return None
@@ -50,11 +52,26 @@ class _Pipeline:
     def __init__(self, phase: Phase, stages: Sequence[Stage], plan: Plan, batch: Index) -> None:
         self._phase, self._stages, self._plan, self._batch = phase, stages, plan, batch
         self._stored = in_place(stages[0])
-        self._most_rows = [min(plan.band, stages[-1].height)]  # that each stage computes at a time
+        self._most_rows = [min(plan.band, bounds(stages[-1].height)[1])]  # that each stage computes at a time
         for stage in reversed(stages[1:]):
             self._most_rows.insert(0, stage.intake.rows_for(self._most_rows[0]))
         self._ready = phase.local(I64, len(stages))  # the rows of each stage's input that have been made
         self._sources = [self._first_source(), *map(self._ring, range(1, len(stages)))]
+        self._row_share, self._channel_share = self._shares()
+
+    def _shares(self) -> tuple[Share, Share | None]:
+        phase, plan, panels = self._phase, self._plan, self._stages[0].panels()[0]
+        count = panels.groups * panels.per_group
+        if count == 1 or (len(self._stages) > 1 and not plan.sliced):
+            return phase.share, None
+        part, parts = phase.share.part.cast(I32), phase.share.parts.cast(I32)
+        row_parts = (parts // parts.min(min(plan.channel_parts, count))).min(
+            phase.index(self._stages[-1].height).cast(I32)
+        )
+        channel_parts = (parts // row_parts).min(count)
+        shares = (part // channel_parts, row_parts), (part.binary("rem", channel_parts), channel_parts)
+        rows, channels = (Share(number.cast(I64), total.cast(I64)) for number, total in shares)
+        return rows, channels
 
     def _first_pixel(self, stage: Stage, y: Index) -> Index:
         conv = stage.conv
@@ -97,21 +114,21 @@ class _Pipeline:
 
     def emit(self) -> None:
         phase, plan, stages = self._phase, self._plan, self._stages
-        part = phase.part
-        rows = phase.share(stages[-1].height, part // plan.channel_parts, plan.row_parts)
+        rows = phase.range_of(stages[-1].height, self._row_share)
         for number in range(len(stages)):
             (self._ready + number).store(phase.constant(0))
         if not plan.sliced:
             self._bands(rows, self._sources, None)
             return
         needed = self._needs(stages[1], rows)
-        with phase.when(needed[0] < needed[1]):
+        with phase.when((rows[0] < rows[1]) & (needed[0] < needed[1])):
             if self._stored is None:
                 self._copy_input(self._needs(stages[0], needed))
             stages[0].prepare(phase, self._sources[0], needed, stages[0].height)
-        for channels in stages[0].panels(phase, part % plan.channel_parts, plan.channel_parts):
-            (self._ready + 1).store(phase.constant(0))
-            self._bands(rows, [self._sources[0], self._sources[1].from_channel(channels.start)], channels)
+        for panels in stages[0].panels():
+            with panels.loop(phase, self._channel_share) as channels:
+                (self._ready + 1).store(phase.constant(0))
+                self._bands(rows, [self._sources[0], self._sources[1].from_channel(channels.start)], channels)
 
     def _bands(self, rows: Rows, sources: Sequence[Image], channels: Channels | None) -> None:
         phase, band, height = self._phase, self._most_rows[-1], self._stages[-1].height
@@ -121,11 +138,12 @@ class _Pipeline:
 
     def _needs(self, stage: Stage, rows: Rows) -> Rows:
         intake = stage.intake
-        first, stop = rows[0] * intake.stride - intake.overhang, (rows[1] - 1) * intake.stride - intake.overhang
-        return first.max(0), (stop + intake.span).min(intake.height)
+        overhang, height = self._phase.index(intake.overhang), self._phase.index(intake.height)
+        first, stop = rows[0] * intake.stride - overhang, (rows[1] - 1) * intake.stride - overhang
+        return first.max(0), (stop + intake.span).min(height)
 
     def _produce(self, number: int, rows: Rows, sources: Sequence[Image], channels: Channels | None) -> None:
-        phase, stage, plan = self._phase, self._stages[number], self._plan
+        phase, stage = self._phase, self._stages[number]
         if number or (self._stored is None and channels is None):
             first, stop = self._needs(stage, rows)
             first = first.max((self._ready + number).load())
@@ -140,9 +158,9 @@ class _Pipeline:
             stage.compute(phase, source, sink, rows, channels)
             return
         stage.prepare(phase, source, rows, self._most_rows[number])
-        parts = plan.channel_parts if stage is self._stages[-1] else 1
-        for panel in stage.panels(phase, phase.part % parts, parts):
-            stage.compute(phase, source, sink, rows, panel)
+        for panels in stage.panels():
+            with panels.loop(phase, self._channel_share) as panel:
+                stage.compute(phase, source, sink, rows, panel)
 
     def _copy_input(self, rows: Rows) -> None:
         """Encode and pad rows of the first stage's input."""

@@ -4,18 +4,26 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from strop.artifact.native import Status
 from strop.backends.cpu.codegen.dot import Dot, sixteen_bit_dot
 from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.packing import Packing
-from strop.backends.cpu.codegen.phase import Machine, Packed, Phase, Status
-from strop.backends.cpu.codegen.tiles import LONGEST_SUM, Lookahead, Product, accumulate_run, summing_loop
+from strop.backends.cpu.codegen.phase import Machine, Packed, Phase
+from strop.backends.cpu.codegen.tiles import (
+    LONGEST_SUM,
+    Lookahead,
+    Product,
+    accumulate_run,
+    pixels_to_plan_for,
+    summing_loop,
+)
 from strop.backends.cpu.codegen.transforms import TRANSFORMS, Matrix
 from strop.backends.cpu.codegen.vector import Vec
-from strop.backends.cpu.stages.base import Channels, Image, Intake, Rows, Sink, Stage, Total, panels_of
+from strop.backends.cpu.stages.base import Channels, Image, Intake, Panels, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.stages.winograd_guard import TileCheck
 from strop.ir.index import Index, within
-from strop.ir.size import ceil_div
+from strop.ir.size import bounds, ceil_div, typical
 from strop.ir.types import F32
 
 
@@ -23,7 +31,7 @@ def winograd_sizes(conv: Convolution, machine: Machine) -> tuple[int, ...]:
     """Integers take 16 bits once transformed, so they gain only where bytes have no faster dot product."""
     window = conv.window
     plain = window.size == (3, 3) and window.strides == window.dilations == (1, 1) and conv.groups == 1
-    if not plain or min(conv.outputs, conv.input.shape[3]) < 8 or min(conv.height, conv.width) < 4:
+    if not plain or min(conv.outputs, conv.input.shape[3]) < 8 or min(typical(conv.height), typical(conv.width)) < 4:
         return ()
     if conv.is_float:
         return (2, 4) if conv.input.shape[3] <= LONGEST_SUM else ()
@@ -34,7 +42,7 @@ def winograd_sizes(conv: Convolution, machine: Machine) -> tuple[int, ...]:
 
 def winograd_product(conv: Convolution, machine: Machine, size: int, rows: int) -> Product:
     """The product at one position, for `rows` rows of tiles."""
-    tiles = min(rows, ceil_div(conv.height, size)) * ceil_div(conv.width, size)
+    tiles = pixels_to_plan_for(min(rows, bounds(ceil_div(conv.height, size))[1]) * ceil_div(conv.width, size))
     dot = Dot(machine.target, "fma" if conv.is_float else sixteen_bit_dot(machine.target))
     return Product(dot, tiles, conv.outputs, conv.input.shape[3], conv.input.shape[3])
 
@@ -48,7 +56,7 @@ class Winograd(Stage):
         self.product = winograd_product(conv, machine, size, rows)
         self.tile = self.product.tile(tile)
         self.panel_width = self.tile.columns
-        self._capacity = ceil_div(self.product.pixels, self.tile.pixels) * self.tile.pixels
+        self._capacity = ceil_div(min(rows, bounds(self.height)[1]) * self.width, self.tile.pixels) * self.tile.pixels
         self._inputs, pads = conv.input.shape[3], conv.window.pads
         extent = (self.height * size + 2, self.width * size + 2)
         encoding = Encoding(self.tile.dot.instruction.activations, conv.op.zero_point)
@@ -58,10 +66,10 @@ class Winograd(Stage):
 
     def _plane(self, channels: int) -> int:
         """The distance between positions: an odd number of cache lines, so that they fall in different sets."""
-        return (ceil_div(self._capacity * channels, 16) | 1) * 16
+        return (self._capacity * channels + 15) // 32 * 32 + 16
 
-    def panels(self, phase: Phase, part: Index, parts: int) -> Iterator[Channels]:
-        return panels_of(phase, self.conv.outputs, self.tile.columns, 1, part, parts)
+    def panels(self) -> list[Panels]:
+        return panels_of(self.conv.outputs, self.tile.columns)
 
     def prepare(self, phase: Phase, source: Image, rows: Rows, most_rows: int) -> None:
         span, plane = self._span, self._plane(self._inputs)
@@ -71,22 +79,24 @@ class Winograd(Stage):
             inputs = [source.row(y * self._size + i).pinned() for i in range(span)]
             first = phase.bounded(phase.index(y) - rows[0], most_rows) * self.width
             with phase.loop(self.width) as x:
-                for part in panels_of(phase, self._inputs, phase.target.lanes * 4 // dtype.itemsize, 1, Index(), 1):
-                    corner = x * self._size * source.pixel_stride + part.start
-                    at = [[row + corner + j * source.pixel_stride for j in range(span)] for row in inputs]
-                    into = self._transformed + (first + x) * self._inputs + part.start
-                    for i, j, value in _transformed(TRANSFORMS[self._size].inputs, at, part.count):
-                        (into + (i * span + j) * plane).store(value)
+                for vectors in panels_of(self._inputs, phase.target.lanes * 4 // dtype.itemsize):
+                    with vectors.loop(phase) as part:
+                        corner = x * self._size * source.pixel_stride + part.start
+                        at = [[row + corner + j * source.pixel_stride for j in range(span)] for row in inputs]
+                        into = self._transformed + (first + x) * self._inputs + part.start
+                        for i, j, value in _transformed(TRANSFORMS[self._size].inputs, at, part.count):
+                            (into + (i * span + j) * plane).store(value)
 
     def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
         span, products, plane = self._span, self._multiply(phase, rows, channels), self._plane(self.tile.columns)
         with phase.loop_between(*rows, self.height) as y:
             first = phase.bounded(phase.index(y) - rows[0], self.height) * self.width
             with phase.loop(self.width) as x:
-                for part in panels_of(phase, channels.count, phase.target.lanes, 1, Index(), 1):
-                    start = products + (first + x) * self.tile.columns + part.start
-                    at = [[start + (i * span + j) * plane for j in range(span)] for i in range(span)]
-                    self._finish(phase, source, sink, (y, x), at, channels.start + part.start, part.count)
+                for vectors in panels_of(channels.count, phase.target.lanes):
+                    with vectors.loop(phase) as part:
+                        start = products + (first + x) * self.tile.columns + part.start
+                        at = [[start + (i * span + j) * plane for j in range(span)] for i in range(span)]
+                        self._finish(phase, source, sink, (y, x), at, channels.start + part.start, part.count)
 
     def _finish(
         self,
@@ -149,12 +159,12 @@ class Winograd(Stage):
         )
         weights = phase.pointer(Packed(self.conv.weights, packing)) + channels.offset * (positions * steps * dot.depth)
         products, size = phase.scratch(summed, positions * plane), vectors * dot.lanes * steps * dot.depth
-        tiles = ((rows[1] - rows[0]) * self.width + tile.pixels - 1) // tile.pixels
+        tiles = ((rows[1] - rows[0]) * phase.index(self.width) + tile.pixels - 1) // tile.pixels
         with phase.loop(positions) as position:
             panel = (weights + position * size).pinned()
             with phase.loop_between(0, tiles, self._capacity // tile.pixels) as number:
                 start = (self._transformed + position * self._plane(inputs) + number * tile.pixels * inputs).pinned()
-                ahead = Lookahead.of(phase, dot, panel, vectors, steps, phase.index(number), number.high + 1)
+                ahead = Lookahead.of(phase, dot, panel, vectors, steps, phase.index(number), typical(number.high + 1))
                 sums = [phase.constant(0, summed, phase.target.lanes)] * (tile.pixels * vectors)
                 pixels = [start + pixel * inputs for pixel in range(tile.pixels)]
                 accumulate_run(phase, dot, sums, pixels, panel, steps, ahead)

@@ -8,10 +8,10 @@ from strop.errors import require
 from strop.importers.armnn.context import LayerContext, Operand, lowers
 from strop.importers.armnn.layers.linear import window_of
 from strop.ir.graph import Value
-from strop.ir.types import F32, I32, Shape
+from strop.ir.types import F32, I32, Array, Shape
 from strop.ops.arithmetic import Div, Mul, Select
 from strop.ops.base import normalized_axis
-from strop.ops.builder import constant
+from strop.ops.builder import Builder, constant
 from strop.ops.fixed_point import DivideRounding
 from strop.ops.functions import Sqrt
 from strop.ops.recipes.statistics import arg_extreme, window_counts
@@ -28,8 +28,8 @@ def pool(layer: LayerContext) -> Value:
     x = layer.channels_last(layer.stored())
     window, counted, inside = _pooling_window(layer, x.shape[1:-1])
     window.output_shape(x.type)
-    covered = window_counts(window, x.shape[1:-1])
-    counts = covered if layer["PaddingMethod"] == "Exclude" else window_counts(counted, inside)
+    covered = _counts(window, x.shape[1:-1])
+    counts = covered if layer["PaddingMethod"] == "Exclude" else _counts(counted, inside)
     if in_bytes and covered.all() and algorithm == "Max":
         return layer.in_own_layout(b.add(Pool("max", window), x))
     if in_bytes and covered.all() and (counts == covered).all():
@@ -97,3 +97,9 @@ def resize(layer: LayerContext) -> Value:
         half_pixel_centers=bool(layer["HalfPixelCenters"]),
     )
     return layer.in_own_layout(resized if in_bytes else layer.result(resized))
+
+
+def _counts(window: Window, spatial: Shape) -> Array:
+    counts = window_counts(Builder(), window, spatial).data
+    assert counts is not None  # Arm NN's shapes are fixed
+    return counts

@@ -9,6 +9,7 @@ from strop.importers.onnx.operators.windows import channels_first, channels_last
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
+from strop.ir.size import larger, smaller
 from strop.ir.types import Shape
 from strop.ops.arithmetic import Add
 from strop.ops.contraction import Conv
@@ -103,10 +104,10 @@ def transposed_convolution(
     axes = zip(x.shape[2:], window.strides, window.spans, output_padding or (0,) * rank, strict=True)
     full = [(size - 1) * stride + span + extra for size, stride, span, extra in axes]
     if not output_shape and auto_pad.startswith("SAME"):
-        output_shape = [min(size * s, n) for size, s, n in zip(x.shape[2:], window.strides, full, strict=True)]
+        output_shape = [smaller(size * s, n) for size, s, n in zip(x.shape[2:], window.strides, full, strict=True)]
     if output_shape:
         spatial = tuple(output_shape[-rank:])
-        surplus = [max(whole - size, 0) for whole, size in zip(full, spatial, strict=True)]
+        surplus = [larger(whole - size, 0) for whole, size in zip(full, spatial, strict=True)]
         cropped = tuple((n // 2 if auto_pad == "SAME_UPPER" else n - n // 2, 0) for n in surplus)
     else:
         cropped = pairs_of(() if auto_pad == "VALID" else pads, rank)

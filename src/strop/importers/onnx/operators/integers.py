@@ -9,7 +9,8 @@ import numpy as np
 from strop.importers.onnx.site import Quantized, Site
 from strop.ir.expr import limits
 from strop.ir.graph import Node, Value
-from strop.ir.types import F32, I8, I16, I32, U8, Array, DType
+from strop.ir.size import larger
+from strop.ir.types import F32, I8, I16, I32, I64, U8, DType
 from strop.ops.affine import RoundToInteger
 from strop.ops.arithmetic import Add, Clamp, Div, Mul, Sub
 from strop.ops.base import normalized_axis
@@ -42,19 +43,25 @@ def integer_sums(b: Site, contract: Contraction, x: Value, zero_point: Value | N
     return centred_sums(b, lambda stored: contract(stored, weights, 0), x, b.reshape(zero_point, ()))
 
 
-def averaged(b: Site, x: Value, total: Callable[[Value], Value], count: Array | int) -> Value:
+def averaged(b: Site, x: Value, total: Callable[[Value], Value], count: Value) -> Value:
     """`total(x) / count`. Dequantised bytes are summed as integers, which every backend does alike."""
     source = b.quantized.get(x)
-    if not source or not source.is_uniform or np.max(count) >= 2**23:
-        return b.add(Div(), total(x), constant(count, x.dtype))
+    if not source or not source.is_uniform or _greatest(b, count) >= 2**23:
+        return b.add(Div(), total(x), b.cast(count, x.dtype))
     sums = total(b.cast(centred(b, source.stored, source.zero_point), I32))
-    return b.dequantize(Quantized(sums, b.add(Div(), b.reshape(source.scale, ()), constant(count, x.dtype))))
+    return b.dequantize(Quantized(sums, b.add(Div(), b.reshape(source.scale, ()), b.cast(count, x.dtype))))
+
+
+def _greatest(b: Site, counts: Value) -> int:
+    """Counts that only a run can tell are those of a window, and so small."""
+    greatest: int = max(b.numbers_in(counts) or [1])
+    return greatest
 
 
 def mean(b: Site, x: Value, axes: Sequence[int]) -> Value:
     """The mean of no elements is zero, as on ONNX Runtime."""
-    count = max(math.prod(x.shape[axis] for axis in {normalized_axis(axis, x.rank) for axis in axes}), 1)
-    return averaged(b, x, lambda values: reduce(b, "add", values, axes), count)
+    count = larger(math.prod(x.shape[axis] for axis in {normalized_axis(axis, x.rank) for axis in axes}), 1)
+    return averaged(b, x, lambda values: reduce(b, "add", values, axes), b.sizes(count, I64))
 
 
 def quantized_operands(b: Site, x: Value, weights: Value, axis: int) -> tuple[Quantized, Quantized] | None:

@@ -1,6 +1,7 @@
 """Matrix products: float and quantised."""
 
 import functools
+import math
 
 from strop.errors import require
 from strop.importers.onnx.operators import integers
@@ -43,7 +44,7 @@ def _general(b: Site, x: Value, y: Value) -> Value:
 def _dense_sums(b: Site, x: Value, zero_point: Value | None, weights: Value) -> Value:
     if zero_point and zero_point.type.size > 1:
         x, zero_point = integers.centred(b, x, zero_point), None
-    rows = b.reshape(x, (x.type.size // max(x.shape[-1], 1), x.shape[-1]))
+    rows = b.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
     sums = integers.integer_sums(b, functools.partial(linear.dense, b), rows, zero_point, weights)
     return b.reshape(sums, (*x.shape[:-1], weights.shape[0]))
 

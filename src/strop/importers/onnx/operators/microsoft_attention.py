@@ -55,7 +55,7 @@ def _attended(
     if padding := mask and _padding_bias(b, mask, k, settings.get("mask_filter_value", -10000.0)):
         bias = b.add(Add(), padding, bias) if bias else padding
     causal = bool(settings.get("unidirectional"))
-    if causal and q.shape[2] != 1 and not assume_equal(q.shape[2], new[1].shape[2]):
+    if causal and q.shape[2] != 1 and not assume_equal(q.shape[2], new[1].shape[2]) and not assume_equal(q.shape[2], 1):
         raise Unsupported("it is unidirectional, but does not have a new key for each query")
     op = Attention(settings.get("scale") or q.shape[3] ** -0.5, ahead=0 if causal else None)
     return op.given(q, k, v, bias=bias)

@@ -14,7 +14,7 @@ from strop.ops.arithmetic import Abs, Add, Div, Equal, Mul, Select, Sub
 from strop.ops.base import normalized_axis
 from strop.ops.functions import Pow, Rsqrt, Sqrt
 from strop.ops.movement import Reshape
-from strop.ops.normalization import Norm
+from strop.ops.normalization import Norm, finite_mean
 from strop.ops.recipes.statistics import mean, reduce
 from strop.ops.reduction import Pool
 from strop.ops.window import Window
@@ -22,9 +22,7 @@ from strop.ops.window import Window
 
 def _moments(b: Site, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
     """The mean, the deviations from it and the variance."""
-    count = max(math.prod(x.shape[axis] for axis in axes), 1)
-    share = 0.5 ** count.bit_length()  # a power of two changes no digit, and keeps the sum of a mask finite
-    centre = b.add(Div(), reduce(b, "add", b.add(Mul(), x, share), axes), count * share)
+    centre = finite_mean(b, x, tuple(sorted(axes)))
     deviations = b.add(Sub(), x, centre)
     return centre, deviations, mean(b, b.add(Mul(), deviations, deviations), axes)
 
@@ -70,7 +68,7 @@ def batch_normalization(
 @lowers("InstanceNormalization")
 def instance_normalization(b: Site, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     shape, source = x.shape, x.producer.inputs[0] if x.producer and isinstance(x.producer.op, Reshape) else x
-    if x.type.size and source.rank > x.rank and source.shape[0] == shape[0] and source.shape[1] % shape[1] == 0:
+    if x.type.size != 0 and source.rank > x.rank and source.shape[0] == shape[0] and source.shape[1] % shape[1] == 0:
         # PyTorch writes group normalisation so. With the spatial axes kept apart, it needs no transpose.
         x = b.reshape(source, (*shape[:2], -1, *source.shape[2:]))
     _, deviations, variance = _moments(b, x, range(2, x.rank))
@@ -140,7 +138,7 @@ def lp_normalization(b: Site, x: Value, *, axis: int = -1, p: int = 2) -> Value:
 def local_response(
     b: Site, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    if not x.type.size:
+    if x.type.size == 0:
         return x
     last = b.transpose(x, (0, *range(2, x.rank), 1))
     window = replace(Window.valid((size,)), pads=(((size - 1) // 2, size // 2),))

@@ -13,6 +13,7 @@ from strop.importers.onnx.operators.windows import channels_first, channels_last
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
+from strop.ir.size import larger
 from strop.ir.types import I64, Shape
 from strop.ops.arithmetic import Abs, And, Equal, Select
 from strop.ops.builder import constant
@@ -30,21 +31,26 @@ def _overhangs(window: Window, spatial: Shape, ceil_mode: int) -> list[int]:
     """
     overhangs = []
     for size, span, stride, (before, after) in zip(spatial, window.spans, window.strides, window.pads, strict=True):
-        start = max(-((span - size - before - after) // stride), 0) * stride
+        if not ceil_mode and span <= size + before + after:
+            overhangs.append(0)
+            continue
+        start = larger(-((span - size - before - after) // stride), 0) * stride
         start -= stride if start >= size + before else 0
-        overhangs.append(start + span - size - before - after if ceil_mode or span > size + before + after else 0)
+        overhangs.append(start + span - size - before - after)
     return overhangs
 
 
 def _extended(window: Window, overhangs: Sequence[int]) -> Window:
-    pads = ((before, max(after + more, 0)) for (before, after), more in zip(window.pads, overhangs, strict=True))
+    pads = ((before, larger(after + more, 0)) for (before, after), more in zip(window.pads, overhangs, strict=True))
     return replace(window, pads=tuple(pads))
 
 
 def _pooled(b: Site, x: Value, combine: Combine, window: Window, overhangs: Sequence[int]) -> Value:
     """`x` pooled, with its channels last. A window that is too long by a stride or more has no position at all."""
     axes = zip(x.shape[2:], window.spans, window.strides, window.pads, strict=True)
-    excess = [(span - size - sum(pads)) // stride for size, span, stride, pads in axes]
+    excess = [
+        0 if span <= size + sum(pads) else (span - size - sum(pads)) // stride for size, span, stride, pads in axes
+    ]
     require(max(excess) < 2, f"a window that spans {list(window.spans)} does not fit {x.type}")
     pooled = b.add(Pool(combine, _extended(window, overhangs)), channels_last(b, x))
     return b.slice(pooled, [slice(None), *(slice(0 if strides > 0 else None) for strides in excess)])
@@ -110,9 +116,9 @@ def average_pool(
         counts_whole_window = (
             b.operation.operator == "AveragePool" and b.opset < 19 and not ceil_mode
         )  # as ONNX Runtime
-        counted = replace(whole, pads=tuple((0, 0 if counts_whole_window else max(more, 0)) for more in overhangs))
+        counted = replace(whole, pads=tuple((0, 0 if counts_whole_window else larger(more, 0)) for more in overhangs))
         spatial = tuple(n + sum(p) - c[1] for n, p, c in zip(spatial, whole.pads, counted.pads, strict=True))
-    counts = statistics.window_counts(counted, spatial)
+    counts = statistics.window_counts(b, counted, spatial)
     return channels_first(b, integers.averaged(b, x, lambda v: _pooled(b, v, "add", window, overhangs), counts))
 
 

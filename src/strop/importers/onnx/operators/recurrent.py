@@ -155,7 +155,7 @@ def recurrent(
     x = time_first(x)
     zeros = expand_to(b, constant(0, x.dtype), (len(strides), x.shape[1], size))
     firsts = [time_first(state) if state else zeros for state in (first_hidden, first_memory)][: 1 + (gates == 4)]
-    active = lengths and b.add(Less(), positions(x.shape, 0), b.reshape(b.cast(lengths, I64), (-1, 1)))
+    active = lengths and b.add(Less(), positions(b, x.shape, 0), b.reshape(b.cast(lengths, I64), (-1, 1)))
     results = []
     for index, stride in enumerate(strides):
         mine = partial(_entry, b, index)

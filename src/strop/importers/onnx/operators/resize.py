@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.errors import require
+from strop.importers.onnx.operators.resize_open import TIE, resized_open
 from strop.importers.onnx.operators.shapes import normalized_axes
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
+from strop.ir.size import is_open
 from strop.ir.types import F32, F64, I64, Array, TensorType
 from strop.ir.verify import check_type
 from strop.ops.arithmetic import Clamp, Select
@@ -52,11 +54,9 @@ _COORDINATES: dict[str, Callable[[Array, _Axis], Array]] = {
     "tf_half_pixel_for_nn": lambda x, axis: (x + 0.5) / axis.scale,
     "tf_crop_and_resize": _cropped,
 }
-_TIE = 1e-6
-"""How near to halfway a coordinate counts as halfway."""
 _NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -133,6 +133,11 @@ def resize(
         roi, scales, coordinate_transformation_mode = None, roi, "asymmetric"
     place = b.choose("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
     reach, dtype, cropping = b.choose("mode", mode, _REACH), x.dtype, place is _cropped
+    is_plain = not (cropping or antialias or exclude_outside or reach > 1) and keep_aspect_ratio_policy == "stretch"
+    given = sizes if sizes and sizes.type.size else None
+    if is_plain and (x.dtype == F32 or not reach) and is_open(*x.shape, *b.integers(given)):
+        chosen, rounding = normalized_axes(axes or range(x.rank), x.rank), "" if early else nearest_mode
+        return resized_open(b, x, chosen, given, scales, coordinate_transformation_mode, rounding, bool(reach))
     resized = _axes_of(b, x, roi if cropping else None, scales, sizes, axes, keep_aspect_ratio_policy)
     x = b.cast(x, np.promote_types(dtype, F32)) if reach else x
     outside = np.zeros((), bool)

@@ -65,7 +65,7 @@ def _sampled(b: Site, x: Value, taps: Sequence[Sequence[tuple[Value, Value]]]) -
     """[batch, *spatial, channels] at positions [batch, ...], given the taps along each spatial axis."""
     rows, terms = b.reshape(x, (-1, x.shape[-1])), []
     for corner in itertools.product(*taps):
-        row = b.cast(positions(corner[0][0].shape, 0), I32)
+        row = b.cast(positions(b, corner[0][0].shape, 0), I32)
         for (pixel, _), size in zip(corner, x.shape[1:-1], strict=True):
             row = b.add(Add(), b.add(Mul(), row, size), pixel)
         weight = functools.reduce(functools.partial(b.add, Mul()), (weight for _, weight in corner))

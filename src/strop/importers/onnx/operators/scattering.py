@@ -12,6 +12,7 @@ from strop.importers.onnx.operators.windows import pairs_of, window_over
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
+from strop.ir.size import is_open
 from strop.ir.types import F64, I32, I64, TensorType
 from strop.ir.verify import check_type
 from strop.ops.arithmetic import Add, Div, FloorDiv, Remainder
@@ -44,7 +45,7 @@ def scatter_nd(b: Site, x: Value, indices: Value, updates: Value, *, reduction: 
         total = b.add(op, b.cast(x, wide), indices, b.cast(updates, wide))
         ones = [expand_to(b, constant(1, wide), value.shape) for value in (x, updates)]
         return b.cast(b.add(Div() if wide == F64 else FloorDiv(), total, b.add(op, ones[0], indices, ones[1])), x.dtype)
-    if op.combine or indices.data is None or not x.type.size:
+    if op.combine or indices.data is None or x.type.size == 0 or is_open(*x.shape):
         return b.add(op, x, indices, updates)
     # At known places this is a gather from the data and the updates together, which every backend generates.
     op.infer(x.type, indices.type, updates.type)
@@ -71,7 +72,7 @@ def update_cache(
 ) -> Value:
     axis = normalized_axis(axis, cache.rank)
     shape = update.shape[: axis + 1]
-    places = b.add(Add(), positions(shape, axis), b.reshape(starts, (-1, *(1,) * axis)) if starts else 0)
+    places = b.add(Add(), positions(b, shape, axis), b.reshape(starts, (-1, *(1,) * axis)) if starts else 0)
     if b.choose("mode", mode, {"linear": False, "circular": True}):
         places = b.add(Remainder(floored=True), places, cache.shape[axis])
     return b.add(ScatterNd(), cache, coordinates(b, expand_to(b, places, shape), axis), update)

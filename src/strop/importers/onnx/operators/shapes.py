@@ -11,14 +11,14 @@ from strop.importers.onnx.body import Item
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
-from strop.ir.size import ceil_div
-from strop.ir.types import TensorType
+from strop.ir.size import LARGEST_SIZE, assume_equal, ceil_div, exact_quotient, is_open, larger, smaller
+from strop.ir.types import BOOL, TensorType
 from strop.ir.verify import check_type
 from strop.ops.base import broadcast, normalized_axis
 from strop.ops.builder import constant
 from strop.ops.movement import Broadcast, Concat, Pad
-from strop.ops.recipes.parts import slice_along
-from strop.ops.recipes.resample import take
+from strop.ops.recipes.parts import part_of
+from strop.ops.recipes.resample import mirrored, take
 
 
 def normalized_axes(axes: Sequence[int], rank: int) -> list[int]:
@@ -42,12 +42,17 @@ def dropout(
 ) -> list[Value]:
     if training and b.number(training) and (b.number(rate) if rate else ratio):
         raise Unsupported("it is in training mode; export the model for inference")
-    return [x, constant(np.broadcast_to(np.ones((), x.dtype if b.opset < 10 else bool), x.shape))]
+    return [x, expand_to(b, constant(1, x.dtype if b.opset < 10 else BOOL), x.shape)]
 
 
 @lowers("Reshape", moves=True)
 def reshape(b: Site, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    return b.reshape(x, [size if size or allowzero else x.shape[i] for i, size in enumerate(b.integers(shape))])
+    """A zero copies the input's size. An open size that divides the input's is zero only where the tensor is empty."""
+
+    def is_zero(size: int) -> bool:
+        return not (is_open(size) and exact_quotient(x.type.size, size) is not None) and not size
+
+    return b.reshape(x, [x.shape[i] if not allowzero and is_zero(n) else n for i, n in enumerate(b.integers(shape))])
 
 
 @lowers("Flatten", moves=True)
@@ -59,8 +64,12 @@ def flatten(b: Site, x: Value, *, axis: int = 1) -> Value:
 @lowers("Squeeze", moves=True)
 def squeeze(b: Site, x: Value, given: Value | None = None, *, axes: Sequence[int] = ()) -> Value:
     gone = {normalized_axis(axis, x.rank) for axis in b.integers(given or axes)}
-    require(all(x.shape[axis] == 1 for axis in gone), f"the axes {sorted(gone)} of {x.type} are not all of size 1")
-    return b.reshape(x, [size for axis, size in enumerate(x.shape) if (axis not in gone if gone else size != 1)])
+    gone = gone or {axis for axis, size in enumerate(x.shape) if size >= 1 and size <= 1}
+    require(
+        all(assume_equal(x.shape[axis], 1) for axis in gone),
+        f"the axes {sorted(gone)} of {x.type} are not all of size 1",
+    )
+    return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
 
 @lowers("Unsqueeze", moves=True)
@@ -95,7 +104,7 @@ def tile(b: Site, x: Value, repeats: Value) -> Value:
 
 @lowers("Concat")
 def concat(b: Site, *parts: Value, axis: int) -> Value:
-    filled = [part for part in parts if part.type.size] or parts  # exporters give empty parts any shape
+    filled = [part for part in parts if part.type.size != 0] or parts  # exporters give empty parts any shape
     return b.add(Concat(normalized_axis(axis, filled[0].rank)), *filled)
 
 
@@ -108,15 +117,14 @@ def split_up(
         count = num_outputs or len(b.operation.outputs)
         require(count <= len(b.operation.outputs) + x.shape[axis], f"{x.type} cannot be split in {count}")
         each = ceil_div(x.shape[axis], count)
-        sizes = [max(min(each, x.shape[axis] - i * each), 0) for i in range(count)]
+        sizes = [larger(smaller(each, x.shape[axis] - i * each), 0) for i in range(count)]
     return split_by(b, x, axis, sizes)
 
 
 def split_by(b: Site, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
+    fits = all(size >= 0 for size in sizes) and assume_equal(sum(sizes), x.shape[axis])
     require(fits, f"axis {axis} of {x.type} does not split into {list(sizes)}")
-    ends = itertools.pairwise([0, *itertools.accumulate(sizes)])
-    return [slice_along(b, x, axis, slice(*pair)) for pair in ends]
+    return [part_of(b, x, axis, *pair) for pair in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)]
 
 
 @lowers("Slice", moves=True)
@@ -138,7 +146,12 @@ def slice_of(
     for axis, start, end, step in zip(axes, starts, ends, b.integers(steps) or [1] * len(starts), strict=True):
         size = x.shape[axis]
         # Unlike Python, ONNX clamps a backward slice's start to the first element.
-        slices[axis] = slice(max(start, -size), end, max(min(step, size + 1), -size - 1))
+        step = (
+            max(min(int(step), LARGEST_SIZE), -LARGEST_SIZE)
+            if is_open(size, step)
+            else max(min(step, size + 1), -size - 1)
+        )
+        slices[axis] = slice(start if step > 0 or start == -1 else larger(start, -size), end, step)
     return b.slice(x, slices)
 
 
@@ -160,16 +173,23 @@ def pad(
     pairs = [(0, 0)] * x.rank
     for i, axis in enumerate(chosen):
         pairs[axis] = (amounts[i], amounts[len(chosen) + i])
-    sizes = [size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)]
-    require(min(sizes, default=0) >= 0, f"{amounts} crop more than all of {x.type}")
-    x = b.slice(x, [slice(max(-p[0], 0), max(size + min(p[1], 0), 0)) for p, size in zip(pairs, x.shape, strict=True)])
-    befores = [min(max(pair[0], 0), size) for pair, size in zip(pairs, sizes, strict=True)]
-    pairs = [(before, size - before - kept) for before, size, kept in zip(befores, sizes, x.shape, strict=True)]
+    if any(amount < 0 for amount in amounts):
+        sizes = [size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)]
+        require(all(size >= 0 for size in sizes), f"{amounts} crop more than all of {x.type}")
+        axes_ = zip(pairs, x.shape, strict=True)
+        x = b.slice(x, [slice(larger(-pair[0], 0), larger(size + smaller(pair[1], 0), 0)) for pair, size in axes_])
+        befores = [smaller(larger(pair[0], 0), size) for pair, size in zip(pairs, sizes, strict=True)]
+        pairs = [(before, size - before - kept) for before, size, kept in zip(befores, sizes, x.shape, strict=True)]
     if mode == "constant":
         scalar = b.reshape(fill, ()) if fill and fill.type.size else constant(value, x.dtype)
         return b.add(Pad(tuple(pairs)), x, scalar)
     for axis, pair in enumerate(pairs):
         check_type(TensorType(x.dtype, (x.shape[axis] + sum(pair),)))
+        if pair == (0, 0):
+            continue
+        if mode == "reflect" and is_open(x.shape[axis], *pair) and all(amount < x.shape[axis] for amount in pair):
+            x = mirrored(b, x, axis, pair)
+            continue
         x = take(b, x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))  # type: ignore[call-overload]
     return x
 

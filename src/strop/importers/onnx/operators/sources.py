@@ -10,10 +10,13 @@ from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import element_type
 from strop.ir.graph import Value
+from strop.ir.size import ceil_div, is_open, larger
 from strop.ir.types import F32, I64, Array, TensorType
 from strop.ir.verify import check_type
+from strop.ops.arithmetic import Add, Mul
 from strop.ops.builder import constant
 from strop.ops.movement import Broadcast
+from strop.ops.sequence import Iota
 
 
 @lowers("Constant", raw=True)
@@ -40,18 +43,22 @@ def constant_of_shape(b: Site, shape: Value, *, value: Array | None = None) -> V
 
 @lowers("Shape", raw=True)
 def shape_of(b: Site, x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return constant(x.shape[start:end], I64)
+    return b.sizes(x.shape[start:end], I64)
 
 
 @lowers("Size", raw=True)
 def size_of(b: Site, x: Value) -> Value:
-    return constant(x.type.size, I64)
+    return b.sizes(x.type.size, I64)
 
 
 @lowers("Range")
 def arithmetic_range(b: Site, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     first, end, step = map(b.number, (start, limit, delta))
-    require(step != 0, "its step is zero")
+    require(step, "its step is zero")
+    if is_open(first, end) and all(is_open(number) or number == int(number) for number in (first, end, step)):
+        first, end, step = (number if is_open(number) else int(number) for number in (first, end, step))
+        count = larger(ceil_div(end - first, step) if step > 0 else ceil_div(first - end, -step), 0)
+        return b.add(Add(), b.add(Mul(), b.cast(b.add(Iota(count)), start.dtype), step), first)
     count = max(math.ceil((end - first) / step) if start.dtype.kind == "f" else -((first - end) // step), 0)
     check_type(TensorType(start.dtype, (count,)))
     return constant((np.arange(count) * step + first).astype(start.dtype))

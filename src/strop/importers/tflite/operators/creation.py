@@ -22,7 +22,7 @@ from strop.ops.recipes.statistics import reduce
 @lowers("SHAPE")
 def shape(call: Call) -> Value:
     require(call.output.dtype.kind == "i" and call.output.dtype.itemsize >= 4, "a shape is int32 or int64")
-    return constant(call.input().shape, call.output.dtype)
+    return call.b.sizes(call.input().shape, call.output.dtype)
 
 
 @lowers("RANK")

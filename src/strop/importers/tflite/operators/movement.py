@@ -56,7 +56,7 @@ def reshape(call: Call) -> Value:
 def squeeze(call: Call) -> Value:
     x = call.input()
     axes = {normalized_axis(axis, x.rank) for axis in call.options["squeeze_dims"] or ()}
-    return call.b.reshape(x, (n for axis, n in enumerate(x.shape) if (axis not in axes if axes else n != 1)))
+    return call.b.reshape(x, (n for axis, n in enumerate(x.shape) if (axis not in axes if axes else n < 1 or n > 1)))
 
 
 @lowers("EXPAND_DIMS")

@@ -8,7 +8,6 @@ from strop.importers.tflite.windows import empty_output, padded
 from strop.ir.graph import Value
 from strop.ir.types import I32
 from strop.ops.arithmetic import Mul
-from strop.ops.builder import constant
 from strop.ops.fixed_point import DivideRounding
 from strop.ops.functions import Sqrt
 from strop.ops.recipes.statistics import average_pool, window_counts
@@ -45,7 +44,7 @@ def _pooled(call: Call, window: Window) -> Value:
         pooled = average_pool(b, x, window)
     else:
         total = b.add(Pool("add", window), b.cast(x, I32))
-        pooled = b.cast(b.add(DivideRounding(), total, constant(window_counts(window, x.shape[1:-1]), I32)), x.dtype)
+        pooled = b.cast(b.add(DivideRounding(), total, window_counts(b, window, x.shape[1:-1])), x.dtype)
     if call.quantized:
         return clamped(b, pooled, *activation_range(fused_activation(call), call.result))
     return activate(b, pooled, fused_activation(call))

@@ -6,7 +6,6 @@ from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.quantized import round_away, single
 from strop.ir.graph import Value
-from strop.ir.size import ceil_div
 from strop.ir.types import F32, I8, I16, I32, I64, Array, TensorType
 from strop.ir.verify import check_type
 from strop.ops.arithmetic import Add, Mul
@@ -54,7 +53,7 @@ def _integer_taps(call: Call, old: int, new: int) -> tuple[Array, Array]:
     above, below = _spans(call, old, new)
     step = (_ONE * above + below // 2) // below
     at = np.arange(new) * step + (step // 2 - _ONE // 2 if call.options["half_pixel_centers"] else 0)
-    sources = np.clip([at // _ONE, ceil_div(at, _ONE)], 0, old - 1)
+    sources = np.clip([at // _ONE, (at + _ONE - 1) // _ONE], 0, old - 1)
     beyond = np.where(sources[0] == sources[1], 0, at - sources[0] * _ONE)
     return sources, np.array([_ONE - beyond, beyond])
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from strop.ir.model import Model
-from strop.plan.backend import Backend
-from strop.plan.program import Program
+from strop.runtime.program import Program
 
 BATCH = 32
 """An observer only notes a run, and digests this many at once: just after a run, the caches are cold."""
@@ -76,7 +75,7 @@ class Subject(Protocol):
     def model(self) -> Model: ...
 
     @property
-    def backends(self) -> Sequence[Backend]: ...
+    def backend_names(self) -> Sequence[str]: ...
 
     @property
     def programs(self) -> list[Program]: ...

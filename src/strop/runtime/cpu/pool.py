@@ -12,8 +12,9 @@ from collections import defaultdict
 from typing import Any
 
 from strop.artifact.alignment import aligned_empty
-from strop.backends.cpu.driver import LINE, Pool, Thread, driver
+from strop.artifact.native import LINE, Pool, Thread
 from strop.locks import ProcessLock
+from strop.runtime.cpu.driver import Driver
 from strop.runtime.cpus import allowed_cpus
 
 logger = logging.getLogger(__name__)
@@ -39,12 +40,13 @@ def _new_alarm() -> int:
 class ThreadPool:
     """The memory that a caller and its `threads - 1` workers share."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, driver: Driver) -> None:
+        self._driver = driver
         memory = aligned_empty(8 * (Thread.CLAIMS + LINE * threads))
         memory.fill(0)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))  # workers may still read it while Python exits
         self.address, self.fields = memory.ctypes.data, memory.data.cast("q")
-        self.fields[Pool.SHARE], self.fields[Pool.THREADS] = driver().share, threads
+        self.fields[Pool.SHARE], self.fields[Pool.THREADS] = driver.share, threads
         self.fields[Pool.YIELD] = _address(_yield_function())
         self.fields[Pool.SLEEP] = _address(ctypes.pythonapi.PyThread_acquire_lock)
         self.fields[Pool.WAKE] = _address(ctypes.pythonapi.PyThread_release_lock)
@@ -56,7 +58,7 @@ class ThreadPool:
         """Start the workers that have not been started. A caller does the parts of any that are missing."""
         try:
             for arguments in self._unstarted:
-                _thread.start_new_thread(driver().work, arguments)
+                _thread.start_new_thread(self._driver.work, arguments)
         except RuntimeError as error:
             logger.warning("running on fewer threads than were asked for: %s", error)
 
@@ -73,22 +75,22 @@ class Pools:
         self._first: dict[int, int] = {}
         self._lock = ProcessLock()
 
-    def first(self, threads: int) -> int:
+    def first(self, threads: int, driver: Driver) -> int:
         """The address of the head of the list."""
         if threads not in self._first:
-            self._extend(threads, 1)
+            self._extend(threads, 1, driver)
         return self._first[threads]
 
-    def grow(self, threads: int) -> None:
+    def grow(self, threads: int, driver: Driver) -> None:
         """Add a pool if there are processors for it, after a run that found none free and so worked alone."""
-        self._extend(threads, min(len(self.made[threads]) + 1, allowed_cpus() // threads))
+        self._extend(threads, min(len(self.made[threads]) + 1, allowed_cpus() // threads), driver)
 
-    def _extend(self, threads: int, count: int) -> None:
+    def _extend(self, threads: int, count: int, driver: Driver) -> None:
         """Each step can be repeated, in case an interrupt ended an earlier call."""
         with self._lock.current:
             pools = self.made[threads]
             if len(pools) < count:
-                pools.append(ThreadPool(threads))
+                pools.append(ThreadPool(threads, driver))
             for pool, following in zip(pools, [*pools[1:], None], strict=True):
                 pool.start()
                 pool.fields[Pool.NEXT] = following.address if following else 0

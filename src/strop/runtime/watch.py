@@ -1,5 +1,6 @@
 """What a session shows to profilers."""
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -7,9 +8,24 @@ from contextlib import contextmanager
 from typing import Literal
 
 from strop.locks import ProcessLock
-from strop.profiling.records import Observer, Phase
+from strop.runtime.records import Observer, Phase
 
 PHASES_KEPT = 1024
+
+
+class Stopwatch:
+    """Times the stages of one compile. A stage that has to be done again counts as part of the first."""
+
+    def __init__(self, phases: deque[Phase]) -> None:
+        self._phases, self._start = phases, time.perf_counter_ns()
+        self._ends: dict[Literal["bind", "simplify", "compile"], int] = {}
+
+    def lap(self, name: Literal["bind", "simplify", "compile"]) -> None:
+        self._ends[name] = time.perf_counter_ns()
+
+    def stop(self) -> None:
+        spans = itertools.pairwise([self._start, *self._ends.values()])
+        self._phases.extend(Phase(name, *span) for name, span in zip(self._ends, spans, strict=True))
 
 
 class Watch:
@@ -22,7 +38,7 @@ class Watch:
 
     @property
     def phases(self) -> list[Phase]:
-        """The latest stages, oldest first. Each newly bound shape adds three."""
+        """The latest stages, oldest first. Each compiled region adds three."""
         return list(self._phases.copy())
 
     @contextmanager
@@ -30,6 +46,9 @@ class Watch:
         start = time.perf_counter_ns()
         yield
         self._phases.append(Phase(name, start, time.perf_counter_ns()))
+
+    def stopwatch(self) -> "Stopwatch":
+        return Stopwatch(self._phases)
 
     def attach(self, observer: Observer) -> None:
         with self._lock.current:

@@ -1,0 +1,76 @@
+"""Outputs that a session feeds back to its inputs, such as a language model's cache of keys and values."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from strop.errors import Error
+from strop.ir.model import Model
+from strop.ir.spelling import listed
+from strop.ir.types import Array, TensorInfo
+from strop.locks import ProcessLock
+
+
+class Feedback:
+    """`pairs` maps inputs to the outputs that give their next values. `inputs` and `outputs` are the model's others.
+
+    `arrays` holds the present values, by input. It is empty before the first run.
+    """
+
+    def __init__(self, model: Model, pairs: Mapping[str, str]) -> None:
+        inputs, outputs = ({info.name: info for info in side} for side in (model.inputs, model.outputs))
+        if not isinstance(pairs, Mapping):
+            raise Error(f"state maps inputs to outputs, as {{'past.0': 'present.0'}}, not {pairs!r}")
+        for past, present in pairs.items():
+            if past not in inputs or present not in outputs:
+                wrong, known = (past, model.inputs) if past not in inputs else (present, model.outputs)
+                raise Error(
+                    f"state names {wrong!r}; it maps an input to an output, and that must be one of {listed(known)}"
+                )
+            if inputs[past].dtype != outputs[present].dtype or inputs[past].shape is None:
+                raise Error(f"the output {present!r} cannot be the state of {past!r}: they need one type, and a rank")
+        self.pairs, self.lock = dict(pairs), ProcessLock()
+        self.arrays: dict[str, Array] = {}
+        self.inputs = tuple(info for info in model.inputs if info.name not in pairs)
+        self.outputs = tuple(info for info in model.outputs if info.name not in pairs.values())
+
+    def free_inputs(self, model: Model) -> list[TensorInfo]:
+        return [info for info in model.inputs if info.name not in self.pairs]
+
+    def completed(self, model: Model, given: Sequence[Array]) -> list[Array]:
+        """All the inputs, given those that are not fed back."""
+        infos = self.free_inputs(model)
+        arrays = dict(zip((info.name for info in infos), given, strict=True)) | self.arrays
+        if not self.arrays:
+            sizes = {
+                n: size
+                for info, x in zip(infos, given, strict=True)
+                for n, size in zip(info.shape or (), x.shape, strict=False)
+            }
+            batch = next((array.shape[0] for array in given if array.ndim >= 2), 1)
+            arrays |= {info.name: _first(info, sizes, batch) for info in model.inputs if info.name in self.pairs}
+        return [arrays[info.name] for info in model.inputs]
+
+    def keep(self, model: Model, results: Sequence[Array]) -> None:
+        named = dict(zip((info.name for info in model.outputs), results, strict=True))
+        self.arrays = {past: named[present] for past, present in self.pairs.items()}
+
+
+def _first(info: TensorInfo, sizes: Mapping[int | str, int], batch: int) -> Array:
+    """Zeros. A free dimension takes the size that another input has under its name, and is otherwise empty.
+
+    The exception is the batch: a free first axis, or a free second one in the [layers, batch, width] of an LSTM.
+    """
+    declared = info.shape or ()
+
+    def size(axis: int, name: int | str) -> int:
+        if isinstance(name, int) or (name != "?" and name in sizes):
+            return name if isinstance(name, int) else sizes[name]
+        is_batch = (
+            len(declared) > 1
+            if axis == 0
+            else axis == 1 and len(declared) == 3 and name in ("?", "batch", "batch_size")
+        )
+        return batch if is_batch else 0
+
+    return np.zeros([size(axis, name) for axis, name in enumerate(declared)], info.dtype)

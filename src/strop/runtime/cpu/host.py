@@ -1,0 +1,110 @@
+"""What this machine's processor can run, found without the compiler."""
+
+import ctypes
+import functools
+import platform
+import struct
+import sys
+
+from numpy._core._multiarray_umath import __cpu_features__
+
+from strop.artifact.native import Platform
+from strop.runtime.cpu.library import Library
+
+HOST_SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+
+_EAX, _EBX, _ECX, _EDX = range(4)
+_YMM_STATE, _ZMM_STATE = 0x06, 0xE6
+_X86_FEATURES = {
+    # LLVM's name: CPUID's leaf, subleaf, register and bit, and the state that the system must save
+    "fma": (1, 0, _ECX, 12, _YMM_STATE),
+    "f16c": (1, 0, _ECX, 29, _YMM_STATE),
+    "avx2": (7, 0, _EBX, 5, _YMM_STATE),
+    "bmi2": (7, 0, _EBX, 8, 0),
+    "avxvnni": (7, 1, _EAX, 4, _YMM_STATE),
+    "avx512f": (7, 0, _EBX, 16, _ZMM_STATE),
+    "avx512dq": (7, 0, _EBX, 17, _ZMM_STATE),
+    "avx512bw": (7, 0, _EBX, 30, _ZMM_STATE),
+    "avx512vl": (7, 0, _EBX, 31, _ZMM_STATE),
+    "avx512vbmi": (7, 0, _ECX, 1, _ZMM_STATE),
+    "avx512vnni": (7, 0, _ECX, 11, _ZMM_STATE),
+    "avx512bf16": (7, 1, _EAX, 5, _ZMM_STATE),
+}
+_CPUID, _XGETBV = "0fa2", "0f01d0"
+
+
+@functools.cache
+def host_architecture() -> str:
+    """That of this process, which may be a 32-bit one on a 64-bit system."""
+    machine = platform.machine().lower() if sys.platform != "win32" else "arm64" if "ARM64" in sys.version else "amd64"
+    name = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+    return name if struct.calcsize("P") == 8 else "arm" if name.startswith(("arm", "aarch")) else "x86"
+
+
+@functools.cache
+def _asking(instruction: str) -> tuple[Library, int]:
+    """A function of an array of eax, ebx, ecx and edx: it loads them, runs one instruction, and stores them."""
+    keep_argument = "4989c8" if sys.platform == "win32" else "4989f8"  # mov r8, rcx or rdi
+    load = "53 418b00 418b4808"  # push rbx; mov eax, [r8]; mov ecx, [r8 + 8]
+    store = "418900 41895804 41894808 4189500c 5b c3"  # mov [r8], eax, and so on; pop rbx; ret
+    library = Library([code := bytes.fromhex(keep_argument + load + instruction + store)])
+    return library, library.address(code)
+
+
+def _ask(instruction: str, eax: int = 0, ecx: int = 0) -> list[int]:
+    registers = (ctypes.c_uint32 * 4)(eax, 0, ecx, 0)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_asking(instruction)[1])(registers)
+    return list(registers)
+
+
+def _x86_features() -> dict[str, bool]:
+    saved = _ask(_XGETBV)[_EAX] if _ask(_CPUID, 1)[_ECX] >> 27 & 1 else 0
+    leaves = {(1, 0): _ask(_CPUID, 1)}
+    if _ask(_CPUID)[_EAX] >= 7:
+        leaves[7, 0] = _ask(_CPUID, 7)
+        if leaves[7, 0][_EAX] >= 1:
+            leaves[7, 1] = _ask(_CPUID, 7, 1)
+    return {
+        name: bool(leaves.get((leaf, subleaf), [0] * 4)[register] >> bit & 1) and saved & state == state
+        for name, (leaf, subleaf, register, bit, state) in _X86_FEATURES.items()
+    }
+
+
+def _aarch64_features() -> dict[str, bool]:
+    """Emulators and some containers get /proc/cpuinfo wrong, so this asks the kernel and NumPy."""
+    found = {"neon": True, "dotprod": bool(__cpu_features__.get("ASIMDDP"))}
+    found["fullfp16"] = bool(__cpu_features__.get("ASIMDHP"))
+    system = ctypes.CDLL(None) if sys.platform in ("linux", "darwin") else None
+    if system and sys.platform == "linux":
+        hwcap, hwcap2 = 16, 26
+        found["dotprod"] |= bool(system.getauxval(hwcap) >> 20 & 1)
+        found["i8mm"] = bool(system.getauxval(hwcap2) >> 13 & 1)
+    elif system:
+        answer, size = ctypes.c_int(0), ctypes.c_size_t(4)
+        system.sysctlbyname(b"hw.optional.arm.FEAT_I8MM", ctypes.byref(answer), ctypes.byref(size), None, 0)
+        found["i8mm"] = bool(answer.value)
+    return found
+
+
+@functools.cache
+def host_features() -> frozenset[str]:
+    """The features that the processor and the operating system offer, by LLVM's names."""
+    found = {"x86_64": _x86_features, "aarch64": _aarch64_features}.get(host_architecture(), dict)()
+    return frozenset(name for name, present in found.items() if present)
+
+
+@functools.cache
+def host_identity() -> str:
+    """Differs between machines for which the compiler would write different code."""
+    family_and_model = _ask(_CPUID, 1)[_EAX] if host_architecture() == "x86_64" else 0
+    return f"{HOST_SYSTEM} {host_architecture()} {family_and_model:x} {' '.join(sorted(host_features()))}"
+
+
+def why_not_runnable(wanted: Platform) -> str | None:
+    if wanted.architecture != host_architecture():
+        return f"cpu:{wanted.name} is for an {wanted.architecture} processor, and this one is {host_architecture()}"
+    if wanted.system != HOST_SYSTEM:
+        return f"cpu:{wanted.name} was compiled for {wanted.system}, and this system is {HOST_SYSTEM}"
+    if missing := [feature for feature in wanted.features if feature not in host_features()]:
+        return f"cpu:{wanted.name} needs {', '.join(missing)}, which this processor lacks"
+    return None
