@@ -133,7 +133,7 @@ def projected_attention(b, rng):
 
     def projection(x, outputs):
         y = linear.dense(b, x, constant(random_array(rng, F32, (outputs, x.shape[-1])) / 5))
-        return b.add(a.Add(), y, constant(random_array(rng, F32, outputs)))
+        return b.add(a.Add(), constant(random_array(rng, F32, outputs)), y)
 
     q, k, v = (b.transpose(b.reshape(projection(x, 48), (2, 37, 2, 24)), (0, 2, 1, 3)) for _ in range(3))
     heads = b.add(Attention(0.2, ("mask",), fill=np.finfo(F32).min), q, k, v, mask)

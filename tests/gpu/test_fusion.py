@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from strop.artifact.schedule import choose_default
+from strop.backends.gpu.backend import GpuAcc
 from strop.backends.gpu.lowering import lower
 from strop.backends.gpu.rewrites import prepared
 from strop.ir.types import BOOL, F32, TensorType
@@ -14,6 +15,7 @@ from strop.ops.builder import constant
 from strop.ops.contraction import Conv
 from strop.ops.interpreter import evaluate
 from strop.ops.window import Window
+from strop.plan.backend import Options
 from tests.gpu.cases import build
 from tests.gpu.conformance import check, random_chooser
 from tests.gpu.test_families import H100
@@ -27,7 +29,6 @@ from tests.support.contract import assert_meets_contract, random_array
         ("long_softmax", ["rows"]),
         ("norm", ["rows"]),
         ("crossed_norm", ["formula", "formula"]),
-        ("separable-uint8", ["matrix"]),
         ("projected_attention", ["matrix", "attention", "matrix"]),
         ("packed-4", ["packed", "formula"]),
     ],
@@ -37,9 +38,11 @@ def test_launches(case, kernels):
     assert [step.kernel for step in lower(graph, H100, choose_default).steps] == kernels
 
 
-@pytest.mark.parametrize("choose", [choose_default, random_chooser(0)], ids=["default", "random"])
-def test_a_depthwise_layer_inside_the_next(gpu, monkeypatch, choose):
-    backend = gpu()
+@pytest.mark.parametrize(
+    "choose", [random_chooser(0, "local"), random_chooser(0, "registers")], ids=["local", "registers"]
+)
+def test_a_depthwise_layer_inside_the_next(opencl, monkeypatch, choose):
+    backend = GpuAcc(Options(device=opencl))
     monkeypatch.setattr(backend.device, "target", replace(backend.device.target, is_gpu=True))
     assert len(check(backend, *build("separable-float", "separable-uint8"), choose)) == 2
 

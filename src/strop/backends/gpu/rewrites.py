@@ -63,9 +63,9 @@ def _layer(node: Node, sole: Mapping[Value, Node], results: Sequence[Value]) -> 
     nodes, layer = [node], _Layer([node], None)
     while user := sole.get(nodes[-1].output):
         nodes.append(user)
-        other = user.inputs[-1]
+        other = next((value for value in user.inputs if value.data is not None), user.inputs[0])
         is_bias = other.data is not None and other.type.size == layer.outputs and other.shape[-1:] == (layer.outputs,)
-        if isinstance(user.op, Add) and is_bias and not layer.bias and user.inputs[0].shape[-1:] == other.shape[-1:]:
+        if isinstance(user.op, Add) and is_bias and not layer.bias and nodes[-2].output.shape[-1:] == other.shape[-1:]:
             layer = _Layer(list(nodes), other)
         elif not isinstance(user.op, Reshape):
             return None if isinstance(user.op, Elementwise | Conv | MatMul) else layer

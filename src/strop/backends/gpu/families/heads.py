@@ -89,8 +89,8 @@ class HeadsBlock:
         return self.group * self.heads.stacked + self.kernel.opaque(head), self.kernel.opaque(query)
 
     def _element(self, tensor: Value, head: Index, position: Index, along: Index) -> Expr:
-        """Zero past the end of the last axis."""
-        guards = within(along, tensor.shape[3])
+        """Zero past the end of the last two axes."""
+        guards = (*within(position, tensor.shape[2]), *within(along, tensor.shape[3]))
         value = self._read(tensor, (self.entry, head, position, along), guards)
         return value if value.kind == "load" else expr.where(expr.holds(guards), value, 0)
 
@@ -98,7 +98,7 @@ class HeadsBlock:
         return self._element(self.heads.q, *row, along)
 
     def key(self, tensor: Value, key: Index, along: Index) -> Expr:
-        """An element of the keys or of the values. `key` must lie within them."""
+        """An element of the keys or of the values."""
         return self._element(tensor, self.group, key, along)
 
     def _first_position(self) -> Expr:

@@ -27,8 +27,8 @@ _WRITERS = {
     "pipeline": tensor_tile,
     "warpgroup": warpgroup_tile,
 }
-_MACS_OF_A_LAUNCH = {"cuda": 40_000, "opencl": 200_000}
-"""The depthwise products that a compute unit gets through in the time that a launch takes."""
+_MACS_OF_A_LAUNCH = 100_000
+"""The depthwise products that a compute unit gets through in the time that the host takes over an OpenCL launch."""
 
 
 class GpuMatrix(GpuFamily):
@@ -56,7 +56,8 @@ class GpuMatrix(GpuFamily):
         assert before.anchor is not None
         # Each panel of columns computes the depthwise layer again. That must cost less than a launch.
         macs = typical(before.anchor.macs) * ceil_div(columns, 32) / target.compute_units
-        pays = target.is_gpu and macs <= _MACS_OF_A_LAUNCH[target.language] and x.shape[3] % 8 == 0
+        # In a CUDA graph, a launch costs too little for that.
+        pays = target.is_gpu and target.language == "opencl" and macs <= _MACS_OF_A_LAUNCH and x.shape[3] % 8 == 0
         alone = is_private(before, [group], context) and sum(x in node.inputs for node in group.nodes) == 1
         fits = argument_bound(before) + argument_bound(group) <= target.max_arguments
         fits = fits and x.shape == before.anchor.output.shape and math.prod(before.anchor.inputs[1].shape[1:]) <= 25

@@ -1,46 +1,63 @@
 """Estimates a tiled product's time on a GPU, to pick the untuned schedule and to order the tuner's first tries.
 
-The estimate is a weighted sum of counts. The weights were fitted to timings on an H100; on other devices only the
-counts adapt, and tuning does the rest.
+Blocks are dealt out to the compute units. A unit holds as many at once as its registers and local memory allow, and
+so works through its share in waves. Two things take time:
+
+- Throughput. A unit's warps share its instruction issue, its tensor cores and its first-level cache, and all units
+  share the second-level cache.
+- Latency. One warp needs some time from its first instruction to its last, mostly to wait for loads. That is
+  paid once for each wave.
+
+These demands overlap, but never perfectly, so they are added as the sides of a right angle are.
+`python -m benchmarks.gpu.estimates` shows what the estimate's choice loses against the best schedule measured.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from strop.artifact.gpu import WARP, GpuTarget
-from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, Tiling
+from strop.backends.gpu.families.tile import STAGED_ALGORITHMS, TENSOR_ALGORITHMS, Tiling
 from strop.backends.gpu.render.kernel import LONGEST_RUN
 from strop.ir.size import ceil_div
 from strop.ir.types import F32, Array
 
-# Nanoseconds for each count, under each of ALGORITHMS.
-_WEIGHTS = {
-    "launch": (830, 680, 200, 73),
-    "blocks": (49, 57, 20, 22),
-    "warps": (34, 14, 5.6, 12),
-    "instructions": (0.077, 0.13, 0.12, 0.12),
-    "multiplications": (0.15, 0.016, 0.22, 0.26),
-    "lines loaded": (0.016, 0.11, 0.092, 0.4),
-    "lines stored": (0.33, 1.2, 2.2, 2.2),
-    "words fetched": (0.01, 0.036, 0.02, 0.028),
-    "waves": (58, 330, 750, 1200),
-    "serial instructions": (0.71, 0.21, 0.66, 0.33),
-    "serial lines": (0.8, 0.64, 2.4, 0.53),
-    "serial rounds": (33, 68, 55, 47),
-    "exposed rounds": (33, 68, 55, 34),
-    "has a loop": (620, 160, 480, 120),
-    "is split": (220, 95, 190, 270),
-    "partial sums": (1.9, 7.6, 4.7, 8.3),
-}
+
+@dataclass(frozen=True)
+class ComputeUnit:
+    """What no driver reports about a compute unit, in round figures for a recent GPU. Times are in cycles."""
+
+    registers: int = 1 << 16
+    warps: int = 64
+    instructions_per_cycle: float = 4
+    tensor_words_per_cycle: float = 1024
+    """Products of two words, by warpgroups. Single warps reach `warp_share` of that."""
+    warp_share: float = 0.5
+    lines_per_cycle: float = 1
+    """Of the first-level cache, or rows of local memory's banks."""
+    cache_bytes_per_cycle: float = 40
+    """What the second-level cache delivers, for each unit of the device."""
+    stored_lines_per_cycle: float = 1.5
+    block_start: float = 100
+    issue_interval: float = 1.5
+    """Between two instructions of one warp."""
+    load_latency: float = 500
+    line_latency: float = 3
+    """What each line that a load touches adds to that."""
+    product_latency: float = 300
+    """From the issue of a warpgroup's products to their results."""
+
+
+UNIT = ComputeUnit()
 
 
 def registers(tiling: Tiling) -> Any:
     """Roughly how many registers a thread needs."""
     s = tiling.schedule
     if s.algorithm == "warpgroup":
-        return 48 + 16 * s.rows * s.columns
-    live_steps = tiling.unroll if s.algorithm in ("registers", "tensor") else 1
+        return 40 + 16 * s.rows * s.columns
+    live_steps = 1 if s.algorithm in STAGED_ALGORITHMS else tiling.unroll
     # A long float sum keeps a partial sum beside each accumulator.
     sums = s.rows * s.columns * (1 + (tiling.rounds * tiling.additions > LONGEST_RUN) * (tiling.product.dtype == F32))
     if s.algorithm in TENSOR_ALGORITHMS:
@@ -49,64 +66,70 @@ def registers(tiling: Tiling) -> Any:
     return 24 + sums + 4 * (s.rows + s.columns) * live_steps + staged
 
 
-def _step(tiling: Tiling, whole_words: bool) -> tuple[Any, Any, Any]:
-    """In one step of a warp: its multiplications, its loads of weights, and the cache lines that its loads touch."""
-    s, staged = tiling.schedule, tiling.schedule.algorithm in ("local", "pipeline")
-    if s.algorithm in TENSOR_ALGORITHMS:
-        row_lines = 4 if staged else 8 if whole_words else 16 * tiling.per_word
-        return 2 * s.rows * s.columns, 2 * s.columns, 8 * s.columns + s.rows * row_lines
-    across = np.minimum(s.column_workers, WARP)
-    parts = np.minimum(s.split, WARP // across)
-    down = np.minimum(s.row_workers, WARP // (across * parts))
-    row_lines = ceil_div(down * parts, 8) if staged else down * ceil_div(parts, 8) * (1 if whole_words else 4)
-    loads = 4 * ceil_div(s.columns, 4)
-    return 4 * s.rows * s.columns, loads, loads * parts * ceil_div(across * s.columns, 32) + s.rows * row_lines
+def _fetch(tiling: Tiling) -> tuple[int, int]:
+    """The instructions, and of them the loads, that get four words of the left operand from global memory."""
+    product, elements = tiling.product, 4 * tiling.per_word
+    if product.taps:
+        return product.taps * (8 + 3 * elements), 2 * product.taps
+    whole_words = product.reads_words(tiling.per_word, 4) or (tiling.per_word == 1 and product.run % 4 == 0)
+    loads = 1 if whole_words else elements
+    return (2 + 8 * product.padded) * loads + 30 * (product.stored is None), loads
 
 
-def counts(tiling: Tiling, target: GpuTarget) -> dict[str, Any]:
-    """A compute unit's work counts towards throughput; that of one thread in each wave of blocks, towards latency."""
+def _round(tiling: Tiling) -> tuple[Any, Any]:
+    """A warp's instructions in one round of its loop, and the lines that its loads and copies touch."""
+    s, (fetch, loads) = tiling.schedule, _fetch(tiling)
+    staged = s.algorithm in STAGED_ALGORITHMS
+    if s.algorithm == "warpgroup":
+        instructions, lines = 4 * s.rows, s.rows * (16 + 8 * s.columns)
+    elif s.algorithm in TENSOR_ALGORITHMS:
+        instructions = 2 * s.rows * s.columns + 2 * s.columns + s.rows * (1 if staged else fetch)
+        lines = 8 * s.columns + s.rows * (4 if staged else 8 * loads)
+    else:
+        across = np.minimum(s.column_workers, WARP)
+        parts = np.minimum(s.split, WARP // across)
+        down = np.minimum(s.row_workers, WARP // (across * parts))
+        weight_loads = 4 * ceil_div(s.columns, 4)
+        instructions = 4 * s.rows * s.columns + weight_loads + s.rows * (1 if staged else fetch)
+        row_lines = ceil_div(down * parts, 8) if staged else down * ceil_div(parts, 8) * loads
+        lines = weight_loads * parts * ceil_div(across * s.columns, 32) + s.rows * row_lines
+    left, right = (ceil_div(side * tiling.round_words, 4 * tiling.threads) for side in (tiling.rows, tiling.columns))
+    copies = staged * (left * (fetch + 2) + right * 3)
+    return 8 + tiling.unroll * instructions + copies, tiling.unroll * lines + staged * 4 * (left * loads + right)
+
+
+def estimate(tiling: Tiling, target: GpuTarget, unit: ComputeUnit = UNIT) -> Array:
+    """The cycles that each schedule takes, given a schedule of arrays."""
     s, product = tiling.schedule, tiling.product
-    staged, split = s.algorithm in ("local", "pipeline"), s.split > 1
-    warps, steps = ceil_div(tiling.threads, WARP), tiling.rounds * tiling.unroll
-    blocks = ceil_div(tiling.blocks, target.compute_units)
-    fitting = np.minimum((1 << 16) // (registers(tiling) * warps * WARP), np.minimum(64 // warps, 32))
-    resident = np.minimum(fitting, max(target.local_bytes, 1 << 17) // (tiling.local_bytes + 1024))
+    tensor, warpgroups, split = s.algorithm in TENSOR_ALGORITHMS, s.algorithm == "warpgroup", s.split > 1
+    warps, blocks = ceil_div(tiling.threads, WARP), ceil_div(tiling.blocks, target.compute_units)
+    resident = np.minimum(unit.registers // (registers(tiling) * warps * WARP), unit.warps // warps)
+    resident = np.minimum(resident, max(target.local_bytes, 1 << 17) // (tiling.local_bytes + 1024))
     waves = ceil_div(blocks, np.maximum(resident, 1))
 
-    whole_words = product.reads_words(tiling.per_word, 4) or (tiling.per_word == 1 and product.run % 4 == 0)
-    fetch = (2 + 8 * product.padded) * (1 if whole_words else 4 * tiling.per_word) + 30 * (product.stored is None)
-    products, weight_loads, lines = _step(tiling, whole_words or product.taps > 0)
-    if product.taps:
-        fetch, lines = product.taps * (8 + 10 * tiling.per_word), lines * product.taps
-    chunks = [ceil_div(side * tiling.round_words, 4 * tiling.threads) for side in (tiling.rows, tiling.columns)]
-    loop = steps * (products + weight_loads + s.rows * (1 if staged else fetch))
-    loop = loop + tiling.rounds * (8 + staged * (chunks[0] * (fetch + 2) + 3 * chunks[1]))
+    # Of one warp.
+    instructions, lines = (tiling.rounds * each for each in _round(tiling))
     results = ceil_div(tiling.rows * tiling.columns, tiling.threads)
-    instructions = 40 + loop + results * ((6 if product.dtype.kind == "f" else 22) + 2 * split * s.split)
-    run: Any = np.where(split | (s.algorithm not in TENSOR_ALGORITHMS), 32, 16 * s.columns)
-    return {
-        "launch": np.ones_like(waves),
-        "blocks": blocks,
-        "warps": blocks * warps,
-        "instructions": blocks * warps * instructions,
-        "multiplications": blocks * warps * steps * products,
-        "lines loaded": blocks * warps * steps * lines,
-        "lines stored": blocks * tiling.rows * ceil_div(tiling.columns, run),
-        "words fetched": tiling.blocks * tiling.words * (tiling.rows + tiling.columns) / target.compute_units,
-        "waves": waves,
-        "serial instructions": waves * instructions,
-        "serial lines": waves * steps * lines,
-        "serial rounds": waves * tiling.rounds,
-        "exposed rounds": waves * tiling.rounds / np.maximum(tiling.slots - 1, 1),
-        "has a loop": tiling.rounds > 1,
-        "is split": split,
-        "partial sums": results * s.split,
-    }
+    instructions = 40 + instructions + results * ((6 if product.dtype.kind == "f" else 22) + 2 * split * s.split)
+    lines = lines + 2 * split * results * s.split
+    # Of one block.
+    tensor_rate = unit.tensor_words_per_cycle * (1 if warpgroups else unit.warp_share)
+    stored_run: Any = np.where(split | (s.algorithm not in ("tensor", "pipeline")), 32, 16 * s.columns)
+    stored_lines = tiling.rows * ceil_div(tiling.columns, stored_run)
+    fetched_bytes = 4 * tiling.words * (tiling.rows + tiling.columns)
+    demands = [
+        blocks * warps * instructions / unit.instructions_per_cycle,
+        blocks * tensor * tiling.rows * tiling.columns * tiling.words / tensor_rate,
+        blocks * warps * lines / unit.lines_per_cycle,
+        tiling.blocks * fetched_bytes / (target.compute_units * unit.cache_bytes_per_cycle),
+    ]
+    ends = blocks * (unit.block_start + stored_lines / unit.stored_lines_per_cycle)
 
-
-def estimate(tiling: Tiling, target: GpuTarget) -> Array:
-    """The time of each schedule, given a schedule of arrays."""
-    if tiling.schedule.algorithm == "warpgroup":
-        return np.asarray(1e9 + tiling.blocks * (tiling.rows + tiling.columns))
-    column = ("registers", "local", "tensor", "pipeline").index(tiling.schedule.algorithm)
-    return np.asarray(sum(_WEIGHTS[name][column] * count for name, count in counts(tiling, target).items()))
+    # A pipeline hides all but one of the loads that it has in flight. With enough stages it hides the products too.
+    overlaps = s.stages > 3
+    waits = (1 + (tiling.rounds - 1) / np.maximum(s.stages - 1 - warpgroups * overlaps, 1)) * unit.load_latency
+    waits = waits + (tiling.rounds * ~overlaps * unit.product_latency if warpgroups else lines * unit.line_latency)
+    latency = waves * (instructions * unit.issue_interval + waits)
+    # Straight-line code asks for its weights while the kernel before still runs. A plain loop cannot.
+    late = (tiling.rounds > 1) * (s.algorithm not in STAGED_ALGORITHMS) * 2 * unit.load_latency
+    return np.asarray(np.sqrt(latency**2 + sum(demand**2.0 for demand in demands)) + ends + late)

@@ -12,7 +12,6 @@ from strop.backends.gpu.families.family import best_first
 from strop.backends.gpu.families.matrix_cost import estimate, registers
 from strop.backends.gpu.families.product import Product
 from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, WORKERS, MatrixSchedule, Tiling
-from strop.backends.gpu.render.kernel import LONGEST_RUN
 from strop.ir.size import ceil_div
 from strop.ir.types import I8
 
@@ -20,6 +19,8 @@ Ranking: TypeAlias = list[tuple[float, MatrixSchedule]]
 
 _SEEDS = 12
 _MODEST_REGISTERS = 80
+_LONGEST_WARPGROUP_SUM = 1 << 15
+"""Truncation costs such a sum at most half of what rounding one operand to float16 may."""
 _MOST_TAPS = 100
 """Of a fused depthwise convolution, in a round. This bounds the code's size."""
 _SCALAR = {
@@ -59,7 +60,7 @@ _OPTIONS = {
 
 
 def algorithms(product: Product, target: GpuTarget) -> list[str]:
-    found = ["registers"] + ["local"] * (not product.taps)
+    found = ["registers", "local"]
     if target.tensor_cores and (product.halves or product.bytes):
         found.append("tensor")
         # An asynchronous copy moves whole chunks, and can pad only with zeros.
@@ -68,7 +69,7 @@ def algorithms(product: Product, target: GpuTarget) -> list[str]:
         if product.reads_words(per_word, 4) and not (zero_point and needs_padding):
             found.append("pipeline")
             # A warpgroup reads its tiles itself, so no sign can be flipped on the way, and no long sum set aside.
-            as_stored = product.length <= 15 * LONGEST_RUN if product.halves else product.left.dtype == I8
+            as_stored = product.length <= _LONGEST_WARPGROUP_SUM if product.halves else product.left.dtype == I8
             found += ["warpgroup"] * (target.warpgroups and as_stored and not product.centre)
     return found
 
@@ -78,6 +79,8 @@ def _possible(tiling: Tiling, target: GpuTarget) -> Any:
     s, product = tiling.schedule, tiling.product
     worker = WORKERS[s.algorithm]
     steps = ceil_div(product.length, tiling.per_word * tiling.step_words)
+    shared_out = ceil_div(tiling.rows * tiling.round_words, 4 * tiling.threads)
+    fetches = shared_out if s.algorithm == "local" else s.rows * tiling.unroll
     return (
         (tiling.threads <= min(target.max_threads, 512))
         & (tiling.local_bytes <= target.local_bytes)
@@ -86,7 +89,7 @@ def _possible(tiling: Tiling, target: GpuTarget) -> Any:
         & (s.split < 2 * steps)
         & ((s.unroll == 1) | (s.unroll * s.split < 2 * steps))
         & ((s.stages <= 2) | (s.stages <= tiling.rounds + 1))
-        & (product.taps * s.rows * tiling.unroll * tiling.per_word <= _MOST_TAPS)
+        & (product.taps * fetches * tiling.per_word <= _MOST_TAPS)
         & (registers(tiling) <= 255)
         & (registers(tiling) * tiling.threads <= 1 << 16)
         & ((s.split == 1) | (tiling.rows * tiling.columns <= 32 * tiling.threads))

@@ -68,10 +68,10 @@ def write(block: HeadsBlock) -> None:
         kernel.barrier()
         offsets = [member + j * schedule.split for j in range(schedule.keys)]
         keys = [turn * schedule.chunk + offset for offset in offsets]
-        readable, products = [kernel.clamped(key, heads.keys) for key in keys], zeros(len(keys))
+        products = zeros(len(keys))
         with kernel.loop(steps, 4) as step:
             left = [kernel.read(queries, row * query_stride + step * _LANES, _LANES) for row in rows]
-            right = [[block.key(heads.k, key, step * _LANES + lane) for lane in range(_LANES)] for key in readable]
+            right = [[block.key(heads.k, key, step * _LANES + lane) for lane in range(_LANES)] for key in keys]
             multiply_add(products, left, right)
         scores = [
             [*map(block.score, itertools.repeat(place), keys, sums)]
@@ -92,9 +92,9 @@ def write(block: HeadsBlock) -> None:
         partial = zeros(len(columns))
         with kernel.loop(schedule.chunk // parts // at_once, 2) as step:
             first = (step * parts + part) * at_once
-            readable = [kernel.clamped(turn * schedule.chunk + first + j, heads.keys) for j in range(at_once)]
+            keys = [turn * schedule.chunk + first + j for j in range(at_once)]
             left = [kernel.read(powers, row * power_stride + first, at_once) for row in rows]
-            multiply_add(partial, left, [[block.key(heads.v, key, column) for key in readable] for column in columns])
+            multiply_add(partial, left, [[block.key(heads.v, key, column) for key in keys] for column in columns])
         for i in range(len(rows)):
             for result, more in zip(results[i], partial[i], strict=True):
                 kernel.assign(result, kernel.value(expr.apply("fma", result, shrink[i], more)))

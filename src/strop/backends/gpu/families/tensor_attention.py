@@ -88,7 +88,7 @@ class _Warp:
         return [[[kernel.variable(zero) for _ in range(4)] for _ in range(count)] for _ in range(self.schedule.rows)]
 
     def _stage(self, turn: Index, slot: Index) -> None:
-        """Start a chunk on its way to local memory. Past the last key, that one is repeated."""
+        """Start a chunk on its way to local memory."""
         kernel, chunk = self.kernel, self.schedule.chunk
         copies = []
         for tensor, memory in self.staged:
@@ -97,7 +97,7 @@ class _Warp:
                 offset, piece = unflatten(
                     task if task.high < chunk * pieces else kernel.clamped(task, chunk * pieces), (chunk, pieces)
                 )
-                key = kernel.clamped(turn * chunk + offset, self.heads.keys)
+                key = turn * chunk + offset
                 eight = [self.block.key(tensor, key, piece * 8 + i) for i in range(8)]
                 place = (slot * chunk + offset) * _stride(tensor.shape[3]) + piece * 4
                 copies.append((memory, place, eight, within(task, chunk * pieces)))

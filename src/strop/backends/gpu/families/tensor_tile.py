@@ -115,9 +115,7 @@ class _Warp:
         for first in range(0, tiling.rows * steps * 4, kernel.threads):
             row, step, quarter = unflatten(kernel.thread + first, (tiling.rows, steps, 4))
             place = step * plane + row * STEP_WORDS + quarter * 4
-            pixel_copies.append(
-                (operands.row(block.top + row), step * STEP_WORDS + quarter * 4, place, within(row, tiling.rows))
-            )
+            pixel_copies.append((operands.row(block.top + row), step * STEP_WORDS + quarter * 4, place, row))
 
         def copy_weights(turn: Index, slot: Index) -> None:
             size = steps * self.step_size
@@ -127,10 +125,12 @@ class _Warp:
                     kernel.copy_chunk(weights, slot * size + at, self.weights, self.panel + turn * size + at)
 
         def copy_pixels(turn: Index, slot: Index) -> None:
-            for row, word, place, real in pixel_copies:
-                with kernel.when(real):
-                    position, guards = operands.position(row, turn * tiling.round_words + word, tiling.per_word)
-                    kernel.copy_chunk(pixels, slot * (steps * plane) + place, source, position, guards)
+            for inside, word, place, row in pixel_copies:
+                with kernel.when(within(row, tiling.rows)):
+                    position, guards = operands.position(inside, turn * tiling.round_words + word, tiling.per_word)
+                    kernel.copy_chunk(
+                        pixels, slot * (steps * plane) + place, source, position, (*guards, *block.has_row(row))
+                    )
 
         ahead = min(self.schedule.stages - 1, tiling.rounds)
         for early in range(ahead):

@@ -13,7 +13,7 @@ from strop.backends.gpu.render.kernel import KernelWriter
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value
-from strop.ir.index import Index, unflatten, within
+from strop.ir.index import Guards, Index, unflatten, within
 from strop.ir.size import ceil_div
 from strop.ir.types import U32, TensorType
 
@@ -40,6 +40,7 @@ WORKERS = {
     "warpgroup": Worker(4 * WARP, 64, 32, 32),
 }
 TENSOR_ALGORITHMS = ("tensor", "pipeline", "warpgroup")
+STAGED_ALGORITHMS = ("local", "pipeline", "warpgroup")
 STEP_WORDS = _WARP.words
 
 _PRELOADED_RESULTS = 16
@@ -80,8 +81,8 @@ class Tiling:
         steps = ceil_div(product.length, self.per_word * self.step_words * schedule.split)
         self.rounds = ceil_div(steps, schedule.unroll)
         self.unroll = ceil_div(steps, self.rounds)
-        # To each sum in a round. A tensor core adds the products of a whole instruction at once.
-        self.additions = self.unroll * self.step_words // (8 if tensor else 1)
+        # To each sum in a round. A tensor core adds eight words at once, but truncates, which counts as four roundings.
+        self.additions = self.unroll * self.step_words // (2 if tensor else 1)
         self.round_words = self.unroll * schedule.split * self.step_words
         self.words = self.rounds * self.round_words
         self.slots = self.rounds + (schedule.stages - self.rounds) * (schedule.stages < self.rounds)
@@ -124,6 +125,10 @@ class Block:
         self._shares: list[tuple[Index, Index, list[Expr]]] = []
         self._gathers: list[tuple[Index, Index, list[Expr]]] = []
 
+    def has_row(self, row: Index) -> Guards:
+        """Asynchronous copies skip the tile's rows past the end: many copies of one row would queue up in the cache."""
+        return within(self.top + row, self.product.rows)
+
     def accumulators(self, count: int) -> list[Expr]:
         """New sums, for the loop of `rounds` to add to."""
         sums = self._zeros(count)
@@ -155,6 +160,8 @@ class Block:
 
     def rounds(self) -> AbstractContextManager[Index]:
         """The loop along the sums."""
+        if self.schedule.algorithm == "warpgroup":  # its sums cannot be set aside while products are under way
+            return self.kernel.loop(self.tiling.rounds, 1)
         return self.kernel.summing_loop(self.tiling.rounds, 1, self._accumulators, self.tiling.additions)
 
     def await_inputs(self) -> None:

@@ -61,7 +61,8 @@ def write(block: Block) -> None:
         for step, (row, inside) in itertools.product(range(tiling.unroll), zip(rows, readable, strict=True)):
             word = turn * tiling.round_words + step * _ROW_WORDS + chunk * 4
             place = (slot * tiling.unroll + step) * pixel_step + row * _ROW_WORDS + swizzled * 4
-            kernel.copy_chunk(pixels, place, source, *operands.position(inside, word, tiling.per_word))
+            position, guards = operands.position(inside, word, tiling.per_word)
+            kernel.copy_chunk(pixels, place, source, position, (*guards, *block.has_row(row)))
 
     # With enough slots, one round's products still run while the next round waits for its copies.
     running = int(schedule.stages > 3)
