@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,14 +11,16 @@ import numpy as np
 from strop.ir.concrete import concrete_type
 from strop.ir.expr import Table
 from strop.ir.primitives import Rounding
-from strop.ir.size import Dim, Rebind, is_open, size_of
+from strop.ir.size import Dim, Rebind, is_open, size_of, typical
 from strop.ir.types import F32, I8, I16, I32, U8, TensorType
 from strop.ops import arithmetic as a
 from strop.ops import functions as f
+from strop.ops.attention import Attention
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.movement import Concat, Pad
-from strop.ops.normalization import Softmax
+from strop.ops.normalization import Norm, Softmax
+from strop.ops.quantized_dense import QuantizedDense
 from strop.ops.recipes import resample, statistics
 from strop.ops.reduction import Pool
 from strop.ops.window import Window
@@ -134,6 +137,64 @@ class Case:
         bias = self.b.input(TensorType(dtype, (n,))) if is_open(n) else constant(random_array(self.rng, dtype, n))
         return self.b.add(a.Add(), self.b.add(MatMul(), *operands), bias)
 
+    def attention(self, dtype):
+        b, pick = self.b, self.pick
+        batch, groups, depth, width = self.free(pick(1, 2)), pick(1, 2), pick(1, 8, 15, 32, 64), pick(5, 16, 64, 70)
+        heads, queries, keys = groups * pick(1, 3), self.free(pick(1, 3, 16, 21, 50)), self.free(pick(1, 7, 33, 200))
+
+        def operand(*shape):
+            order = pick((0, 1, 2, 3), (0, 2, 1, 3), (0, 1, 3, 2))
+            return b.transpose(b.input(TensorType(dtype, tuple(shape[axis] for axis in order))), order)
+
+        def scores():
+            return operand(*(pick(1, size) for size in (batch, heads, queries)), keys)
+
+        def counts():
+            return b.cast(b.add(a.Clamp(0, 90), b.add(a.Mul(), b.input(TensorType(dtype, (batch,))), 40)), I32)
+
+        makers = {
+            "bias": scores,
+            "mask": lambda: b.add(a.Less(), scores(), 0.5),
+            "starts": counts,
+            "lengths": counts,
+            "sinks": lambda: b.input(TensorType(dtype, (heads,))),
+        }
+        extras = {name: make() for name, make in makers.items() if self.rng.random() < 0.3}
+        limits = {"behind": pick(None, None, 5), "ahead": pick(None, 0, 2), "fill": pick(-math.inf, -1e4)}
+        op = Attention(depth**-0.5, softcap=pick(0.0, 0.0, 2.0), **limits)
+        tensors = operand(batch, heads, queries, depth), operand(batch, groups, keys, depth)
+        op, inputs = op.given(*tensors, operand(batch, groups, keys, width), **extras)
+        return b.add(a.Add(), b.add(op, *inputs), constant(random_array(self.rng, dtype, width)))
+
+    def rows(self, dtype):
+        length = self.pick(16, 17, 100, 384, 5000)
+        length = length if length > 17 else self.free(length)
+        x = self.b.input(TensorType(dtype, (self.free(self.pick(1, 3)), self.free(self.pick(1, 5)), length)))
+        op = self.pick(Softmax(2), Norm(2, 1e-5, True), Norm(2, 1e-5, False))
+        y = self.b.add(op, self.pick(x, self.b.add(a.Mul(), x, 3)))
+        return self.b.add(a.Add(), y if typical(length) >= 16 else op.decompose(self.b, x), x)
+
+    def packed(self, dtype):
+        pick, rng = self.pick, self.rng
+        bits, block, depth, outputs = pick(2, 4, 4, 8), pick(16, 32, 128), pick(32, 100, 256), pick(*CHANNELS)
+        x = self.b.input(TensorType(dtype, (self.free(pick(1, 2)), self.free(pick(1, 3, 7, 60)), depth)))
+        grid = outputs, -(-depth // block)
+        weights = random_array(rng, pick(U8, I8), (outputs, grid[1] * block * bits // 8))
+        scales = rng.integers(1, 100, grid) / pick(256, 300) / 2**bits
+        zero_points = pick(
+            np.full((1, 1), 2, U8), rng.integers(0, 2**bits, grid).astype(U8), random_array(rng, F32, grid)
+        )
+        parameters = constant(weights), constant(scales, F32), constant(zero_points)
+        y = self.b.add(QuantizedDense(bits, block, pick(False, True)), x, *parameters)
+        return self.b.add(a.Add(), y, constant(random_array(rng, dtype, outputs)))
+
+    def halves(self, dtype):
+        """Weights that lose nothing in 16 bits."""
+        weights = random_array(self.rng, F32, (self.pick(130, 200), 1, 1, 512)) / 20
+        weights = self.pick(weights.astype(np.float16).astype(F32), (weights.view(np.uint32) & 0xFFFF0000).view(F32))
+        x = self.b.input(TensorType(dtype, (1, 1, self.free(self.pick(1, 7, 30)), 512)))
+        return self.b.add(Conv(Window.valid((1, 1))), x, constant(weights))
+
     def pool(self, dtype):
         x = self.image(dtype)
         return self.b.add(Pool(self.pick("max", "min", "add"), self.window(x)), x)
@@ -185,6 +246,10 @@ CASES = {
         "pool": (F32, I8),
         "reduce": (F32, I32),
         "movement": (F32, U8),
+        "attention": (F32,),
+        "rows": (F32,),
+        "packed": (F32,),
+        "halves": (F32,),
     }.items()
     for dtype in dtypes
 }

@@ -20,7 +20,15 @@ def test_kernels_match_the_reference_and_stay_within_their_buffers(case, target)
 
 
 def test_the_cases_reach_every_family():
-    cases = ("block float32", "dense int8", "matmul float32", "pool int8")
+    cases = (
+        "block float32",
+        "dense int8",
+        "matmul float32",
+        "pool int8",
+        "attention float32",
+        "rows float32",
+        "packed float32",
+    )
     reached = set().union(*(check(case, TARGETS[0], seed) for case in cases for seed in range(2)))
     assert reached == {family.name for family in FAMILIES}
 

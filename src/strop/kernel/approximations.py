@@ -45,6 +45,9 @@ def rounded(kind: str, x: Expr) -> Expr:
     return _negated_if(negative, sizes[kind])
 
 
+_EXP_FITTED = (1, 1, 0.5, 0.166665768, 0.0416664646, 0.00836320979, 0.00139336873)
+
+
 def exp(x: Expr) -> Expr:
     dtype, fraction = x.dtype, _FRACTION_BITS[x.dtype]
     rounder = const(1.5 * 2**fraction, dtype)  # adding this leaves the nearest whole number in a float's low bits
@@ -53,10 +56,18 @@ def exp(x: Expr) -> Expr:
     shifted = apply("fma", x, 1 / math.log(2), rounder)
     whole, n = shifted - rounder, _bits(shifted) - _bits(rounder)
     r = apply("fma", whole, -_LN2_LOW, apply("fma", whole, -_LN2_HIGH, x))
-    fitted = (1, 1, 0.5, 0.166665768, 0.0416664646, 0.00836320979, 0.00139336873)
-    near_one = _polynomial(r, fitted if dtype == F32 else [1 / math.factorial(k) for k in range(14)])
+    near_one = _polynomial(r, _EXP_FITTED if dtype == F32 else [1 / math.factorial(k) for k in range(14)])
     first, second = (((half + _BIAS[dtype]) << fraction).bitcast(dtype) for half in (n >> 1, n - (n >> 1)))
     return where(vanishes, 0, near_one * first * second)
+
+
+def exp_of_negative(x: Expr) -> Expr:
+    """`exp` of a float32 that is at most zero, with fewer steps. A result below the least normal number is zero."""
+    rounder = const(1.5 * 2**23 + _BIAS[F32], F32)  # adding this leaves the result's exponent in the low bits
+    shifted = apply("fma", x, 1 / math.log(2), rounder)
+    whole = shifted - rounder
+    r = apply("fma", whole, -_LN2_LOW, apply("fma", whole, -_LN2_HIGH, x))
+    return where(x < -87, 0, _polynomial(r, _EXP_FITTED) * (_bits(shifted) << 23).bitcast(F32))
 
 
 def log(x: Expr) -> Expr:

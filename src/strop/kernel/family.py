@@ -22,7 +22,7 @@ class Context(Generic[Settings]):
     def __init__(self, graph: Graph, fusion: Fusion, settings: Settings) -> None:
         self.settings = settings
         self.taken: set[Group] = set()
-        self.makers = {group.output: group for group in fusion.groups}
+        self.makers = {value: group for group in fusion.groups for value in group.outputs}
         self.outputs = {fusion.stored(value) for value in graph.outputs}
         self.readers: defaultdict[Value, list[Group]] = defaultdict(list)
         for group in fusion.groups:

@@ -12,13 +12,16 @@ from strop.ir.graph import Graph, Node, Value
 from strop.ir.index import Guards, Index, flatten, unflatten
 from strop.ir.size import is_open, typical
 from strop.ops.arithmetic import Add, Cast, Mul, Sub
+from strop.ops.attention import Attention
 from strop.ops.base import Elementwise, Formula, Movement, Reader, Reduction
 from strop.ops.composite import Composite
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.gather import Gather, GatherNd
 from strop.ops.movement import Broadcast, Concat, Pad, Reshape
+from strop.ops.quantized_dense import QuantizedDense
 from strop.ops.reduction import Pool
 
+_PRODUCTS = Conv | MatMul | Attention | QuantizedDense
 MAX_NODES = 40
 """Bounds a kernel's code size, and the depth of its formula."""
 _MAX_READS = 48
@@ -42,15 +45,20 @@ class Group:
     def output(self) -> Value:
         return self.nodes[-1].output
 
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        """Only an operator that is a group by itself, such as TopK, has more than one."""
+        return self.nodes[-1].outputs
+
     @cached_property
     def inputs(self) -> list[Value]:
         """The stored tensors that the kernel reads, constants aside."""
-        made = {node.output for node in self.nodes}
+        made = {value for node in self.nodes for value in node.outputs}
         read = (v for node in self.nodes for v in node.inputs if v not in made and v.data is None)
         return list(dict.fromkeys(self.storage.get(v, v) for v in read))
 
     def computes(self, value: Value) -> bool:
-        return any(node.output is value for node in self.nodes)
+        return any(value in node.outputs for node in self.nodes)
 
     def element(self, index: Sequence[Index]) -> Expr:
         """The output element at `index`, the anchor's reduction included."""
@@ -66,7 +74,7 @@ class Group:
         self, value: Value, index: Sequence[Index], guards: Guards = (), given: Mapping[Value, Expr] | None = None
     ) -> Expr:
         """An element of any value that the group reads or computes; unspecified unless `guards` hold."""
-        producers = {node.output: node for node in self.nodes}
+        producers = {node.outputs[0]: node for node in self.nodes}
         known: dict[tuple[Value, tuple[Index, ...], Guards], Expr] = {}
 
         def at(value: Value, outer: Guards, index: tuple[Index, ...], guards: Guards) -> Expr:
@@ -88,7 +96,7 @@ class Group:
     def description(self) -> str:
         """The group's shapes and operators, for a tuning key."""
         operators = "+".join(dict.fromkeys(n.op.name for n in self.nodes if not isinstance(n.op, Reshape)))
-        text = f"{' '.join(map(_spelt, self.inputs[:4]))} {operators} {_spelt(self.output)}"
+        text = f"{' '.join(map(_spelt, self.inputs[:4]))} {operators} {_spelt(self.outputs[0])}"
         match self.anchor:
             case Node(Conv(window, groups), (x, w)):
                 geometry = _window(window.strides, window.dilations, window.pads)
@@ -126,7 +134,7 @@ class Fusion:
 
 
 def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda node, value: False) -> Fusion:
-    """Group the nodes of a graph of Formula operators.
+    """Group the nodes of a graph. An operator that is neither a formula nor a composite reads stored tensors, alone.
 
     Convolutions and matrix products read stored tensors, unless `reads_in_place(node, value)` says that the backend's
     kernel reads that input through `Group.read`, so that data movement ahead of it can be absorbed.
@@ -146,6 +154,8 @@ def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda no
     for node in reversed(graph.nodes):
         if isinstance(node.op, Reduction | Composite):
             start(_with_epilogue(node, users, outputs, order, homes.keys()), node)
+        elif not isinstance(node.op, Formula):
+            start([node], node)
     views: list[Node] = []
     copies: dict[Node, int] = {}  # how often an absorbed node's formula is written out
     repeated: set[Node] = set()  # absorbed nodes whose elements are computed more than once
@@ -156,7 +166,9 @@ def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda no
         hosts = list(dict.fromkeys(group for reader in readers for group in homes.get(reader, ())))
         # A reader with no home is a reshape that became a view, and a view needs memory to look at.
         stored = value in outputs or any(
-            reader not in homes or (isinstance(reader.op, Conv | MatMul) and not reads_in_place(reader, value))
+            reader not in homes
+            or not isinstance(reader.op, Formula | Composite)
+            or (isinstance(reader.op, Conv | MatMul) and not reads_in_place(reader, value))
             for reader in readers
         )
         # Would absorbing the node compute its elements more than once? Element-wise readers in one group read the same
@@ -211,7 +223,7 @@ def _rereads(reader: Node, value: Value) -> bool:
         return any(size > stride for size, stride in zip(reader.op.window.size, reader.op.window.strides, strict=True))
     if isinstance(reader.op, Elementwise | Broadcast | Gather | GatherNd):
         return typical(reader.output.type.size) > typical(value.type.size)
-    return isinstance(reader.op, Conv | MatMul)
+    return isinstance(reader.op, _PRODUCTS)
 
 
 def _absorbable(node: Node, readers: Sequence[Node], repeats: bool) -> bool:
@@ -220,11 +232,11 @@ def _absorbable(node: Node, readers: Sequence[Node], repeats: bool) -> bool:
         # Checked indices are read only where they are needed: never under another operator's guards.
         return False
     if isinstance(node.op, Concat | Pad):
-        return not repeats and not any(isinstance(reader.op, Reduction) for reader in readers)
+        return not repeats and not any(isinstance(reader.op, Reduction | Composite) for reader in readers)
     if isinstance(node.op, Movement) or not repeats:
         return True
     widens = isinstance(node.op, Cast) and node.output.dtype.itemsize >= node.inputs[0].dtype.itemsize
     small = sum(v.type.size == node.output.type.size for v in node.inputs) == 1
-    in_matrix = any(isinstance(reader.op, Conv | MatMul) for reader in readers)
+    in_matrix = any(isinstance(reader.op, _PRODUCTS) for reader in readers)
     same_size = all(typical(reader.output.type.size) <= typical(node.output.type.size) for reader in readers)
     return not in_matrix and (widens or (isinstance(node.op, Add | Sub | Mul) and small and same_size))

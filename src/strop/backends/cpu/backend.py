@@ -16,8 +16,9 @@ from strop.ir.graph import Graph, Node, Value
 from strop.ir.size import bounds
 from strop.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 from strop.kernel.family import select_kernels
-from strop.kernel.fusion import Fusion, fuse
+from strop.kernel.fusion import Fusion, Group, fuse
 from strop.kernel.support import why_not_generated
+from strop.ops.base import Formula
 from strop.ops.scan import Repeat, Scan
 from strop.plan.backend import Options
 from strop.runtime.cpu.executable import NativeExecutable
@@ -48,8 +49,18 @@ class CpuAcc:
         if isinstance(node.op, Scan | Repeat):
             reasons = (self.declines(inner) for inner in node.op.bodies[0].nodes)
             return next((f"in its body, {reason}" for reason in reasons if reason), None)
+        if not isinstance(node.op, Formula):
+            return self._why_no_family(node)
         has_doubles = any(value.dtype == F64 for value in node.inputs)
         return why_not_generated(node, _DTYPES, missing=["erf"] if has_doubles else [])
+
+    def _why_no_family(self, node: Node) -> str | None:
+        """A family that is meant for the node's operator gives the reason."""
+        if any(value.type.size == 0 for value in (*node.inputs, *node.outputs)):
+            return "it has an empty tensor"
+        families = [family for family in FAMILIES if isinstance(node.op, family.operators)]
+        reasons = [family.why_not(Group([node], node, {}), self.machine) for family in families]
+        return None if None in reasons else next(iter(reasons), f"{node.op.name} has no generated kernel")
 
     def kernels(self, graph: Graph) -> tuple[Fusion, list[CpuFamily]]:
         fusion = fuse(graph, _reads_in_place)

@@ -11,8 +11,7 @@ import llvmlite
 from strop.artifact.native import DriverCode
 from strop.artifact.schedule import Schedule
 from strop.backends.cpu.codegen.jit import compile_function, start_compiling
-from strop.backends.cpu.codegen.packing import Packing
-from strop.backends.cpu.codegen.phase import Argument, Packed, Phase
+from strop.backends.cpu.codegen.phase import Argument, Layout, Packed, Phase
 from strop.backends.cpu.driver import driver_sources
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.target import Target
@@ -21,7 +20,7 @@ from strop.ir.size import current_assumptions
 from strop.plan.backend import CodeCache
 from strop.plan.reuse import Identity, Reference, reference, referent
 
-_Stored: TypeAlias = tuple[Reference, Packing | None] | int
+_Stored: TypeAlias = tuple[Reference, Layout | None] | int
 _WORTH_WORKERS = 4
 """Fewer kernels than this are compiled before a worker has started."""
 
@@ -51,7 +50,7 @@ def compile_kernels(chosen: Sequence[tuple[CpuFamily, Schedule]], cache: CodeCac
     for kernel, schedule in chosen:
         uses = [value for node in kernel.nodes for value in node.inputs]
         identity = Identity("backends/cpu", kernel.groups, {v for v in kernel.only_packed if uses.count(v) == 1})
-        key = identity.key((llvmlite.__version__, kernel.name, kernel.machine, schedule, known))
+        key = identity.key((llvmlite.__version__, kernel.name, kernel.machine, schedule, kernel.packing_facts, known))
         wanted.append((key, identity.values))
         if key not in blobs and key not in missing:
             if (blob := cache.get(key)) is None:

@@ -46,6 +46,11 @@ class Target:
         return Target("portable", self.architecture, (), 4, 16, "widening", system=self.system)
 
     @property
+    def widens_float16(self) -> bool:
+        """Whether one instruction turns float16 into float32."""
+        return self.architecture == "aarch64" or "f16c" in self.features
+
+    @property
     def has_rounding(self) -> bool:
         """Whether one instruction rounds a float to a whole number. The oldest x86-64 processors have none."""
         return self.architecture != "x86_64" or bool(self.features)
@@ -55,7 +60,7 @@ class Target:
         return "win64cc" if (self.system, self.architecture) == ("windows", "x86_64") else "ccc"
 
 
-_AVX2 = ("avx2", "fma", "bmi2")
+_AVX2 = ("avx2", "fma", "bmi2", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _BESIDE_VNNI = ("avx512vbmi", "avx512bf16")
 

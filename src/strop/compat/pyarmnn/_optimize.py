@@ -47,8 +47,8 @@ class IDeviceSpec:
 class IOptimizedNetwork:
     """A compiled network, ready for `IRuntime.LoadNetwork`."""
 
-    def __init__(self, with_ids: ModelWithIds, session: Session, debug: bool) -> None:
-        self._with_ids, self._session, self._debug = with_ids, session, debug
+    def __init__(self, loadable: ModelWithIds, session: Session, debug: bool) -> None:
+        self._with_ids, self._session, self._debug = loadable, session, debug
         self._loaded = False
 
     @refusing_with(RuntimeRefusal)

@@ -12,7 +12,7 @@ from strop.backends.cpu.codegen.packing import BF16
 from strop.backends.cpu.codegen.vector import Vec, concatenate
 from strop.backends.cpu.target import Target
 from strop.ir.size import ceil_div
-from strop.ir.types import F32, I8, I16, I32, I64, U8, DType
+from strop.ir.types import F16, F32, I8, I16, I32, I64, U8, U32, DType
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,19 @@ def _bf16(sums: Vec, x: Vec, w: Vec) -> Vec:
     return sums.call(f"x86.avx512bf16.dpbf16ps.{_bits(x)}", sums, *operands)
 
 
+def _widened_halves(bits: Vec) -> Vec:
+    halves = f"<{bits.width} x half>"
+    return bits.derive(
+        f"fpext {halves} {bits.writer.compute(f'bitcast {bits} to {halves}')} to <{bits.width} x float>", F32
+    )
+
+
 DOTS = {
     "fma": Instruction(F32, F32, F32, 1, lambda sums, x, w: w.multiply_add(x, sums)),
+    "fma of bfloat16": Instruction(
+        F32, BF16, F32, 1, lambda s, x, w: (w.cast(U32) << 16).bitcast(F32).multiply_add(x, s)
+    ),
+    "fma of float16": Instruction(F32, F16, F32, 1, lambda sums, x, w: _widened_halves(w).multiply_add(x, sums)),
     "bf16": Instruction(BF16, BF16, F32, 2, _bf16),
     "vpdpbusd": Instruction(U8, I8, I32, 4, lambda s, x, w: s.call(f"x86.avx512.vpdpbusd.{_bits(x)}", s, x, w)),
     "vpdpwssd": Instruction(I16, I16, I32, 2, lambda s, x, w: s.call(f"x86.avx512.vpdpwssd.{_bits(x)}", s, x, w)),
@@ -121,7 +132,7 @@ class Dot:
         weights = vectors if rows > 1 else 1
         spare += (
             self.instruction.spare_registers
-            + (self.target.name == "portable" and self.name == "fma")
+            + (self.target.name == "portable" and self.name.startswith("fma"))
             + 2 * (self.name == "smmla")
         )
         return rows * vectors + weights + activations + spare <= self.target.registers

@@ -65,10 +65,10 @@ class Pointer:
     def store_pointer(self, pointer: "Pointer") -> None:
         self.function.write(f"store {pointer}, {self}")
 
-    def prefetch(self) -> None:
-        """Start fetching this line into the second-level cache. The address need not be valid."""
+    def prefetch(self, nearest: bool = False) -> None:
+        """Start fetching this line into the second-level cache, or the `nearest`. The address need not be valid."""
         self.function.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        self.function.write(f"call void @llvm.prefetch.p0({self}, i32 0, i32 2, i32 1)")
+        self.function.write(f"call void @llvm.prefetch.p0({self}, i32 0, i32 {2 + nearest}, i32 1)")
 
 
 class Function:
@@ -123,6 +123,12 @@ class Function:
     def local(self, dtype: DType, count: int = 1) -> Pointer:
         """A small array on the stack."""
         return Pointer(self, self.perform(f"alloca [{count} x {element_type(dtype)}], align 8", True), dtype)
+
+    def variable(self, first_value: int) -> Pointer:
+        """An int64 on the stack, which has this value when the function is called."""
+        place = self.local(I64)
+        self._entry.append(f"store i64 {first_value}, {place}")
+        return place
 
     def bounded(self, value: Vec, extent: int) -> Index:
         """A scalar that lies in [0, extent), as an index."""
@@ -189,8 +195,7 @@ class Function:
     @contextmanager
     def once(self) -> Iterator[None]:
         """Run the body only the first time that a call of the function gets here."""
-        done = self.local(I64)
-        self._entry.append(f"store i64 0, {done}")
+        done = self.variable(0)
         with self.when(done.load().equals(0)):
             done.store(self.constant(1))
             yield

@@ -1,12 +1,13 @@
 """Lays constant weights out in the order in which a kernel reads them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from strop.artifact.alignment import aligned_empty
 from strop.backends.cpu.codegen.transforms import TRANSFORMS
-from strop.ir.types import F32, U16, U32, Array, DType
+from strop.ir.types import F16, F32, U16, U32, Array, DType
 
 BF16 = U16
 """NumPy has no bfloat16, so its bits are held in this type."""
@@ -43,8 +44,8 @@ def pack(weights: Array, packing: Packing) -> Array:
     if packing.centre:
         weights = (weights.astype(np.int16) - packing.centre).astype(packing.dtype)
     if packing.dtype == BF16:
-        bits = weights.astype(F32).view(U32)
-        weights = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        bits = weights.astype(F32, copy=False).view(U32)
+        weights = bits >> 16 if fits_bfloat16(weights) else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
     runs = weights.reshape(packing.groups, len(weights) // packing.groups, packing.runs, -1)
     groups, outputs, _, length = runs.shape
     whole = outputs - outputs % packing.columns
@@ -68,3 +69,19 @@ def pack(weights: Array, packing: Packing) -> Array:
 def _padded(block: Array, packing: Packing) -> Array:
     padding = (-block.shape[2] % packing.lanes, -block.shape[4] % packing.depth)
     return np.pad(block, ((0, 0), (0, 0), (0, padding[0]), (0, 0), (0, padding[1]))) if any(padding) else block
+
+
+def fits_bfloat16(floats: Array) -> bool:
+    """Whether float32 numbers lose nothing in bfloat16. Most models that were trained in it are exported so."""
+    return _all_of(floats, lambda part: (part.view(U32) & 0xFFFF) == 0)
+
+
+def fits_float16(floats: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return _all_of(floats, lambda part: part.astype(F16).astype(F32) == part)
+
+
+def _all_of(floats: Array, test: Callable[[Array], Array]) -> bool:
+    """Taken in parts, so that the usual answer, no, costs next to nothing."""
+    parts = np.nditer(floats, ["external_loop", "buffered", "zerosize_ok"], order="K", buffersize=1 << 16)
+    return all(test(np.ascontiguousarray(part)).all() for part in parts)

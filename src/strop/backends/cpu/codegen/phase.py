@@ -3,12 +3,11 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from strop.artifact.alignment import ALIGNMENT
 from strop.artifact.native import Register, Status
 from strop.backends.cpu.codegen.function import Function, Pointer
-from strop.backends.cpu.codegen.packing import Packing
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.target import Target
 from strop.ir.graph import Value
@@ -29,12 +28,21 @@ class Machine:
     fast_math: bool = False
 
 
+class Layout(Protocol):
+    """A way to lay a constant out, as a hashable value."""
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def pack(self, weights: Array, /) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Packed:
     """Constant weights as a kernel wants them laid out."""
 
     weights: Value
-    packing: Packing
+    packing: Layout
 
 
 Argument: TypeAlias = Value | Packed | int

@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
-from typing import Any
+from typing import Any, ClassVar
 
 from strop.backends.cpu.codegen.phase import Machine, Phase
-from strop.ir.graph import Value
+from strop.ir.graph import Node, Value
+from strop.ir.op import Op
 from strop.ir.size import larger, smaller, typical
 from strop.kernel.family import Family
 
@@ -16,9 +17,18 @@ _CYCLES_PER_THREAD = 1500
 class CpuFamily(Family[Machine]):
     """A kernel on the CPU is one or more phases. Each of its schedules has a field `threads`."""
 
+    operators: ClassVar[tuple[type[Op], ...]] = ()
+    """The operators without a formula that the family is for. CpuAcc accepts such a node if `why_not` is None."""
+
     @property
     def machine(self) -> Machine:
         return self.settings
+
+    @property
+    def anchor(self) -> Node:
+        """That of the first group, for a family that takes only groups with one."""
+        assert self.groups[0].anchor is not None
+        return self.groups[0].anchor
 
     @abstractmethod
     def emit(self, schedule: Any) -> list[Phase]: ...
@@ -27,6 +37,11 @@ class CpuFamily(Family[Machine]):
     def only_packed(self) -> Collection[Value]:
         """Constants whose values reach neither the code nor its tables."""
         return ()
+
+    @property
+    def packing_facts(self) -> object:
+        """What the code does depend on, of the constants that are `only_packed`."""
+        return None
 
     @property
     @abstractmethod
@@ -43,7 +58,7 @@ class CpuFamily(Family[Machine]):
         threads, by_work = schedule.threads, self.cycles // _CYCLES_PER_THREAD
         if threads != self.default_threads:
             by_work = larger(by_work, threads) if threads == self.machine.threads else threads
-        return larger(by_work, 1) * smaller(sum(value.type.size for value in self.groups[-1].nodes[-1].outputs), 1)
+        return larger(by_work, 1) * smaller(sum(value.type.size for value in self.groups[-1].outputs), 1)
 
     @property
     def thread_options(self) -> tuple[int, ...]:

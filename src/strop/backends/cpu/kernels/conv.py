@@ -9,7 +9,7 @@ from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.tiles import AUTO, tile_names
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.stages.convolution import Convolution
-from strop.backends.cpu.stages.dense import Dense, dense_product
+from strop.backends.cpu.stages.dense import Dense, dense_product, float_dot
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
 from strop.backends.cpu.stages.winograd import Winograd, winograd_product, winograd_sizes
 from strop.backends.cpu.target import L2_BYTES
@@ -114,6 +114,10 @@ class ConvFamily(CpuFamily):
     @property
     def only_packed(self) -> Collection[Value]:
         return [self._conv.weights] if self._conv.is_float else []
+
+    @property
+    def packing_facts(self) -> str:
+        return float_dot(self._conv, self.machine)
 
     def _winograd_rows(self, size: int, band_kib: int) -> int:
         conv = self._conv

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from strop.artifact.schedule import Schedule, Space
-from strop.backends.cpu.codegen.phase import Phase
+from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.sweep import row_major, sweep
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.ir.size import typical
 from strop.kernel.fusion import Group
+from strop.ops.base import Formula
 from strop.ops.reduction import Pool
 
 
@@ -21,6 +22,10 @@ class FormulaSchedule(Schedule):
 
 class FormulaFamily(CpuFamily):
     name = "formula"
+
+    @classmethod
+    def why_not(cls, group: Group, settings: Machine) -> str | None:
+        return None if all(isinstance(node.op, Formula) for node in group.nodes) else "it has no formula"
 
     @cached_property
     def cycles(self) -> int:

@@ -20,7 +20,7 @@ from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.kernels.formula import formula_phase
 from strop.backends.cpu.stages.convolution import strided
 from strop.ir import expr
-from strop.ir.graph import Node, Value
+from strop.ir.graph import Value
 from strop.ir.index import Index, Var, unflatten
 from strop.ir.size import ceil_div, is_open, typical
 from strop.ir.types import F32
@@ -47,27 +47,22 @@ class MatMulFamily(CpuFamily):
         return None if min(map(typical, anchor.output.shape[-2:])) >= 4 else "its result is too narrow for a tile"
 
     @cached_property
-    def _anchor(self) -> Node:
-        assert self.groups[0].anchor is not None
-        return self.groups[0].anchor
-
-    @cached_property
     def _product(self) -> Product:
-        (rows, columns), depth = self._anchor.output.shape[-2:], self._anchor.inputs[0].shape[-1]
+        (rows, columns), depth = self.anchor.output.shape[-2:], self.anchor.inputs[0].shape[-1]
         planned = pixels_to_plan_for(rows), 2 * self.machine.target.lanes if is_open(columns) else columns
         stride = 1 if is_open(depth) else depth
         return Product(Dot(self.machine.target, "fma"), *planned, typical(depth), stride, folds=False)
 
     @cached_property
     def cycles(self) -> int:
-        return self._anchor.macs // (2 * self.machine.target.lanes)
+        return self.anchor.macs // (2 * self.machine.target.lanes)
 
     def space(self) -> Space[MatMulSchedule]:
         default = MatMulSchedule(AUTO, self.default_threads)
         return Space(default, {"tile": tile_names(self._product), "threads": self.thread_options})
 
     def emit(self, schedule: MatMulSchedule) -> list[Phase]:
-        (*batches, rows, columns), depth = self._anchor.output.shape, self._anchor.inputs[0].shape[-1]
+        (*batches, rows, columns), depth = self.anchor.output.shape, self.anchor.inputs[0].shape[-1]
         tile, count = self._product.tile(schedule.tile), math.prod(batches)
         # An open result that is narrower than a panel is left to a second phase.
         phase = Phase(self.machine, only_if=columns - tile.columns + 1 if is_open(columns) else 1)
@@ -95,7 +90,7 @@ class MatMulFamily(CpuFamily):
         self, phase: Phase, dot: Dot, sums: list[Vec], flat: Index, corner: tuple[Index, Index], shape: tuple[int, int]
     ) -> None:
         """Apply the epilogue to a tile of this shape in the matrix of number `flat`, and store it."""
-        (group,), (*batches, rows, columns), (top, left) = self.groups, self._anchor.output.shape, corner
+        (group,), (*batches, rows, columns), (top, left) = self.groups, self.anchor.output.shape, corner
         i, j, total = Var("row", rows), Var("column", columns), expr.argument("sum", F32)
         result = group.epilogue((*unflatten(flat, tuple(batches)), Index.of(i), Index.of(j)), total)
         output = phase.pointer(group.output) + (flat * rows + top) * columns + left
@@ -107,7 +102,7 @@ class MatMulFamily(CpuFamily):
 
     def _rows(self, phase: Phase, batch: Sequence[Index], row: Index, pixels: int) -> list[Pointer]:
         """Where a tile's rows of the left operand start."""
-        left, stride = self._anchor.inputs[0], self._anchor.inputs[0].shape[-1]
+        left, stride = self.anchor.inputs[0], self.anchor.inputs[0].shape[-1]
         if stored := strided(self.groups[0], left, left.shape):
             at = zip((*_leading(left, batch), row), stored.strides[:-1], strict=True)
             start, stride = phase.pointer(stored.tensor) + sum((i * s for i, s in at), Index()), stored.strides[-2]
@@ -127,7 +122,7 @@ class MatMulFamily(CpuFamily):
         into: Pointer,
         stride: int,
     ) -> None:
-        value, group = self._anchor.inputs[operand], self.groups[0]
+        value, group = self.anchor.inputs[operand], self.groups[0]
         leading = _leading(value, batch)
         sweep(
             phase, shape, lambda i: group.read(value, (*leading, corner[0] + i[0], corner[1] + i[1])), into, (stride, 1)

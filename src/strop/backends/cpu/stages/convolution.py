@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from strop.backends.cpu.codegen.fixed_point import shifted
-from strop.backends.cpu.codegen.packing import BF16
+from strop.backends.cpu.codegen.packing import BF16, fits_bfloat16, fits_float16
 from strop.backends.cpu.codegen.tiles import LONGEST_SUM
 from strop.ir import expr
 from strop.ir.expr import Expr, Ranged
@@ -21,6 +22,8 @@ from strop.ops.base import Movement
 from strop.ops.contraction import Conv
 from strop.ops.functions import PRelu
 from strop.ops.movement import Reshape
+
+_sixteen_bit_types: WeakKeyDictionary[Value, str | None] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,16 @@ class Convolution:
     def weight_data(self) -> Array:
         assert self.weights.data is not None
         return self.weights.data
+
+    @property
+    def sixteen_bit_type(self) -> str | None:
+        """The name of one that holds every float weight exactly."""
+        if self.weights not in _sixteen_bit_types:
+            data = self.weight_data
+            _sixteen_bit_types[self.weights] = (
+                "bfloat16" if fits_bfloat16(data) else "float16" if fits_float16(data) else None
+            )
+        return _sixteen_bit_types[self.weights]
 
     @cached_property
     def weight_range(self) -> tuple[int, int]:

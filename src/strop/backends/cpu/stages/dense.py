@@ -30,6 +30,18 @@ from strop.ir.size import bounds, ceil_div, is_open, larger, maybe, smaller, typ
 from strop.ir.types import I8, I32, I64, Array
 
 _UNROLLED_DOTS = 320
+_FEW_PIXELS, _LARGE_WEIGHTS = 32, 256 << 10
+
+
+def float_dot(conv: Convolution, machine: Machine) -> str:
+    """Float weights are kept in 16 bits where that loses nothing, and where reading them may take most of the time."""
+    few_pixels = is_open(conv.pixel.extent) or conv.pixel.extent <= _FEW_PIXELS
+    if conv.is_float and conv.is_pointwise and few_pixels and conv.weights.type.nbytes >= _LARGE_WEIGHTS:
+        if conv.sixteen_bit_type == "bfloat16":
+            return "fma of bfloat16"
+        if conv.sixteen_bit_type and machine.target.widens_float16:
+            return "fma of float16"
+    return "fma"
 
 
 def dense_product(conv: Convolution, machine: Machine, flat: bool) -> Product:
@@ -39,6 +51,7 @@ def dense_product(conv: Convolution, machine: Machine, flat: bool) -> Product:
     length, runs = (columns * inputs, rows) if joined else (inputs, rows * columns)
     if conv.is_float:
         name = "bf16" if machine.fast_math and "avx512bf16" in target.features and length % 2 == 0 else "fma"
+        name = float_dot(conv, machine) if name == "fma" else name
     else:
         low, high = conv.weight_range
         bytes_ = conv.input.dtype.itemsize == 1 and high - low <= 255 and low >= -255 and high <= 255

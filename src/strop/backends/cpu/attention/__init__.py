@@ -1,0 +1,1 @@
+"""Attention in one kernel, which never stores the matrix of scores."""
