@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/.with-pocl
 	$(BIN)/strop bench
+	$(BIN)/python -m benchmarks.demo
 
 # The compiler's core and the API, without emulators, oracles' models or the GPU.
 QUICK := tests/ir tests/kernel tests/passes tests/plan tests/runtime tests/importers/test_network.py \

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -91,9 +92,8 @@ class InferenceSession:
             raise _errors.translated(error, _errors.InvalidGraph) from None
         model, self._providers = self._session.engine.model, usable
         self._positions = {info.name: position for position, info in enumerate(self._session.outputs)}
-        self._inputs, self._defaults = list(map(self._overridden, model.inputs)), model.defaults
+        self._inputs = list(map(self._overridden, model.inputs))
         self._narrowed = [info for info in self._inputs if info not in model.inputs]
-        self._is_random = any(layer.operator.startswith(_RANDOM_OPERATORS) for layer in model.layers)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -156,7 +156,7 @@ class InferenceSession:
         return [_node_arg(self._overridden(info)) for info in self._session.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._defaults))
+        return list(map(_node_arg, self._session.engine.model.defaults))
 
     def get_modelmeta(self) -> ModelMetadata:
         found = self._session.metadata
@@ -196,6 +196,10 @@ class InferenceSession:
             file.write(json.dumps(events).encode())
         return path
 
+    @cached_property
+    def _is_random(self) -> bool:
+        return any(layer.operator.startswith(_RANDOM_OPERATORS) for layer in self._session.engine.model.layers)
+
     def _overridden(self, info: TensorInfo) -> TensorInfo:
         """With the sizes of `add_free_dimension_override_by_name`."""
         sizes = self._sess_options._sizes
@@ -207,7 +211,7 @@ class InferenceSession:
         """Refuse what `strop.Session` knows nothing of, and give the positions of the outputs that were asked for."""
         if options is not None and options.terminate:
             raise _errors.Fail("Exiting due to terminate flag being set to true.")
-        if self._is_random and _seeded.is_set():
+        if _seeded.is_set() and self._is_random:
             raise _errors.not_honoured("set_seed", "give each random operator of the model a seed attribute")
         for info in self._narrowed:
             if info.name in feed:
