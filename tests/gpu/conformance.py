@@ -9,12 +9,17 @@ import random
 import numpy as np
 
 from strop.backends.gpu.backend import GpuAcc
+from strop.ir.concrete import Concrete, concrete_type
+from strop.ir.size import Assumptions, Dim, evaluated, size_of
+from strop.ops.builder import Builder
 from strop.ops.interpreter import evaluate
 from strop.plan.backend import Options
 from tests.gpu.cases import CASES, build
-from tests.support.contract import assert_meets_contract
+from tests.gpu.open_cases import OPEN_CASES
+from tests.support.contract import assert_meets_contract, random_array
 
 FP16_TOLERANCE = 4e-3
+OPEN_SIZES = ((5, 7), (1, 0), (16, 16), (17, 33), (1, 1), (3, 70), (15, 2), (5, 7))
 
 
 def random_chooser(seed, algorithm=None):
@@ -37,7 +42,7 @@ def random_chooser(seed, algorithm=None):
 def assert_close_in_fp16(actual, expected):
     for got, want in zip(actual, expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        tolerance = FP16_TOLERANCE * np.nanmax(np.abs(want)) if want.dtype.kind == "f" else 0
+        tolerance = FP16_TOLERANCE * np.nanmax(np.abs(want), initial=0) if want.dtype.kind == "f" else 0
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance)
 
 
@@ -52,6 +57,22 @@ def check(backend, graph, inputs, choose, fp16=False):
     finally:
         executable.close()
     return executable.steps
+
+
+def check_open(backend, case, choose, fp16=False):
+    n, m = Dim("n", typical=16), Dim("m", typical=16)
+    b, rng, assumed = Builder(), np.random.default_rng(0), Assumptions({n: 5, m: 5})
+    with assumed.in_force():
+        assert size_of(n) > 0
+        graph = b.finish(OPEN_CASES[case](b, rng, size_of(n), size_of(m)))
+        assumed.final = True
+        executable = backend.compile(graph, choose)
+    for sizes in ({n: first, m: second} for first, second in OPEN_SIZES):
+        assert all(evaluated(margin, sizes) >= 0 for margin in assumed.margins)
+        inputs = [random_array(rng, value.dtype, concrete_type(value.type, sizes).shape) for value in graph.inputs]
+        expected = evaluate(Concrete(sizes)(graph), inputs)
+        (assert_close_in_fp16 if fp16 else assert_meets_contract)(executable.run(inputs, sizes), expected)
+    executable.close()
 
 
 def main():

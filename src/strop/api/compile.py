@@ -12,7 +12,7 @@ from strop.artifact.compiled import Build, CompiledModel
 from strop.backends.cpu.backend import CpuAcc
 from strop.backends.cpu.target import preference_of
 from strop.compiler.ahead import compiled_ahead
-from strop.compiler.placement import AUTO, check_max_sizes_are_named, checked_options
+from strop.compiler.placement import AUTO, DEFAULT_BACKENDS, check_max_sizes_are_named, checked_options
 from strop.compiler.provider import Provider, platform_of
 from strop.compiler.recipe import Recipe
 from strop.errors import Error, refusing_exhaustion
@@ -74,6 +74,8 @@ def compile_model(
     entries = _listed(device)
     gpus = [entry for entry in entries if entry.partition(":")[0] != "cpu"]
     cpus = sorted((entry for entry in entries if entry not in gpus), key=preference_of) or ["cpu"]
+    if gpus and recipe.backends == DEFAULT_BACKENDS:
+        recipe = replace(recipe, backends=("GpuAcc", *DEFAULT_BACKENDS))
     builds = []
     for cpu, name in itertools.product(cpus, _listed(system) or [HOST_SYSTEM]):
         options = replace(

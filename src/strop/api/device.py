@@ -28,6 +28,6 @@ def run_on_device(engine: Engine, tensors: list[Any]) -> list[Any]:
         data, (executable,) = route.region.program.data, route.region.program.executables
         (part,), slots = data.partitions, [slot if isinstance(slot, int) else -1 for slot in data.outputs.get()]
         if isinstance(executable, DeviceExecutable) and set(slots) <= set(part.outputs):
-            results = executable.run_on_device([tensors[slot] for slot in part.inputs])
+            results = executable.run_on_device([tensors[slot] for slot in part.inputs], route.sizes)
             return [results[part.outputs.index(slot)] for slot in slots]
     raise Error("tensors on the GPU need a model without state that runs wholly on GpuAcc; pass NumPy arrays instead")

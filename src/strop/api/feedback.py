@@ -51,6 +51,15 @@ class Feedback:
             arrays |= {info.name: _first(info, sizes, batch) for info in model.inputs if info.name in self.pairs}
         return [arrays[info.name] for info in model.inputs]
 
+    def unseen(self, model: Model, wanted: Sequence[int]) -> list[int]:
+        """The positions of the outputs that nothing but the next run reads, so that they can stay on a GPU."""
+        if model.state or any(model.inputs[position].name in self.pairs for position in model.deciding):
+            return []
+        fed_back = set(self.pairs.values())
+        return [
+            position for position, info in enumerate(model.outputs) if info.name in fed_back and position not in wanted
+        ]
+
     def keep(self, model: Model, results: Sequence[Array]) -> None:
         named = dict(zip((info.name for info in model.outputs), results, strict=True))
         self.arrays = {past: named[present] for past, present in self.pairs.items()}

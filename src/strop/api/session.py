@@ -222,7 +222,8 @@ class Session:
         targets = [direct.get(position) for position in range(len(model.outputs))] if direct else ()
         if feedback:
             with feedback.lock.current:
-                results = self.engine.run(feedback.completed(model, arrays), model)
+                unseen = feedback.unseen(model, picked) if self._may_be_on_device else ()
+                results = self.engine.run(feedback.completed(model, arrays), model, kept=unseen)
                 feedback.keep(model, results)
         else:
             results = self.engine.run(arrays, None if model is self.engine.model else model, targets)

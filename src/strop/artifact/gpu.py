@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal
 
+from strop.artifact.constants import Constant
 from strop.ir.size import Dim
-from strop.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Array, DType, TensorType
+from strop.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, DType, TensorType
 
 WARP = 32
+MOST_ELEMENTS = 1 << 30
+"""Of a tensor. Indices are 32-bit, and a launch that is rounded up to whole tiles goes past the end."""
 DP4A_CAPABILITY = 61
 """The first of NVIDIA's compute capabilities that has an 8-bit dot product."""
 
@@ -93,10 +96,10 @@ class OpenClProgram:
 
 @dataclass(frozen=True)
 class GpuBuffer:
-    """A piece of device memory. One with `data` holds constants; any other holds tensors of each of `sizes` in turn."""
+    """A piece of device memory. It holds either a constant, or tensors of each of `sizes` bytes in turn."""
 
     sizes: tuple[int, ...] = ()
-    data: Array | None = field(default=None, repr=False)
+    constant: Constant | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -120,12 +123,14 @@ class GpuLaunch:
 
 @dataclass(frozen=True)
 class GpuPartition:
-    """A compiled partition. Its sizes and numbers of blocks may depend on `dims`.
+    """A partition that was compiled for the device at `address`. Its sizes and numbers of blocks may depend on `dims`.
 
     Kernels read the values of `dims`, as 32-bit integers, from the buffer `sizes`. They report to the buffer `faults`.
+    `open_counts` are the numbers of elements that must not pass MOST_ELEMENTS in a run.
     `kept_in_float32` names the layers that `fp16` would have harmed.
     """
 
+    address: str
     target: GpuTarget
     program: OpenClProgram | None
     buffers: tuple[GpuBuffer, ...]
@@ -133,6 +138,7 @@ class GpuPartition:
     inputs: tuple[GpuTensor, ...]
     outputs: tuple[GpuTensor, ...]
     dims: tuple[Dim, ...]
+    open_counts: tuple[int, ...]
     sizes: int | None
     faults: int | None
     kept_in_float32: tuple[str, ...]

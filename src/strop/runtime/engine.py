@@ -4,7 +4,7 @@ import itertools
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -148,17 +148,24 @@ class Engine:
         return route
 
     @refusing_exhaustion
-    def run(self, arrays: list[Array], model: Model | None = None, out: Sequence[Array | None] = ()) -> list[Array]:
+    def run(
+        self,
+        arrays: list[Array],
+        model: Model | None = None,
+        out: Sequence[Array | None] = (),
+        kept: Collection[int] = (),
+    ) -> list[Array]:
         """`model` is one that `Model.overriding` or `with_outputs` has made of this engine's.
 
-        Outputs are written to the arrays of `out` where that needs no copy.
+        Outputs are written to the arrays of `out` where that needs no copy. Those at the positions `kept` may stay
+        on a device, as for `StoredExecutable.run_keeping`.
         """
         only = self._only
         if only is not None and model is None and not (out or self.watch.observers):
             return only.run(arrays)
         model = model or self.model
         if not model.state:
-            return self._run_regions(model, arrays, out)
+            return self._run_regions(model, arrays, out, kept)
         count = len(model.outputs)
         with self._stateful.current:
             results = self._run_regions(model, arrays + self.state, out and [*out, *[None] * len(model.state)])
@@ -184,7 +191,9 @@ class Engine:
         if self.closed:
             raise Error(CLOSED)
 
-    def _run_regions(self, model: Model, arrays: list[Array], out: Sequence[Array | None]) -> list[Array]:
+    def _run_regions(
+        self, model: Model, arrays: list[Array], out: Sequence[Array | None], kept: Collection[int] = ()
+    ) -> list[Array]:
         self.check_open()
         observers, timed, began = self.watch.observers, [], time.perf_counter_ns()
         used: list[Route] = []
@@ -199,10 +208,14 @@ class Engine:
             used.append(route)
             (region, sizes), program = route, route.region.program
             region.last_used = next(self._clock)
+            if kept and (observers or not region.data.is_last):
+                arrays = [*map(np.asarray, arrays)]
             if observers:
                 start = time.perf_counter_ns()
                 arrays, spans = program.run_timed(arrays, sizes)
                 timed.append(ProgramRun(program, start, time.perf_counter_ns(), spans))
+            elif kept and region.data.is_last:
+                arrays = program.run_keeping(arrays, sizes, kept)
             elif out and region.data.is_last:
                 arrays = program.run_into(arrays, sizes, out)
             else:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from strop.artifact.step import Step
 from strop.ir.size import Sizes
 from strop.ir.types import Array
@@ -53,6 +55,13 @@ class StoredExecutable(ABC):
         """As `run`, writing to arrays of `out` where it can. An output that is not such an array is a new one."""
         return self.run(inputs, sizes)
 
+    def run_keeping(self, inputs: Sequence[Array], sizes: Sizes, keep: Sequence[bool]) -> list[Array]:
+        """As `run`, but each output with `keep` may stay on a device, and come back as a later run's input.
+
+        Such a tensor has a shape and a type. `np.asarray` gives its contents.
+        """
+        return self.run([*map(np.asarray, inputs)], sizes)
+
     @abstractmethod
     def run_timed(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> tuple[list[Array], Spans]: ...
 
@@ -71,6 +80,6 @@ class DeviceExecutable(Protocol):
     @property
     def kept_in_float32(self) -> tuple[str, ...]: ...
 
-    def run_on_device(self, tensors: Sequence[Any]) -> list[Any]: ...
+    def run_on_device(self, tensors: Sequence[Any], sizes: Sizes = NO_SIZES) -> list[Any]: ...
 
-    def stopwatch(self, inputs: Sequence[Array]) -> Callable[[], float]: ...
+    def stopwatch(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> Callable[[], float]: ...

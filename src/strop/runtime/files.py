@@ -10,6 +10,7 @@ import numpy as np
 from strop.artifact.alignment import aligned_empty
 from strop.artifact.compiled import Build, CompiledModel
 from strop.artifact.container import MAGIC, Container
+from strop.artifact.gpu import GpuPartition
 from strop.errors import Error, Unavailable, refusing_exhaustion
 from strop.files import FilePath, checked_path
 from strop.runtime.cpu.host import why_not_runnable
@@ -56,7 +57,19 @@ def best_build(builds: Sequence[Build]) -> Build:
     """Raises Unavailable, with the reasons, if this machine can run none."""
     reasons = []
     for build in builds:
-        if build.platform is None or (reason := why_not_runnable(build.platform)) is None:
+        if not (reason := (build.platform and why_not_runnable(build.platform)) or _why_no_gpu(build)):
             return build
         reasons.append(reason)
-    raise Unavailable("; ".join(reasons))
+    raise Unavailable("; ".join(dict.fromkeys(reasons)))
+
+
+def _why_no_gpu(build: Build) -> str | None:
+    for code in (partition.code for region in build.regions for partition in region.program.partitions):
+        if isinstance(code, GpuPartition):
+            from strop.runtime.gpu.placement import device_for
+
+            try:
+                device_for(code)
+            except Unavailable as error:
+                return str(error)
+    return None

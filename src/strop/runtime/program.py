@@ -1,11 +1,12 @@
 """Runs a compiled graph: each partition in turn, with NumPy arrays between them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from strop.artifact.gpu import GpuPartition
 from strop.artifact.native import NativeCode
 from strop.artifact.program import GraphCode, PartitionData, ProgramData
 from strop.artifact.step import Step
@@ -27,6 +28,10 @@ def load_program(data: ProgramData, threads: int) -> "Program":
 def _loaded(code: object, threads: int) -> Executable:
     if isinstance(code, NativeCode):
         return NativeExecutable(code, threads)
+    if isinstance(code, GpuPartition):
+        from strop.runtime.gpu.placement import load_partition
+
+        return load_partition(code)
     assert isinstance(code, GraphCode)
     return Interpreter(code.graph)
 
@@ -84,6 +89,19 @@ class Program:
         fits = all(array is None or TensorType.of(array) == type_ for array, type_ in pairs)
         return self._whole.run_into(inputs, sizes, out) if self._whole and fits else self.run(inputs, sizes)
 
+    def run_keeping(self, inputs: Sequence[Array], sizes: Sizes, kept: Collection[int]) -> list[Array]:
+        """As `StoredExecutable.run_keeping`, for the outputs at the positions `kept`."""
+        slots = {slot for slot in map(self._outputs.__getitem__, kept) if isinstance(slot, int)}
+        parts = iter(self.data.partitions)
+
+        def call(each: Executable, arrays: list[Array]) -> list[Array]:
+            keep = [slot in slots for slot in next(parts).outputs]
+            if isinstance(each, StoredExecutable):
+                return each.run_keeping(arrays, sizes, keep)
+            return each.run([*map(np.asarray, arrays)])
+
+        return self._through(inputs, sizes, call)
+
     def run_timed(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> tuple[list[Array], Spans]:
         """As `run`, with the start and end of each of `steps` in nanoseconds since the call began."""
         if self._whole:
@@ -106,7 +124,7 @@ class Program:
         arrays = dict(enumerate(inputs))
         for part, executable in zip(self.data.partitions, self.executables, strict=True):
             results = call(executable, [arrays[slot] for slot in part.inputs])
-            if not isinstance(executable, NativeExecutable):
+            if not isinstance(executable, NativeExecutable) and part.backend != "GpuAcc":
                 results = _checked(part, sizes, results)
             arrays.update(zip(part.outputs, results, strict=True))
         outputs, shared = [], set(range(len(inputs)))

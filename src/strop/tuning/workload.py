@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from strop.artifact.schedule import Problem, S, Schedule, Space
 from strop.artifact.step import Step
-from strop.ir.graph import Graph, Node
+from strop.ir.graph import Graph
 from strop.ir.types import Array
 from strop.plan.backend import Backend
 from strop.plan.program import compile_program
@@ -85,14 +85,15 @@ class Build:
 
     def profiler(self, kernels: Sequence[DistinctKernel]) -> Callable[[], Mapping[DistinctKernel | None, float]]:
         """Gives the seconds of each of `kernels`, which may be another build's, in one warm run. None has the rest."""
-        owners: dict[Node, DistinctKernel] = {node: k for k in kernels for step in k.steps for node in step.nodes}
+        owners = {(kernel.backend.name, kernel.problem): kernel for kernel in kernels}
 
         def profile() -> Mapping[DistinctKernel | None, float]:
             self.run()
             seconds: defaultdict[DistinctKernel | None, float] = defaultdict(float)
             for program, stage in zip(self.programs, self.stages, strict=True):
                 for step, (start, end) in zip(program.steps, program.run_timed(stage.inputs)[1], strict=True):
-                    seconds[owners.get(step.nodes[-1])] += (end - start) / 1e9
+                    owner = owners.get((step.backend, step.tunable.problem)) if step.tunable else None
+                    seconds[owner] += (end - start) / 1e9
             return seconds
 
         return profile

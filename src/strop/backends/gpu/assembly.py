@@ -1,20 +1,17 @@
 """Turns kernels' source into a GpuPartition: compiles it, packs the constants and plans the memory."""
 
 import os
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
+from strop.artifact.constants import Constant, constant_of
 from strop.artifact.gpu import GpuBuffer, GpuFunction, GpuLaunch, GpuPartition, GpuTensor, OpenClProgram
 from strop.backends.gpu.lowering import Lowered
 from strop.backends.gpu.render.dialect import program
 from strop.backends.gpu.render.source import FAULTS, SIZES, KernelSource, cache_key
 from strop.backends.gpu.slots import plan_slots
 from strop.ir.graph import Value
-from strop.ir.size import typical
-from strop.ir.types import Array
+from strop.ir.size import is_open, typical
 from strop.plan.backend import CodeCache
 from strop.runtime.gpu.drivers.protocol import Device
 
@@ -23,9 +20,9 @@ def assemble(lowered: Lowered, device: Device, cache: CodeCache, afresh: bool = 
     """`afresh` ignores any machine code in the cache."""
     graph, sources, storage = lowered.graph, lowered.sources, lowered.settings.precision.storage
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # NumPy packs without the GIL, while the kernels compile
-        packed = pool.map(KernelSource.packed_constants, sources)
+        packed = pool.map(_constant, sources)
         opencl, images = _compiled(sources, lowered, device, cache, afresh)
-        constants = _shared(list(packed))
+        constants = list(packed)
 
     results = [lowered.fusion.stored(value) for value in graph.outputs]
     used = dict.fromkeys(tensor for source in sources for tensor in source.arguments)
@@ -35,15 +32,15 @@ def assemble(lowered: Lowered, device: Device, cache: CodeCache, afresh: bool = 
     numbers = {tensor: number for number, slot in enumerate(slots) for tensor in slot}
     sizes = {tensor: storage.nbytes(tensor) for tensor in numbers} | {SIZES: 4 * len(lowered.settings.dims)}
     buffers = [GpuBuffer(tuple(dict.fromkeys(sizes[tensor] for tensor in slot))) for slot in slots]
-    places: dict[int, int] = {}
+    places: dict[bytes, int] = {}
     launches = []
-    for source, data in zip(sources, constants, strict=True):
+    for source, constant in zip(sources, constants, strict=True):
         arguments = [numbers[tensor] for tensor in source.arguments]
-        if data is not None:
-            if id(data) not in places:
-                places[id(data)] = len(buffers)
-                buffers.append(GpuBuffer(data=data))
-            arguments.append(places[id(data)])
+        if constant:
+            if constant.key not in places:
+                places[constant.key] = len(buffers)
+                buffers.append(GpuBuffer(constant=constant))
+            arguments.append(places[constant.key])
         function = GpuFunction(source.name, source.threads, source.local_bytes, images.get(source.name, b""))
         launches.append(GpuLaunch(function, source.blocks, tuple(arguments)))
 
@@ -51,6 +48,7 @@ def assemble(lowered: Lowered, device: Device, cache: CodeCache, afresh: bool = 
         return GpuTensor(value.name, value.type, storage.dtype(stored), numbers[stored])
 
     return GpuPartition(
+        device.address,
         lowered.settings.target,
         opencl,
         tuple(buffers),
@@ -58,6 +56,7 @@ def assemble(lowered: Lowered, device: Device, cache: CodeCache, afresh: bool = 
         tuple(described(value, value) for value in graph.inputs),
         tuple(map(described, graph.outputs, results)),
         lowered.settings.dims,
+        tuple(dict.fromkeys(filter(is_open, (tensor.type.size for tensor in numbers)))),
         numbers.get(SIZES),
         numbers.get(FAULTS),
         lowered.settings.precision.kept_layers,
@@ -89,13 +88,7 @@ def _compiled(
     return built, {}
 
 
-def _shared(arrays: Sequence[Array | None]) -> list[Array | None]:
-    """The same arrays, with equal ones, such as those of an unrolled loop's steps, made one object."""
-    alike: defaultdict[bytes, list[Array]] = defaultdict(list)
-
-    def first(array: Array) -> Array:
-        candidates = alike[array[:: array.size // 64 | 1].tobytes()]
-        candidates.append(array)
-        return next(other for other in candidates if other is array or np.array_equal(other, array))
-
-    return [None if array is None else first(array) for array in arrays]
+def _constant(source: KernelSource) -> Constant | None:
+    """Kernels with equal constants, such as the steps of an unrolled loop, get the same object."""
+    data = source.packed_constants()
+    return None if data is None else constant_of(data)

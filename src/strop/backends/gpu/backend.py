@@ -4,13 +4,13 @@ import functools
 import logging
 import math
 
-from strop.artifact.gpu import GpuTarget
+from strop.artifact.gpu import MOST_ELEMENTS, GpuTarget
 from strop.artifact.schedule import Chooser
 from strop.backends.gpu.devices import identity, open_device
 from strop.backends.gpu.executable import AdaptingExecutable
 from strop.backends.gpu.lowering import BACKEND
 from strop.ir.graph import Graph, Node
-from strop.ir.size import is_open
+from strop.ir.size import is_open, surely
 from strop.ir.types import F32
 from strop.kernel.support import why_not_generated
 from strop.ops.attention import Attention
@@ -20,8 +20,6 @@ from strop.runtime.gpu.drivers import DRIVERS
 
 logger = logging.getLogger(__name__)
 
-_MOST_ELEMENTS = 1 << 30
-"""Indices are 32-bit, and a launch that is rounded up to whole tiles goes past the end."""
 _MOST_PACKED_ROWS = 32
 _DEEPEST_HEAD = 512
 
@@ -30,6 +28,7 @@ class GpuAcc:
     """Compiles partitions for one OpenCL or CUDA device."""
 
     name = BACKEND
+    takes_open_sizes = True
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -41,8 +40,8 @@ class GpuAcc:
             _say_no_gpu(self.device.address, self.device.name)
 
     def declines(self, node: Node) -> str | None:
-        if any(value.type.size > _MOST_ELEMENTS for value in (*node.inputs, *node.outputs)):
-            return f"it has a tensor of more than {_MOST_ELEMENTS} elements"
+        if any(surely(value.type.size > MOST_ELEMENTS) for value in (*node.inputs, *node.outputs)):
+            return f"it has a tensor of more than {MOST_ELEMENTS} elements"
         if isinstance(node.op, Attention | QuantizedDense):
             return _why_not_whole(node, self.device.target)
         return why_not_generated(node, self.device.target.dtypes)

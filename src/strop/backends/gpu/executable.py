@@ -1,17 +1,18 @@
 """A partition that has just been compiled, and so can be compiled again if fp16 turns out to harm it."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from strop.artifact.schedule import Chooser
-from strop.artifact.step import Step
 from strop.backends.gpu.assembly import assemble
 from strop.backends.gpu.lowering import Lowered, StepGraph, lower
 from strop.backends.gpu.precision import harmed
 from strop.backends.gpu.rewrites import prepared
 from strop.errors import Error, ScheduleRefused
 from strop.ir.graph import Graph, Value
+from strop.ir.size import Assumptions, Sizes, current_assumptions
 from strop.ir.types import Array
 from strop.plan.backend import Options
 from strop.runtime.gpu.drivers.protocol import BadImage, BlockTooLarge, Device
@@ -34,6 +35,11 @@ class AdaptingExecutable(GpuExecutable):
         self._kept: frozenset[Value] = frozenset()
         self._lowered, loaded = self._compile(self._kept)
         super().__init__(loaded)
+        self.steps = self._lowered.steps
+        self._assumed = copy.copy(current_assumptions()) or Assumptions({})
+        # Loaded from a cache, it could no longer adapt. A compiled file gives that up, and reports an overflow instead.
+        if self._lowered.settings.precision.rounded and options.system is None:
+            self.code = None
 
     def _compile(self, kept: frozenset[Value]) -> tuple[Lowered, Loaded]:
         device, target, cache = self._device, self._device.target, self._options.cache
@@ -52,19 +58,17 @@ class AdaptingExecutable(GpuExecutable):
                     raise Error(f"{refusal}; choose another device or backend") from None
                 target = replace(target, max_threads=largest // 2)
 
-    @property
-    def steps(self) -> Sequence[Step]:
-        return self._lowered.steps
-
-    def _overflowed(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
+    def _overflowed(self, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes) -> bool:
         """Keep more in float32, unless that would change nothing."""
         rounded = self._lowered.settings.precision.rounded
-        if not rounded or not (found := harmed(self._graph, rounded, inputs, outputs)):
+        if not rounded or not (found := harmed(self._graph, rounded, inputs, outputs, sizes)):
             return False
         before = self.kept_in_float32
-        lowered, wider = self._compile(self._kept | found)
+        with self._assumed.in_force():
+            lowered, wider = self._compile(self._kept | found)
         self._loaded.close()
         self._lowered, self._loaded, self._kept = lowered, wider, self._kept | found
+        self.steps, self.code = lowered.steps, None
         names = [name for name in self.kept_in_float32 if name not in before]
         more = f" and {len(names) - _NAMED_LAYERS} more" * (len(names) > _NAMED_LAYERS)
         logger.warning(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from strop.artifact.gpu import GpuTarget
 from strop.ir.graph import Graph, Node, Value
+from strop.ir.size import surely
 from strop.kernel.fusion import MAX_NODES, Fusion, Group, fuse
 from strop.ops.attention import Attention
 from strop.ops.base import Elementwise, Movement
@@ -42,8 +43,8 @@ def source_of(value: Value, makers: Mapping[Value, Node]) -> Value:
 
 
 def argument_bound(group: Group) -> int:
-    """The most arguments that a kernel for the group takes: its inputs, its output, its constants and the faults."""
-    return len(group.inputs) + 3
+    """The most arguments that a kernel for the group takes: its inputs, its output, constants, sizes and faults."""
+    return len(group.inputs) + 4
 
 
 def _with_stems(fusion: Fusion, stored: list[Value], target: GpuTarget) -> list[Group]:
@@ -53,7 +54,7 @@ def _with_stems(fusion: Fusion, stored: list[Value], target: GpuTarget) -> list[
     needed = {fusion.stored(value) for value in stored}
     for group in fusion.groups:
         match group.anchor:
-            case Node(Conv(groups=1), (image, _)) if image.shape[3] <= _FEW_CHANNELS and image in makers:
+            case Node(Conv(groups=1), (image, _)) if surely(image.shape[3] <= _FEW_CHANNELS) and image in makers:
                 before = makers[image]
                 cheap = len(before.nodes) <= _CHEAP_NODES and all(_is_cheap(node) for node in before.nodes)
                 readers = [n for g in groups for n in g.nodes if image in map(fusion.stored, n.inputs)]

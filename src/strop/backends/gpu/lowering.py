@@ -1,7 +1,7 @@
 """From a graph to kernels' source, without a device."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
 
 from strop.artifact.gpu import GpuTarget
 from strop.artifact.schedule import Chooser
@@ -12,7 +12,7 @@ from strop.backends.gpu.grouping import grouped
 from strop.backends.gpu.precision import Precision, half_precision
 from strop.backends.gpu.render.source import KernelSource
 from strop.ir.graph import Graph, Value, subgraph
-from strop.ir.size import dims_of
+from strop.ir.size import dims_of, typical
 from strop.kernel.family import select_kernels
 from strop.kernel.fusion import Fusion, Group
 from strop.plan.backend import CodeCache, NoCache
@@ -31,7 +31,12 @@ class StepGraph(Graph):
 
 @dataclass(frozen=True, kw_only=True)
 class GpuStep(Step):
+    """A step, with the kernel that it was written by."""
+
     family: GpuFamily = field(repr=False)
+
+    def for_storing(self) -> Step:
+        return Step(**{each.name: getattr(self, each.name) for each in fields(Step)}).for_storing()
 
     @property
     def graph(self) -> Graph:
@@ -71,6 +76,17 @@ class _Remembering:
         self._behind.put(key, code)
 
 
+def _sizes_in(thing: object) -> Iterator[object]:
+    """All that nested tuples and dataclasses hold, such as the open sizes of operators."""
+    if is_dataclass(thing):
+        thing = tuple(getattr(thing, each.name) for each in fields(thing))
+    if isinstance(thing, tuple):
+        for part in thing:
+            yield from _sizes_in(part)
+    else:
+        yield thing
+
+
 def lower(
     graph: Graph,
     target: GpuTarget,
@@ -81,8 +97,8 @@ def lower(
 ) -> Lowered:
     """`kept` are tensors that stay in float32 although `fp16` is set."""
     cache = _Remembering(NoCache() if cache is None else cache)
-    values = (*graph.inputs, *(node.output for node in graph.nodes))
-    dims = tuple(sorted(dims_of(*(size for value in values for size in value.shape)), key=str))
+    parts = [*(value.shape for value in graph.inputs), *((node.op, node.output.shape) for node in graph.nodes)]
+    dims = tuple(sorted(dims_of(*_sizes_in(tuple(parts))), key=str))
     if isinstance(graph, StepGraph):
         fusion, settings = graph.fusion, GpuSettings(target, graph.precision, cache, dims)
         kernels = [graph.family(fusion.groups, settings)]
@@ -95,6 +111,6 @@ def lower(
         space = kernel.space()
         tunable = Tunable(kernel.problem, space, choose(kernel.problem, space)) if space.default.choices() else None
         sources.append(source := kernel.emit(tunable.schedule if tunable else space.default))
-        launch = (source.blocks, source.threads)
+        launch = (typical(source.blocks), source.threads)
         steps.append(GpuStep(BACKEND, kernel.name, kernel.nodes, tunable, launch=launch, family=kernel))
     return Lowered(graph, fusion, settings, steps, sources)

@@ -7,7 +7,9 @@ import numpy as np
 
 from strop.backends.gpu.grouping import source_of
 from strop.backends.gpu.render.frame import Storage
+from strop.ir.concrete import Concrete
 from strop.ir.graph import Graph, Node, Value
+from strop.ir.size import Sizes
 from strop.ir.types import F16, F32, Array
 from strop.kernel.fusion import Fusion
 from strop.ops.attention import Attention
@@ -74,19 +76,21 @@ def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Pre
 
 
 def _fits(array: Array, headroom: int) -> bool:
-    peak = float(np.maximum(array.max(), -array.min()))
+    peak = float(np.maximum(array.max(initial=0), -array.min(initial=0)))
     if not np.isfinite(peak):
         peak = float(np.abs(array[np.isfinite(array)]).max(initial=0))
     return peak == 0 or _SMALLEST <= peak <= _LARGEST / headroom
 
 
-def harmed(graph: Graph, rounded: Iterable[Value], inputs: Sequence[Array], outputs: Sequence[Array]) -> set[Value]:
+def harmed(
+    graph: Graph, rounded: Iterable[Value], inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes
+) -> set[Value]:
     """After a run that reported a value out of range: those of `rounded` that must go back to float32.
 
     There are none if the run met only infinities and NaNs that float32 has too.
     """
     tapped = list(rounded)
-    arrays = evaluate(Graph(graph.inputs, [*tapped, *graph.outputs], graph.nodes), inputs)
+    arrays = evaluate(Concrete(sizes)(Graph(graph.inputs, [*tapped, *graph.outputs], graph.nodes)), inputs)
     if found := {tensor for tensor, array in zip(tapped, arrays, strict=False) if not _fits(array, _HEADROOM)}:
         return found
     spoilt = any((np.isfinite(a) & ~np.isfinite(b)).any() for a, b in zip(arrays[len(tapped) :], outputs, strict=True))

@@ -1,7 +1,7 @@
 """Rewrites of a partition's graph that save launches on a GPU, or that let tensor cores read whole chunks."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,12 +12,12 @@ from strop.ir.size import ceil_div, is_open, typical
 from strop.ir.types import F32
 from strop.ops.arithmetic import Add
 from strop.ops.base import Elementwise
-from strop.ops.builder import constant
+from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.movement import Concat, Pad, Reshape
 from strop.ops.quantized_dense import QuantizedDense
 from strop.ops.window import Window
-from strop.passes.rewriter import Rewriter, rewritten, sole_users
+from strop.passes.rewriter import sole_users
 
 _CHUNK_HALVES = 8
 _MACS_OF_A_LAUNCH = 1 << 19
@@ -29,18 +29,29 @@ def prepared(graph: Graph, target: GpuTarget, fp16: bool) -> Graph:
     return _widen_stems(graph, target) if fp16 and target.tensor_cores else graph
 
 
+def _spliced(graph: Graph, rule: Callable[[Builder, Node], Value | None]) -> Graph:
+    """Replace each node for which `rule` builds a result. All other nodes and values stay as they are."""
+    nodes = []
+    for node in graph.nodes:
+        with (b := Builder()).layer(*node.layers):
+            result = rule(b, node)
+        assert result is None or result is b.nodes[-1].output
+        nodes += [node] if result is None else [*b.nodes[:-1], replace(b.nodes[-1], outputs=node.outputs)]
+    return Graph(graph.inputs, graph.outputs, nodes).pruned()
+
+
 def _round_inputs_apart(graph: Graph) -> Graph:
     """Where a model asks for a dense layer's input to be rounded to bytes, that is done once, ahead of all readers."""
     rounded: dict[tuple[Value, int], Value] = {}
 
-    def rule(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    def rule(b: Builder, node: Node) -> Value | None:
         if not (isinstance(node.op, QuantizedDense) and node.op.int8_input):
             return None
-        if (key := (inputs[0], node.op.block)) not in rounded:
-            rounded[key] = node.op.rounded(b, inputs[0])
-        return b.add(replace(node.op, int8_input=False), rounded[key], *inputs[1:])
+        if (key := (node.inputs[0], node.op.block)) not in rounded:
+            rounded[key] = node.op.rounded(b, node.inputs[0])
+        return b.add(replace(node.op, int8_input=False), rounded[key], *node.inputs[1:])
 
-    return rewritten(graph, rule)
+    return _spliced(graph, rule)
 
 
 @dataclass(frozen=True)
@@ -82,21 +93,21 @@ def _merge_siblings(graph: Graph) -> Graph:
     ends = {layer.nodes[-1]: (layer, family) for family in families.values() if len(family) > 1 for layer in family}
     merged: dict[Node, Value] = {}
 
-    def rule(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    def rule(b: Builder, node: Node) -> Value | None:
         if node not in ends:
             return None
         layer, family = ends[node]
         if (first := family[0].nodes[0]) not in merged:
             with b.layer(*layers_of(each for sibling in family for each in sibling.nodes)):
-                merged[first] = _joined(b, b[first.inputs[0]], family)
+                merged[first] = _joined(b, first.inputs[0], family)
         start = sum(sibling.outputs for sibling in family[: family.index(layer)])
         part = b.slice(merged[first], [*[slice(None)] * (merged[first].rank - 1), slice(start, start + layer.outputs)])
         return b.reshape(part, node.output.shape)
 
-    return rewritten(graph, rule) if ends else graph
+    return _spliced(graph, rule)
 
 
-def _joined(b: Rewriter, x: Value, family: Sequence[_Layer]) -> Value:
+def _joined(b: Builder, x: Value, family: Sequence[_Layer]) -> Value:
     first = family[0].nodes[0]
     operands = []
     for number in range(1, len(first.inputs)):
@@ -112,11 +123,11 @@ def _joined(b: Rewriter, x: Value, family: Sequence[_Layer]) -> Value:
 def _widen_stems(graph: Graph, target: GpuTarget) -> Graph:
     """A large convolution of few channels takes each stride's pixels as the channels of one, padded to whole chunks."""
 
-    def rule(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
+    def rule(b: Builder, node: Node) -> Value | None:
         if not isinstance(node.op, Conv) or node.op.groups > 1 or node.op.window.dilations[1] > 1:
             return None
-        (x, weights), window = inputs, node.op.window
-        if x.dtype != F32 or weights.data is None or x.shape[3] % _CHUNK_HALVES == 0 or is_open(*x.shape[1:]):
+        (x, weights), window = node.inputs, node.op.window
+        if x.dtype != F32 or weights.data is None or is_open(*x.shape[1:]) or x.shape[3] % _CHUNK_HALVES == 0:
             return None
         if typical(node.macs) < target.compute_units * _MACS_OF_A_LAUNCH:
             return None
@@ -134,4 +145,4 @@ def _widen_stems(graph: Graph, target: GpuTarget) -> Graph:
         image = folded(x, window.pads[1][0], node.output.shape[2] - 1 + taps)
         return b.add(Conv(narrow), image, folded(weights, 0, taps))
 
-    return rewritten(graph, rule)
+    return _spliced(graph, rule)

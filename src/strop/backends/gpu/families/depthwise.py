@@ -16,7 +16,7 @@ from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Node, Value
 from strop.ir.index import Index, flatten, unflatten, within
-from strop.ir.size import ceil_div
+from strop.ir.size import ceil_div, surely, typical
 from strop.ir.types import F32, I32, TensorType
 from strop.kernel.fusion import Group
 from strop.ops.builder import constant
@@ -40,7 +40,7 @@ class GpuDepthwise(GpuFamily):
     @classmethod
     def why_not(cls, group: Group, settings: GpuSettings) -> str | None:
         match group.anchor:
-            case Node(Conv(window, groups), (x, w)) as anchor if groups == x.shape[3] == w.shape[0] > 1:
+            case Node(Conv(window, groups), (x, w)) as anchor if 1 < groups == x.shape[3] == w.shape[0]:
                 if w.data is None or anchor.output.dtype not in (F32, I32):
                     return "it needs constant weights and 32-bit sums"
                 return "its window is too large to unroll" if math.prod(window.size) > _MOST_TAPS else None
@@ -49,7 +49,7 @@ class GpuDepthwise(GpuFamily):
     def space(self) -> Space[DepthwiseSchedule]:
         assert self.whole.anchor is not None
         (x, w), output = self.whole.anchor.inputs, self.whole.anchor.output
-        _, height, width, depth = output.shape
+        _, height, width, depth = map(typical, output.shape)
         taps, target = w.type.size // depth, self.target
         widest = min(CHUNK // self.storage.dtype(self.whole.storage.get(x, x)).itemsize, 8)
         channels = [n for n in (1, 2, 4, 8) if n <= widest and depth % n == 0]
@@ -62,7 +62,7 @@ class GpuDepthwise(GpuFamily):
         default = DepthwiseSchedule(min(channels[-1], 2), 1, 1, target.block_sizes(128)[0])
         for change in ({"channels": min(channels[-1], 4)}, {"columns": min(width, 2)}, {"rows": min(height, 2)}):
             larger = replace(default, **change)
-            if allows(larger) and output.type.size >= busy * larger.channels * larger.rows * larger.columns:
+            if allows(larger) and typical(output.type.size) >= busy * larger.channels * larger.rows * larger.columns:
                 default = larger
         options = {
             "channels": best_first(default.channels, channels),
@@ -153,4 +153,4 @@ class Taps:
 
 
 def _inside(kernel: KernelWriter, index: Index, extent: int) -> Index:
-    return index if index.high < extent else kernel.clamped(index, extent)
+    return index if surely(index.high < extent) else kernel.clamped(index, extent)

@@ -41,7 +41,7 @@ class GpuFamily(Family[GpuSettings]):
         super().__init__(groups, settings)
         self.target, self.storage, self._nodes = settings.target, settings.precision.storage, with_views(groups)
         stored = {value: groups[0].storage.get(value, value) for node in self.nodes for value in node.inputs}
-        floats = (v for v in stored.values() if v.data is not None and v.dtype.kind == "f" and v.type.size > 1)
+        floats = (v for v in stored.values() if v.data is not None and v.dtype.kind == "f" and v.type.size != 1)
         self._hidden = {constant: _hidden(constant) for constant in floats}
         views = {value: self._hidden.get(home, home) for value, home in stored.items()}
         self.parts = [Group(group.nodes, group.anchor, views) for group in groups]
@@ -82,7 +82,7 @@ class GpuFamily(Family[GpuSettings]):
         return Problem(self.name, self.version, description + precision)
 
     def writer(self, threads: int, blocks: int) -> KernelWriter:
-        return KernelWriter(self.target, self.storage, threads, blocks)
+        return KernelWriter(self.target, self.storage, self.settings.dims, threads, blocks)
 
     def pack(self, schedule: Any) -> Sequence[Weights]:
         """Weights in the layout that `write` reads."""

@@ -9,9 +9,10 @@ from strop.backends.gpu.families.family import GpuFamily, best_first
 from strop.backends.gpu.render.frame import CHUNK
 from strop.backends.gpu.render.kernel import KernelWriter, Team
 from strop.backends.gpu.render.source import KernelSource, Weights
+from strop.backends.gpu.render.writer import known_factor
 from strop.ir.graph import Node
 from strop.ir.index import Index, unflatten, variable, within
-from strop.ir.size import ceil_div
+from strop.ir.size import ceil_div, typical
 from strop.kernel.fusion import Group
 from strop.ops.reduction import Reduce
 
@@ -39,10 +40,10 @@ class GpuFormula(GpuFamily):
 
     def space(self) -> Space[FormulaSchedule]:
         target, group, output = self.target, self.whole, self.whole.output
-        size, length = output.type.size, reduction_length(group.anchor)
-        innermost = next((extent for extent in reversed(output.shape) if extent > 1), 1)
+        size, length = typical(output.type.size), typical(reduction_length(group.anchor))
+        innermost = known_factor(next((extent for extent in reversed(output.shape) if extent != 1), 1))
         widest = min(CHUNK // self.storage.dtype(output).itemsize, 8)
-        lanes = [n for n in (1, 2, 4, 8) if n <= widest and size % n == 0]
+        lanes = [n for n in (1, 2, 4, 8) if n <= widest and known_factor(output.type.size) % n == 0]
         busy = target.compute_units * 256 if target.is_gpu else 1
         lane = max(n for n in lanes if n == 1 or (innermost % n == 0 and size // n >= busy))
         if _reduces_innermost(group):

@@ -57,7 +57,12 @@ class GpuMatrix(GpuFamily):
         # Each panel of columns computes the depthwise layer again. That must cost less than a launch.
         macs = typical(before.anchor.macs) * ceil_div(columns, 32) / target.compute_units
         # In a CUDA graph, a launch costs too little for that.
-        pays = target.is_gpu and target.language == "opencl" and macs <= _MACS_OF_A_LAUNCH and x.shape[3] % 8 == 0
+        pays = (
+            target.is_gpu
+            and target.language == "opencl"
+            and macs <= _MACS_OF_A_LAUNCH
+            and before.anchor.output.shape[3] % 8 == 0
+        )
         alone = is_private(before, [group], context) and sum(x in node.inputs for node in group.nodes) == 1
         fits = argument_bound(before) + argument_bound(group) <= target.max_arguments
         fits = fits and x.shape == before.anchor.output.shape and math.prod(before.anchor.inputs[1].shape[1:]) <= 25
@@ -69,9 +74,9 @@ class GpuMatrix(GpuFamily):
 
     def space(self) -> Space[MatrixSchedule]:
         ranked = self.identity.recall(
-            self.settings.cache, self.circumstances, lambda: rankings(self.product, self.target)
+            self.settings.cache, self.circumstances, lambda: rankings(self.product.typical, self.target)
         )
-        return matrix_space(self.product, self.target, ranked)
+        return matrix_space(self.product.typical, self.target, ranked)
 
     def pack(self, schedule: MatrixSchedule) -> Sequence[Weights]:
         if self.product.weights is None:

@@ -20,6 +20,7 @@ import numpy as np
 from strop.artifact.gpu import WARP, GpuTarget
 from strop.backends.gpu.families.tile import STAGED_ALGORITHMS, TENSOR_ALGORITHMS, Tiling
 from strop.backends.gpu.render.kernel import LONGEST_RUN
+from strop.backends.gpu.render.writer import known_factor
 from strop.ir.size import ceil_div
 from strop.ir.types import F32, Array
 
@@ -71,7 +72,9 @@ def _fetch(tiling: Tiling) -> tuple[int, int]:
     product, elements = tiling.product, 4 * tiling.per_word
     if product.taps:
         return product.taps * (8 + 3 * elements), 2 * product.taps
-    whole_words = product.reads_words(tiling.per_word, 4) or (tiling.per_word == 1 and product.run % 4 == 0)
+    whole_words = product.reads_words(tiling.per_word, 4) or (
+        tiling.per_word == 1 and known_factor(product.run) % 4 == 0
+    )
     loads = 1 if whole_words else elements
     return (2 + 8 * product.padded) * loads + 30 * (product.stored is None), loads
 

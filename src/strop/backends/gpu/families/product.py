@@ -4,6 +4,7 @@ A convolution's rows are its output pixels, and its batches are its groups. Oper
 number, two float16 values or four bytes.
 """
 
+import copy
 import functools
 import math
 import operator
@@ -15,10 +16,12 @@ import numpy as np
 from strop.backends.gpu.families.depthwise import Taps
 from strop.backends.gpu.render.frame import Storage
 from strop.backends.gpu.render.kernel import KernelWriter
+from strop.backends.gpu.render.writer import known_factor
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index, flatten, unflatten, within
+from strop.ir.size import is_open, surely, typical
 from strop.ir.types import F16, F32, I8, I32, U8, U32, Array, DType
 from strop.kernel.fusion import Group
 from strop.ops.builder import constant
@@ -59,6 +62,7 @@ class Product:
         else:
             self.batches, self.rows, self.columns = math.prod(shape[:-2]), shape[-2], shape[-1]
             self.length = self.run = self.left.shape[-1]
+        self.open_length = is_open(self.length)
         self.dtype = F32 if self.anchor.output.dtype.kind == "f" else I32
         self.weights = self.right.data if self.conv else None
         self.stored = None if group.computes(self.left) else group.storage.get(self.left, self.left)
@@ -73,14 +77,22 @@ class Product:
             self.bytes, self.centre = high - low <= 255, max(high - 127, 0) + min(low + 128, 0)
             self.centre *= self.bytes
 
+    @functools.cached_property
+    def typical(self) -> "Product":
+        """The same with a typical value for each open size, to choose schedules by."""
+        usual = copy.copy(self)
+        sizes = (self.batches, self.rows, self.columns, self.length)
+        usual.batches, usual.rows, usual.columns, usual.length = map(typical, sizes)
+        return usual
+
     @property
     def padded(self) -> bool:
-        return self.conv is not None and any(map(any, self.conv.window.pads))
+        return self.conv is not None and any(amount != 0 for pad in self.conv.window.pads for amount in pad)
 
     def reads_words(self, per_word: int, words: int = 1) -> bool:
         """Whether each `words` words of the left operand lie in memory, aligned, as they are needed."""
         fits = self.stored_dtype is not None and self.stored_dtype.itemsize * per_word == 4
-        return fits and self.conv is not None and self.run % (per_word * words) == 0
+        return fits and self.conv is not None and known_factor(self.run) % (per_word * words) == 0
 
     @property
     def packed_dtype(self) -> DType:
@@ -167,7 +179,7 @@ class Operands:
     def _broadcast(self, operand: Value, *last: Index) -> list[Index]:
         outer = unflatten(self.batch, self.product.anchor.output.shape[:-2])
         index = (*outer[len(outer) + 2 - operand.rank :], *last)
-        return [i if size > 1 else Index() for i, size in zip(index, operand.shape, strict=True)]
+        return [i if size != 1 else Index() for i, size in zip(index, operand.shape, strict=True)]
 
     def left_words(self, wanted: Sequence[tuple[Index, Index]]) -> list[Expr]:
         """The left operand's word at each (row, word)."""
@@ -206,10 +218,10 @@ class Operands:
     def stores(self, row: Index, column: Index, sums: Sequence[Expr], guards: Guards = ()) -> list[Store]:
         """The group's outputs from the sums of consecutive columns; `column` is a multiple of their number."""
         product, kernel = self.product, self.kernel
-        shape, width = product.anchor.output.shape, math.gcd(len(sums), product.columns)
+        shape, width = product.anchor.output.shape, math.gcd(len(sums), known_factor(product.columns))
         inside, stores = kernel.clamped(row, product.rows), []
         for at in range(0, len(sums), width):
-            if (column + at).low >= product.columns:
+            if surely((column + at).low >= product.columns):
                 break
             first = kernel.clamped((column + at) // width, product.columns // width) * width
             channel = self.batch * product.columns + first

@@ -18,6 +18,7 @@ from strop.backends.gpu.grouping import argument_bound
 from strop.backends.gpu.render import scalars
 from strop.backends.gpu.render.kernel import KernelWriter, Team
 from strop.backends.gpu.render.source import KernelSource, Weights
+from strop.backends.gpu.render.writer import known_factor
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Node, Value
@@ -90,7 +91,7 @@ class GpuRows(GpuFamily):
 
     def space(self) -> Space[RowsSchedule]:
         target, (rows, length) = self.target, self._shape
-        lanes = [n for n in (1, 2, 4, 8) if length % n == 0]
+        lanes = [n for n in (1, 2, 4, 8) if known_factor(length) % n == 0]
         rows, length = typical(rows), typical(length)
         sizes = target.block_sizes(32, 64, 128, 256, 512, 1024)
         splits = [1 << n for n in range(11) if 1 << n <= sizes[-1] and 1 << n < 2 * length]

@@ -78,7 +78,7 @@ def write(block: Block) -> None:
                 words = [right(start + word, chunk * width + j) for j in range(width)]
                 copies.append((right_tile, word * tiling.columns + chunk * width, words, guards))
             kernel.preload(word for copy in copies for word in copy[2])
-            if tiling.rounds > 1:
+            if tiling.rounds != 1:
                 kernel.barrier()
             for copy in copies:
                 kernel.write(*copy)

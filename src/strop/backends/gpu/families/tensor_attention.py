@@ -62,7 +62,7 @@ class _Warp:
         kernel.await_inputs(release_next=True)
         start, stop = block.seen_rounds()
         with kernel.scope():
-            first = kernel.clamped(kernel.named(start, 1 << 20), block.rounds)
+            first = kernel.named(start, 1 << 26) if slots > 1 else Index()
             self._stage(first, first % slots)
         queries = self._queries()
         greatest = [kernel.variable(block.floor(place)) for place in self.places]

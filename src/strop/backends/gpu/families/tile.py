@@ -14,7 +14,7 @@ from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index, unflatten, within
-from strop.ir.size import ceil_div
+from strop.ir.size import ceil_div, typical
 from strop.ir.types import U32, TensorType
 
 
@@ -80,12 +80,16 @@ class Tiling:
         self.blocks = self.grid[0] * self.grid[1] * self.grid[2]
         steps = ceil_div(product.length, self.per_word * self.step_words * schedule.split)
         self.rounds = ceil_div(steps, schedule.unroll)
-        self.unroll = ceil_div(steps, self.rounds)
+        self.unroll = schedule.unroll if product.open_length else ceil_div(steps, self.rounds)
         # To each sum in a round. A tensor core adds eight words at once, but truncates, which counts as four roundings.
         self.additions = self.unroll * self.step_words // (2 if tensor else 1)
         self.round_words = self.unroll * schedule.split * self.step_words
         self.words = self.rounds * self.round_words
-        self.slots = self.rounds + (schedule.stages - self.rounds) * (schedule.stages < self.rounds)
+
+    @property
+    def slots(self) -> int:
+        """The rounds that a pipeline has room for."""
+        return self.rounds + (self.schedule.stages - self.rounds) * (self.schedule.stages < self.rounds)
 
     @property
     def packed_type(self) -> TensorType:
@@ -169,7 +173,7 @@ class Block:
         results = [value for store in self._stores for value in store.values]
         early = results if len(results) <= _PRELOADED_RESULTS else []
         self.kernel.preload(early)
-        leaves_room = self.tiling.blocks <= 2 * self.kernel.target.compute_units
+        leaves_room = typical(self.tiling.blocks) <= 2 * self.kernel.target.compute_units
         self.kernel.await_inputs(release_next=leaves_room and self.schedule.algorithm in TENSOR_ALGORITHMS)
         self.kernel.preload(early)
 

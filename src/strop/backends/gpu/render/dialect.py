@@ -78,6 +78,7 @@ _DOTS = {
 
 # The 64-bit product is taken in halves, since embedded profiles may have no 64-bit type.
 _INTEGERS = """\
+FUNCTION i32 floor_divide(i32 a, i32 b) { return b > 0 ? (a < 0 ? a - b + 1 : a) / max(b, 1) : 0; }
 FUNCTION i32 plain_dot4(u32 a, u32 b, i32 sum) {
   i32 low = (i8)a * (i8)b + (i8)(a >> 8) * (i8)(b >> 8);
   return (i32)((u32)sum + (u32)(low + (i8)(a >> 16) * (i8)(b >> 16) + (i8)(a >> 24) * (i8)(b >> 24)));

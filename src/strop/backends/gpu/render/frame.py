@@ -1,6 +1,7 @@
 """A kernel's frame: its arguments, its local memory, and its loads and stores."""
 
 import hashlib
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,13 +10,13 @@ import numpy as np
 
 from strop.artifact.gpu import Fault, GpuTarget
 from strop.backends.gpu.render import scalars
-from strop.backends.gpu.render.source import FAULTS, KernelSource, constant_offsets, is_constant
-from strop.backends.gpu.render.writer import Writer, same_condition
+from strop.backends.gpu.render.source import FAULTS, SIZES, KernelSource, constant_offsets, is_constant
+from strop.backends.gpu.render.writer import Writer, known_factor, same_condition
 from strop.ir import expr
 from strop.ir.expr import Access, Expr
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index
-from strop.ir.size import ceil_div
+from strop.ir.size import Dim, ceil_div, is_open, typical
 from strop.ir.types import BOOL, F16, U32, DType, TensorType
 
 CHUNK = 16
@@ -42,8 +43,8 @@ class Storage:
 class Frame(Writer):
     """A one-dimensional launch. Call `await_inputs` before the first access to anything but a constant."""
 
-    def __init__(self, target: GpuTarget, storage: Storage, threads: int, blocks: int) -> None:
-        super().__init__()
+    def __init__(self, target: GpuTarget, storage: Storage, dims: Sequence[Dim], threads: int, blocks: int) -> None:
+        super().__init__(dims)
         self.target, self.storage, self.threads, self.blocks = target, storage, threads, blocks
         self.thread, self.block = self.named("thread", threads), self.named("block", blocks)
         self._arguments: dict[Value, str] = {}
@@ -101,7 +102,7 @@ class Frame(Writer):
         """Start large constants on their way to the cache while the kernel before this one runs."""
         chunks = weights.type.nbytes // CHUNK
         if self.target.overlaps_launches and weights.type.nbytes >= _PREFETCHED_BYTES:
-            share = max(ceil_div(chunks, self.blocks), 256)
+            share = max(ceil_div(chunks, typical(self.blocks)), 256)
             with self.when((self.thread * -1, chunks - 1 - self.block * share)):
                 start = self.address(weights, self.block * (share * CHUNK // weights.dtype.itemsize))
                 self.line(f"PREFETCH({start}, min({share}, {chunks} - block * {share}) * {CHUNK});")
@@ -169,9 +170,7 @@ class Frame(Writer):
         """The most elements that one aligned access takes from a run of `count` at `index`."""
         itemsize = self.storage.dtype(tensor).itemsize
         width = CHUNK // itemsize if itemsize <= 4 else 1
-        while count % width or index.offset % width or any(factor % width for _, factor in index.terms):
-            width //= 2
-        return width
+        return math.gcd(width, count, *map(known_factor, (index.offset, *(factor for _, factor in index.terms))))
 
     def _fetch(self, tensor: Value, index: Index, width: int, condition: str | None) -> list[str]:
         dtype, address = self.storage.dtype(tensor), self.address(tensor, index, condition)
@@ -195,7 +194,14 @@ class Frame(Writer):
         tensors = [tensor for tensor in self._arguments if not is_constant(tensor)]
         parameters = [self._parameter(tensor) for tensor in tensors]
         head = ["  const i32 thread = THREAD, block = BLOCK;"]
+        blocks = self.size(self.blocks)
+        head += self.size_lines
+        if self.size_lines:
+            tensors.append(SIZES)
+            parameters.append("GLOBAL const i32* sizes")
         head += [f"  LOCAL_MEMORY(shared, {self._local_bytes // CHUNK});"] * bool(self._local_bytes)
+        if is_open(self.blocks):  # a launch may have spare blocks. They too must not end before the kernel ahead does.
+            head.append(f"  if (block >= {blocks}) {{ {'AWAIT_PREVIOUS(); ' * self.target.overlaps_launches}return; }}")
         head += ["  float peak = 0;"] * self._narrows
         constants = sorted(filter(is_constant, self._arguments), key=lambda t: t.type.nbytes)
         for tensor, offset in zip(constants, constant_offsets(constants), strict=True):

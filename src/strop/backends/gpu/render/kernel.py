@@ -16,7 +16,7 @@ from strop.ir import expr
 from strop.ir.expr import Access, Expr, Fold, Table
 from strop.ir.graph import Value
 from strop.ir.index import Computed, Index, unflatten, within
-from strop.ir.size import ceil_div
+from strop.ir.size import Dim, ceil_div, is_open, maybe, surely, terms_of
 from strop.ir.types import F16, F32, I32
 from strop.ops.builder import constant
 
@@ -24,6 +24,7 @@ LONGEST_RUN = 1024
 """Each addition can cost a float32 sum 2**-24 of its value, so a longer sum is a tree of partial sums."""
 _BRANCHES = 64
 """How many partial sums meet at each node of that tree."""
+_LONGEST_SPAN = 1 << 24
 _TEAM_BRANCHES = 16
 """How many threads' results meet at a time in local memory."""
 
@@ -46,8 +47,8 @@ class KernelWriter(Frame):
     Set `rough` where results are rounded to float16: activations then use cheaper approximations.
     """
 
-    def __init__(self, target: GpuTarget, storage: Storage, threads: int, blocks: int) -> None:
-        super().__init__(target, storage, threads, blocks)
+    def __init__(self, target: GpuTarget, storage: Storage, dims: Sequence[Dim], threads: int, blocks: int) -> None:
+        super().__init__(target, storage, dims, threads, blocks)
         self.team: Team | None = None
         self.rough = False
         self._tables: dict[Table, Value] = {}
@@ -64,14 +65,14 @@ class KernelWriter(Frame):
         """A loop whose every turn adds to each of `sums` so many times. Long float32 sums keep their accuracy."""
         sums = [total for total in sums if total.dtype == F32]
         spans, span = [], max(LONGEST_RUN // additions, 1)
-        while sums and span < count:
+        while sums and maybe(span < count) and span <= _LONGEST_SPAN:
             spans.append(span)
-            span *= _BRANCHES
+            span *= LONGEST_RUN if is_open(count) else _BRANCHES
         with ExitStack() as levels:
             start, stop = "0", None
             for span in reversed(spans):
                 start = self.index(levels.enter_context(self.loop(count, 1, start, stop, span)))
-                stop = self.let("i32", f"min({start} + {span}, {count})")
+                stop = self.let("i32", f"min({start} + {span}, {self.size(count)})")
                 levels.enter_context(self._partial_sums(sums))
             yield levels.enter_context(self.loop(count, unroll, start, stop))
 
@@ -92,8 +93,8 @@ class KernelWriter(Frame):
             if node.kind == "load" and (self._awaited or is_constant(node.attribute.tensor)):
                 access: Access = node.attribute
                 if not any(isinstance(atom, Computed) for index in node.indices() for atom in index.atoms()):
-                    key = (access.tensor, access.index.terms, same_condition(access.guards))
-                    runs[key][access.index.offset].append(node)
+                    offset = terms_of(access.index.offset).get((), 0)
+                    runs[access.tensor, access.index - offset, same_condition(access.guards)][offset].append(node)
         for run in runs.values():
             for offset in sorted(run):
                 if run[offset][0] not in self._known:
@@ -145,6 +146,8 @@ class KernelWriter(Frame):
             case "load":
                 access: Access = node.attribute
                 return self._fetch(access.tensor, access.index, 1, self.condition(access.guards))[0]
+            case "size":
+                return self.size(node.attribute)
             case "holds":
                 return self.condition(node.attribute) or "true"
             case "position":
@@ -162,7 +165,7 @@ class KernelWriter(Frame):
                 return self.let("float", "{} * rough_reciprocal({})".format(*map(self.value, node.args)))
             case "checked":
                 given = self.value(node.args[0])
-                inside = self.let("bool", f"{given} >= 0 && {given} < {node.attribute}")
+                inside = self.let("bool", f"{given} >= 0 && {given} < {self.size(node.attribute)}")
                 self._fail(Fault.INDEX, f"!{inside}")
                 return self.let("i32", f"{inside} ? (i32){given} : 0")
         return self.let(scalars.c_type(node.dtype), scalars.operation(node, [self.value(arg) for arg in node.args]))
@@ -174,7 +177,7 @@ class KernelWriter(Frame):
         extents = tuple(variable.extent for variable in fold.variables)
         length, size = math.prod(extents), team.size if team else 1
         turns = ceil_div(length, size)
-        unroll = turns if turns * len(nodes) <= 128 else 4
+        unroll = turns if surely(turns * len(nodes) <= 128) else 4
         with self.summing_loop(turns, unroll, totals if fold.combine == "add" else ()) as turn:
             at = turn * size + team.member if team else turn
             with self.when(within(at, length)), self.scope():

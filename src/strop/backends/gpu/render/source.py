@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from strop.artifact.alignment import aligned_empty
 from strop.artifact.gpu import Fault
 from strop.ir.graph import Value
-from strop.ir.types import I32, U8, U32, Array, TensorType
+from strop.ir.types import I32, U32, Array, TensorType
 
 FAULTS = Value(TensorType(U32, (len(Fault),)))
 SIZES = Value(TensorType(I32, (1,)))
@@ -50,7 +51,8 @@ class KernelSource:
         if not self.constants:
             return None
         offsets = constant_offsets(self.constants)
-        joined = np.zeros(offsets[-1] + self.constants[-1].type.nbytes, U8)
+        joined = aligned_empty(offsets[-1] + self.constants[-1].type.nbytes)
+        joined.fill(0)
         for tensor, offset in zip(self.constants, offsets, strict=True):
             data = tensor.make() if isinstance(tensor, Weights) else np.asarray(tensor.data)
             joined[offset : offset + tensor.type.nbytes].view(tensor.dtype).reshape(data.shape)[...] = data

@@ -4,17 +4,21 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from strop.ir.expr import Expr
 from strop.ir.index import Atom, Computed, Guards, Index, Quotient, Var
+from strop.ir.size import Dim, Factor, Size, is_open, maybe, smaller, surely, terms_of
 
 
 class Writer(ABC):
-    """Statements, loops and index arithmetic."""
+    """Statements, loops and index arithmetic. `dims` are the open dimensions, in the order of their buffer."""
 
-    def __init__(self) -> None:
+    def __init__(self, dims: Sequence[Dim]) -> None:
+        self._dims, self._sizes = dims, dict[int, str]()
+        self.size_lines: list[str] = []
+        """Work out the open sizes that the kernel uses, ahead of all else."""
         self.lines: list[str] = []
         self._known: ChainMap[Hashable, str] = ChainMap()
         self._numbers = itertools.count()
@@ -25,6 +29,23 @@ class Writer(ABC):
 
     def line(self, text: str) -> None:
         self.lines.append("  " * len(self._known.maps) + text)
+
+    def size(self, size: int) -> str:
+        """A literal for a number, or a name for an open size."""
+        if not isinstance(size, Size):
+            return str(size)
+        if size not in self._sizes:
+            terms = ([*map(self._factor, monomial), str(number)] for monomial, number in size.terms.items())
+            code = " + ".join(" * ".join(term) for term in terms)
+            self._sizes[size] = f"size{len(self._sizes)}"
+            self.size_lines.append(f"  const i32 {self._sizes[size]} = {code};")
+        return self._sizes[size]
+
+    def _factor(self, factor: Factor) -> str:
+        if isinstance(factor, Dim):
+            return f"sizes[{self._dims.index(factor)}]"
+        function = "floor_divide" if factor.kind == "floor" else factor.kind
+        return f"{function}({self.size(factor.a)}, {self.size(factor.b)})"
 
     def declare(self, c_type: str, code: str) -> str:
         """A new variable, which may be assigned to."""
@@ -60,8 +81,8 @@ class Writer(ABC):
             return
         name = f"turn{next(self._numbers)}"
         if unroll is not None:
-            self.line("#pragma unroll" if unroll >= count else f"#pragma unroll {unroll}")
-        with self.scope(f"for (i32 {name} = {start}; {name} < {stop or count}; {name} += {step})"):
+            self.line("#pragma unroll" if surely(unroll >= count) else f"#pragma unroll {unroll}")
+        with self.scope(f"for (i32 {name} = {start}; {name} < {stop or self.size(count)}; {name} += {step})"):
             yield self.named(name, count)
 
     @contextmanager
@@ -89,41 +110,47 @@ class Writer(ABC):
 
     def clamped(self, index: Index, extent: int) -> Index:
         """`index`, which is not negative, or else `extent - 1`: threads past the end repeat the last one's work."""
-        if index.low == index.high or index.low >= extent - 1:
-            return Index((), min(index.low, extent - 1))
+        if index.low == index.high or (not is_open(extent) and surely(index.low >= extent - 1)):
+            return Index((), smaller(index.low, extent - 1))
         code = self.index(index)
-        code = code if index.high < extent else f"{code} < {extent} ? {code} : {extent - 1}"
+        code = code if surely(index.high < extent) else f"min({code}, {self.size(extent - 1)})"
         return self.named(self.let("i32", code), extent)
 
     def index(self, index: Index) -> str:
         if not index.terms:
-            return str(index.offset)
+            return self.size(index.offset)
         if (base := self._known.get(index.terms)) is None:
-            terms = [self._atom(atom) + (f" * {factor}" if factor != 1 else "") for atom, factor in index.terms]
+            terms = [self._atom(atom) + (f" * {self.size(f)}" if f != 1 else "") for atom, f in index.terms]
             base = self._known[index.terms] = (
                 terms[0] if terms[0].isalnum() and len(terms) == 1 else self.let("i32", " + ".join(terms))
             )
-        return f"({base} + {index.offset})" if index.offset else base
+        return f"({base} + {self.size(index.offset)})" if index.offset != 0 else base
 
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Var):
             return self._known[atom]
         if isinstance(atom, Computed):
             return self.value(atom.value)
-        lift = max(-(atom.of.low // atom.by), 0)  # C rounds towards zero, so the dividend is made positive
-        dividend = f"((u32){self.index(atom.of)} + {lift * atom.by}u)" if lift else f"(u32){self.index(atom.of)}"
-        if isinstance(atom, Quotient):
-            return self.let("i32", f"(i32)({dividend} / {atom.by}u)" + (f" - {lift}" if lift else ""))
-        return self.let("i32", f"(i32)({dividend} % {atom.by}u)")
+        dividend, by = self.index(atom.of), self.size(atom.by)
+        if surely(atom.of.low >= 0):  # unsigned division is cheaper. A divisor of zero would stop a CPU device.
+            divisor = f"(u32)max({by}, 1)" if is_open(atom.by) else f"{by}u"
+            return self.let("i32", f"(i32)((u32){dividend} {'/' if isinstance(atom, Quotient) else '%'} {divisor})")
+        quotient = self.let("i32", f"floor_divide({dividend}, {by})")
+        return quotient if isinstance(atom, Quotient) else self.let("i32", f"{dividend} - {quotient} * {by}")
 
     def condition(self, guards: Guards) -> str | None:
         """A name for whether all `guards` hold, or None if they always do. Lanes of one vector get the same name."""
-        tests = [f"({self.index(_reduced(guard))} >= 0)" for guard in guards if guard.low < 0]
+        tests = [f"({self.index(_reduced(guard))} >= 0)" for guard in guards if maybe(guard.low < 0)]
         return self.let("bool", " & ".join(tests)) if tests else None
 
 
+def known_factor(size: int) -> int:
+    """The greatest number that divides the size in every run."""
+    return math.gcd(*terms_of(size).values())
+
+
 def _reduced(guard: Index) -> Index:
-    common = math.gcd(*(factor for _, factor in guard.terms))
+    common = math.gcd(*(known_factor(factor) for _, factor in guard.terms))
     if common <= 1:
         return guard
     return Index(tuple((atom, factor // common) for atom, factor in guard.terms), guard.offset // common)

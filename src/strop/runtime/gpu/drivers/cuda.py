@@ -16,7 +16,7 @@ from strop.artifact.gpu import DP4A_CAPABILITY, GpuFunction, GpuPartition, GpuTa
 from strop.errors import Error, ScheduleRefused, Unavailable
 from strop.ir.types import U8, Array
 from strop.runtime.gpu.drivers import fork
-from strop.runtime.gpu.drivers.protocol import BadImage, Buffer, Launch, out_of_memory
+from strop.runtime.gpu.drivers.protocol import BadImage, Launch, Upload, out_of_memory
 
 _BURST_SECONDS = 0.0005
 _BURST_LAUNCHES = 64
@@ -174,11 +174,11 @@ class CudaQueue:
     def allocate(self, size: int) -> int:
         return int(self.own(cu.cuMemAlloc(size), cu.cuMemFree))
 
-    def constant(self, array: Array) -> Buffer:
-        pointer = self.allocate(array.nbytes)
-        _checked(cu.cuMemcpyHtoDAsync(pointer, array.ctypes.data, array.nbytes, self.stream))
+    def upload(self, array: Array) -> Upload:
+        memory = DeviceMemory(self.device, array.nbytes)
+        _checked(cu.cuMemcpyHtoDAsync(memory.pointer, array.ctypes.data, array.nbytes, self.stream))
         self.finish()
-        return pointer
+        return Upload(memory.pointer, memory)
 
     def port(self, size: int) -> "_PinnedPort":
         return _PinnedPort(self, size)

@@ -19,7 +19,7 @@ from strop.errors import Error, ScheduleRefused, Unavailable
 from strop.ir.types import U8, Array
 from strop.runtime.gpu.drivers import fork
 from strop.runtime.gpu.drivers.opencl_replay import CommandBuffer, LaunchFailed, one_by_one
-from strop.runtime.gpu.drivers.protocol import BadImage, BlockTooLarge, Buffer, Launch, out_of_memory
+from strop.runtime.gpu.drivers.protocol import BadImage, BlockTooLarge, Buffer, Launch, Upload, out_of_memory
 
 cl: Any = pyopencl
 logger = logging.getLogger(__name__)
@@ -203,6 +203,8 @@ class OpenClQueue:
         self._owned: list[Any] = []
         self._queue: Any = None
         self._profiling: Any = None
+        self._latest: Sequence[Launch] = ()
+        self._arguments: dict[int, Sequence[Buffer]] = {}
 
     def __enter__(self) -> None:
         fork.check()
@@ -220,34 +222,59 @@ class OpenClQueue:
             self._queue = cl.CommandQueue(self.device.context, self.device.handle)
         return self._queue
 
-    def allocate(self, size: int, flags: int = 0, array: Array | None = None) -> Buffer:
+    def _buffer(self, size: int, flags: int, array: Array | None = None) -> Buffer:
         if size > self.device.handle.max_mem_alloc_size:
             raise out_of_memory(self.device)
-        self._owned.append(cl.Buffer(self.device.context, flags or cl.mem_flags.READ_WRITE, size, array))
+        return cl.Buffer(self.device.context, flags, size, array)
+
+    def allocate(self, size: int, flags: int = 0) -> Buffer:
+        self._owned.append(self._buffer(size, flags or cl.mem_flags.READ_WRITE))
         return self._owned[-1]
 
-    def constant(self, array: Array) -> Buffer:
-        return self.allocate(array.nbytes, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, array)
+    def upload(self, array: Array) -> Upload:
+        return Upload(self._buffer(array.nbytes, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, array))
 
     def port(self, size: int) -> "_StagedPort | _MappedPort":
         return (_MappedPort if self.device.handle.host_unified_memory else _StagedPort)(self, size)
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
-        _set_arguments(launches)
+        self._set_arguments(launches)
         plainly, recorded = one_by_one(self.queue, launches), CommandBuffer(self.queue, launches)
-        if not recorded.ready:
-            return plainly
-        self._owned.append(recorded)
-        return lambda: None if recorded.enqueue() else plainly()
+        if recorded.ready:
+            self._owned.append(recorded)
+
+        def replay() -> None:
+            if not (recorded.ready and recorded.enqueue()):
+                self._set_arguments(launches)
+                plainly()
+
+        return replay
+
+    def _set_arguments(self, launches: Sequence[Launch]) -> None:
+        """A kernel object holds one set of arguments, and recordings of the same kernels take turns at it."""
+        if launches is not self._latest:
+            self._latest = ()
+            for launch in launches:
+                if self._arguments.get(launch.handle.int_ptr) is not launch.arguments:
+                    before = self._arguments.pop(launch.handle.int_ptr, ())
+                    for number, (buffer, old) in enumerate(itertools.zip_longest(launch.arguments, before)):
+                        if buffer is not old:
+                            launch.handle.set_arg(number, buffer)
+                    self._arguments[launch.handle.int_ptr] = launch.arguments
+            self._latest = launches
 
     def finish(self) -> None:
         self.queue.finish()
 
     def profiler(self, launches: Sequence[Launch]) -> Callable[[], list[tuple[int, int]]]:
-        return functools.partial(self._spans, _prepared(launches))
+        return functools.partial(self._spans, launches)
 
-    def _spans(self, prepared: Sequence[tuple[Any, ...]]) -> list[tuple[int, int]]:
+    def _spans(self, launches: Sequence[Launch]) -> list[tuple[int, int]]:
         self.finish()
+        self._set_arguments(launches)
+        prepared = [
+            (each.handle, (each.blocks * each.function.threads,), (each.function.threads,)) for each in launches
+        ]
         if self._profiling is None:
             profiling = cl.command_queue_properties.PROFILING_ENABLE
             self._profiling = cl.CommandQueue(self.device.context, self.device.handle, profiling)
@@ -265,7 +292,7 @@ class OpenClQueue:
         return [(wall * i // len(spans), wall * (i + 1) // len(spans)) for i in range(len(spans))]
 
     def stopwatch(self, launches: Sequence[Launch]) -> Callable[[], float]:
-        replay, prepared = self.record(launches), _prepared(launches)
+        replay = self.record(launches)
 
         def by_host(passes: int) -> float:
             began = time.perf_counter()
@@ -279,7 +306,7 @@ class OpenClQueue:
         if len(launches) != 1:
             return lambda: by_host(passes)
         # A lone kernel may end sooner than the host can launch the next.
-        return lambda: float(np.median([end - start for start, end in self._spans(prepared * passes)])) / 1e9
+        return lambda: float(np.median([end - start for start, end in self._spans([*launches] * passes)])) / 1e9
 
     def close(self) -> None:
         owned, self._owned = self._owned, []
@@ -288,17 +315,6 @@ class OpenClQueue:
                 self.finish()
             for memory in reversed(owned):
                 memory.release()
-
-
-def _set_arguments(launches: Sequence[Launch]) -> None:
-    for launch in launches:
-        for number, buffer in enumerate(launch.arguments):
-            launch.handle.set_arg(number, buffer)
-
-
-def _prepared(launches: Sequence[Launch]) -> list[tuple[Any, ...]]:
-    _set_arguments(launches)
-    return [(each.handle, (each.blocks * each.function.threads,), (each.function.threads,)) for each in launches]
 
 
 class _StagedPort:

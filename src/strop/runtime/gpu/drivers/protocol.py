@@ -30,6 +30,14 @@ class Launch:
     arguments: Sequence[Buffer]
 
 
+@dataclass(eq=False)
+class Upload:
+    """A constant on the device. Unlike a queue's other memory, it is freed when the last reference to it goes."""
+
+    buffer: Buffer
+    owner: object = None
+
+
 class Port(Protocol):
     """Device memory with a fast way to and from the host. Transfers take their turn in the queue."""
 
@@ -58,7 +66,7 @@ class Queue(Protocol):
 
     def allocate(self, size: int) -> Buffer: ...
 
-    def constant(self, array: Array) -> Buffer: ...
+    def upload(self, array: Array) -> Upload: ...
 
     def port(self, size: int) -> Port: ...
 
