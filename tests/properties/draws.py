@@ -135,6 +135,48 @@ class Draws(random.Random):
         return self.choice(found) if found and self.chance(0.6) else None
 
 
+class Wild:
+    """Mixed into a graph, it draws values of any magnitude, long axes and empty ones."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.magnitude = 10 ** self.choice((0, 0, self.uniform(-6, 6), self.uniform(-12, 12)))
+
+    def first_shape(self):
+        shape, kind = list(super().first_shape()), self.choice(("usual", "usual", "long", "long", "empty"))
+        axis = self.choice((0, -1, self.randrange(len(shape))))
+        if kind == "long":
+            shape = [min(n, 2) for n in shape]
+            shape[axis] = self.randint(500, LARGEST // math.prod(shape))
+        elif kind == "empty":
+            shape[axis] = 0
+        return tuple(shape)
+
+    def values(self, shape, dtype):
+        array, kind = self.array(shape, dtype), self.choice(("usual", "spread", "offset", "outliers", "constant"))
+        rare = self.numbers.random(shape) < 0.02
+        if array.dtype.kind == "f":
+            spread = 10 ** self.numbers.uniform(-5, 5, shape)
+            wild = {"spread": array * spread, "offset": array + 100, "outliers": np.where(rare, 1e5, 1) * array}
+            return np.asarray(wild.get(kind, array) * self.magnitude, dtype)
+        if kind == "constant" and array.dtype.itemsize <= 2 and array.dtype.kind != "b":  # the largest sums
+            return np.where(rare, array, self.choice((np.iinfo(dtype).min, np.iinfo(dtype).max))).astype(dtype)
+        return array
+
+    def is_well_conditioned(self, run, inputs, arrays, summed=None):
+        """Whether `arrays`, which `run` gives, are finite, and barely show a change in the last bits of the inputs."""
+        if any(array.size > LARGEST for array in arrays):
+            return False
+        if not (floats := [i for i, array in enumerate(arrays) if array.dtype.kind == "f" and array.size]):
+            return True
+        nudged = [x * (1 + self.array(x.shape) * 3e-7) if x.dtype.kind == "f" else x for x in inputs]
+        others = run(list(map(np.asarray, nudged)))
+        largest = min(np.abs(arrays[i]).max() for i in floats)
+        if summed is not None and largest < 1e-2 * np.abs(summed).max(initial=0):  # its terms cancel
+            return False
+        return 1e-25 < largest < 1e30 and all(np.abs(others[i] - arrays[i]).max() < 1e-5 * largest for i in floats)
+
+
 def broadcasts(a, b):
     return all(m == n or 1 in (m, n) for m, n in zip(reversed(a), reversed(b), strict=False))
 

@@ -5,44 +5,60 @@ import math
 import numpy as np
 from onnxruntime.capi import onnxruntime_pybind11_state as ort
 
-from tests.properties.draws import CHANNELS, Case, Draws, Misfit, Tensor, broadcasts, is_tame, joins, need
+from tests.properties.draws import CHANNELS, Case, Draws, Misfit, Tensor, Wild, broadcasts, is_tame, joins, need
 from tests.support.onnx_models import OnnxWriter, oracle
 
 REFUSALS = (ort.Fail, ort.InvalidArgument, ort.InvalidGraph, ort.NotImplemented, ort.RuntimeException)
-STEPS = []
+STEPS, WILD_STEPS = [], []
+SUMS = ("ReduceSum", "ReduceMean", "AveragePool", "GlobalAveragePool", "CumSum")
+APPROXIMATED = ("Sigmoid", "Elu", "Selu", "Softplus", "Gelu", "Mish", "LogSoftmax", "HardSwish", "HardSigmoid")
+"""ONNX Runtime's errors in these are absolute, and so too large for a result that is small throughout."""
 
 
-def step(weight=1):
+def step(weight=1, steps=STEPS):
     def register(function):
-        STEPS.extend([function] * weight)
+        steps.extend([function] * weight)
         return function
 
     return register
 
 
-def onnx_case(seed):
-    g = Graph(seed)
-    batch, *spatial, channels = g.image()
-    shape = (batch, channels, *spatial) if g.chance(0.55) else g.shape(g.randint(1, 5))
-    g.tensors.append(g.fed(shape, g.choice(("float32",) * 6 + ("uint8", "uint8", "int8", "int32", "int64"))))
-    g.grow(STEPS)
+def onnx_case(seed, wild=False):
+    g = (WildGraph if wild else Graph)(seed)
+    g.tensors.append(g.fed(g.first_shape(), g.choice(("float32",) * 6 + ("uint8", "uint8", "int8", "int32", "int64"))))
+    g.grow(STEPS + WILD_STEPS * wild)
     results = g.results()
     data = g.model.model(*(t.handle for t in results), dtypes=[t.dtype for t in results])
     return Case(data, g.model.arrays, oracle(data)(g.model.arrays), g.operators)
 
 
 class Graph(Draws):
+    deepest = 200
+    """The most input channels of a layer."""
+
     def __init__(self, seed):
         super().__init__(seed)
         self.model = OnnxWriter(self.choice((18, 21, 22)))
 
+    def first_shape(self):
+        batch, *spatial, channels = self.image()
+        return (batch, channels, *spatial) if self.chance(0.55) else self.shape(self.randint(1, 5))
+
+    def values(self, shape, dtype):
+        """For an input or a constant that is not a layer's weights."""
+        return self.array(shape, dtype)
+
+    def accepts(self, operator, operands, run, arrays):
+        """Whether the model's newest outputs can be held to the contract."""
+        return all(map(is_tame, arrays))
+
     def fed(self, shape, dtype):
-        array = self.array(shape, dtype)
+        array = self.values(shape, dtype)
         return Tensor(self.model.input(array), array)
 
     def operand(self, shape, dtype):
         """A new input or constant."""
-        array = self.array(shape, dtype)
+        array = self.values(shape, dtype)
         return self.fed(shape, dtype) if self.chance(0.4) else Tensor(array, array)
 
     def op(self, operator, *operands, moves=False, dtype=None, count=1, **attributes):
@@ -53,8 +69,9 @@ class Graph(Draws):
         names = getattr(self.model, operator)(*handles, outputs=count, **attributes)
         names = names if count > 1 else [names]
         try:
-            arrays = oracle(self.model.model(*names, dtypes=[dtype] * count))(self.model.arrays)
-            need(all(map(is_tame, arrays)))
+            run = oracle(self.model.model(*names, dtypes=[dtype] * count))
+            arrays = run(self.model.arrays)
+            need(self.accepts(operator, tensors, run, arrays))
         except (*REFUSALS, Misfit):
             self.model.nodes.pop()
             raise Misfit from None
@@ -86,13 +103,26 @@ class Graph(Draws):
     def filters(self, x, window):
         """The number of groups, and the shape of the weights."""
         channels = x.shape[1]
-        need(channels < 200)
+        need(0 < channels < self.deepest)
         groups = self.choice([n for n in (1, 1, 1, 2, 3, channels, channels) if channels % n == 0])
         outputs = groups * (self.choice(CHANNELS) if groups == 1 else self.choice((1, 1, 2, 5)))
         return groups, (outputs, channels // groups, *window["kernel_shape"])
 
     def weights(self, shape, depth):
         return self.array(shape) / np.float32(math.sqrt(depth))
+
+
+class WildGraph(Wild, Graph):
+    deepest = 10_000
+
+    def scaling(self, dtype, span=8.0):
+        return super().scaling(dtype, span * self.magnitude * 2 ** (self.uniform(-8, 8) * self.chance(0.4)))
+
+    def accepts(self, operator, operands, run, arrays):
+        if operator in APPROXIMATED and np.abs(arrays[0]).max(initial=1) < 1e-2:
+            return False
+        summed = operands[0].array if operator in SUMS else None
+        return self.is_well_conditioned(run, self.model.arrays, arrays, summed)
 
 
 def is_float(x):
@@ -138,7 +168,7 @@ def transposed_convolution(g, x):
 
 @step(5)
 def matrix_product(g, x):
-    need(x.rank and x.shape[-1] < 500)
+    need(x.rank and x.shape[-1] < 2.5 * g.deepest and (x.shape[-1] or is_float(x)))
     depth, columns = x.shape[-1], g.choice(CHANNELS)
     shape = g.choice(((depth,), (depth, columns), (depth, columns), (*g.broadcastable(x.shape[:-2]), depth, columns)))
     y = g.operand(shape, x.dtype)
@@ -198,7 +228,7 @@ def function(g, x):
         "Relu Relu LeakyRelu Sigmoid Tanh Erf Abs Neg Elu Selu HardSigmoid HardSwish Softplus Softsign Gelu Exp Mish"
     )
     operator = g.choice(names.split())
-    need(operator != "Exp" or x.array.max() < 5)
+    need(operator != "Exp" or x.array.max(initial=0) < 5)
     g.op(operator, x, moves=operator in ("Relu", "Abs", "Neg"))
 
 
@@ -212,7 +242,7 @@ def bounded(g, x):
 
 @step(4)
 def normalization(g, x):
-    need(is_float(x) and x.rank > 1 and np.abs(x.array).max() < 30)
+    need(is_float(x) and x.rank > 1 and np.abs(x.array).max(initial=0) < 30)
     operator, axis = g.choice(("Softmax", "LogSoftmax", "Batch", "Batch", "Layer", "Instance")), g.axis(x)
     scale, bias, mean, variance = g.array((4, x.shape[1]))
     if operator == "Batch":
@@ -220,6 +250,7 @@ def normalization(g, x):
     elif operator == "Layer":
         g.op("LayerNormalization", x, g.array(x.shape[axis:]), g.array(x.shape[axis:]), axis=axis, epsilon=0.1)
     elif operator == "Instance":
+        need(x.array.size)  # ONNX Runtime would crash
         g.op("InstanceNormalization", x, scale, bias, epsilon=0.1)
     else:
         g.op(operator, x, axis=axis)
@@ -228,7 +259,7 @@ def normalization(g, x):
 @step(4)
 def reduction(g, x):
     names = ("Sum", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSumExp")
-    need(is_float(x) or np.abs(x.array.astype(float)).max() < 10_000)  # ONNX Runtime saturates integer sums
+    need(is_float(x) or np.abs(x.array.astype(float)).sum() < 2**53)  # ONNX Runtime sums integers as float64
     name = g.choice(names if is_float(x) else names[:3])
     g.op(f"Reduce{name}", x, g.axes(x), moves=name in ("Max", "Min"), keepdims=g.randint(0, 1))
 
@@ -264,7 +295,7 @@ def along_an_axis(g, x):
 
 @step(3)
 def reshape(g, x):
-    if g.chance(0.3):
+    if g.chance(0.3) or not x.array.size:
         g.op("Unsqueeze", x, [g.randint(0, x.rank)], moves=True)
     else:
         g.op("Reshape", x, g.refactored(x.array.size, g.choice((1, 2, 3, 4, 4, 5))), moves=True)
@@ -282,12 +313,13 @@ def pad(g, x):
     mode, spatial = g.choice(("constant", "constant", "constant", "reflect", "edge")), x.rank > 2 and g.chance()
     most = [0 if spatial and axis < 2 else min(3, n - 1) if mode == "reflect" else 3 for axis, n in enumerate(x.shape)]
     fill = [g.array((), x.dtype)] * (mode == "constant" and g.chance())
-    g.op("Pad", x, [g.randint(0, m) for m in most * 2], *fill, mode=mode, moves=True)
+    g.op("Pad", x, [g.randint(0, max(m, 0)) for m in most * 2], *fill, mode=mode, moves=True)
 
 
 @step(3)
 def strided_slice(g, x):
     axes = g.axes(x)
+    need(all(x.shape[axis] for axis in axes))
     steps = [g.choice((1, 1, 1, 2, 3, -1, -2)) for _ in axes]
     ends = [sorted(g.sample(range(x.shape[a] + 1), 2), reverse=s < 0) for a, s in zip(axes, steps, strict=True)]
     g.op("Slice", x, [start for start, _ in ends], [stop for _, stop in ends], axes, steps, moves=True)
@@ -312,6 +344,7 @@ def split(g, x):
 
 @step(2)
 def gather(g, x):
+    need(x.array.size)
     operator, axis = g.choice(("Gather", "Gather", "GatherElements")), g.axis(x)
     shape = g.shape(g.randint(0, 2)) if operator == "Gather" else [g.randint(1, n) for n in x.shape]
     indices = np.asarray(g.numbers.integers(-x.shape[axis], x.shape[axis], shape))
@@ -346,3 +379,21 @@ def resize(g, x):
         ("half_pixel", "asymmetric", "pytorch_half_pixel", "align_corners")[: 4 - (mode == "nearest")]
     )
     g.op("Resize", x, None, None, [*x.shape[:2], *sizes], mode=mode, coordinate_transformation_mode=coordinates)
+
+
+@step(4, WILD_STEPS)
+def masked_softmax(g, x):
+    """Attention's mask: a huge negative number, added or selected, and perhaps the product with the values."""
+    need(is_float(x) and x.rank)
+    hidden, fill = g.array(g.broadcastable(x.shape, False), "bool"), np.float32(g.choice((-1e4, -1e9, -1e29)))
+    x = g.op("Add", x, np.asarray(hidden * fill)) if g.chance() else g.op("Where", hidden, fill, x, moves=True)
+    x = g.op(g.choice(("Softmax", "Softmax", "LogSoftmax")), x)
+    if x.rank > 1 and g.chance():
+        g.op("MatMul", x, g.fed((*x.shape[:-2], x.shape[-1], g.choice(CHANNELS)), "float32"))
+
+
+@step(3, WILD_STEPS)
+def norm_of_any_values(g, x):
+    need(is_float(x) and x.rank)
+    gain, epsilon = g.array(x.shape[-1:]), g.choice((1e-5, 1e-12))
+    g.op(g.choice(("LayerNormalization", "SimplifiedLayerNormalization")), x, gain, epsilon=epsilon)

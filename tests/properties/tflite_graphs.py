@@ -4,7 +4,18 @@ import math
 
 import numpy as np
 
-from tests.properties.draws import CHANNELS, LARGEST, Case, Draws, Misfit, Tensor, broadcasts, is_tame, joins, need
+from tests.properties.draws import (
+    CHANNELS,
+    Case,
+    Draws,
+    Misfit,
+    Tensor,
+    Wild,
+    broadcasts,
+    is_tame,
+    joins,
+    need,
+)
 from tests.support.tflite_writer import ModelWriter, run_litert
 
 ACTIVATIONS = ("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
@@ -120,52 +131,16 @@ class Graph(Draws):
         return {"fused_activation_function": self.choice(ACTIVATIONS)}
 
 
-class WildGraph(Graph):
-    """Values and scales of any magnitude, long axes and empty ones."""
-
+class WildGraph(Wild, Graph):
     deepest = 10_000
-
-    def __init__(self, seed):
-        super().__init__(seed)
-        self.magnitude = 10 ** self.choice((0, 0, self.uniform(-6, 6), self.uniform(-12, 12)))
-
-    def first_shape(self):
-        shape, kind = list(super().first_shape()), self.choice(("usual", "usual", "long", "long", "empty"))
-        axis = self.choice((0, -1, self.randrange(len(shape))))
-        if kind == "long":
-            shape = [min(n, 2) for n in shape]
-            shape[axis] = self.randint(500, LARGEST // math.prod(shape))
-        elif kind == "empty":
-            shape[axis] = 0
-        return tuple(shape)
-
-    def values(self, shape, dtype):
-        array, kind = self.array(shape, dtype), self.choice(("usual", "spread", "offset", "outliers", "constant"))
-        rare = self.numbers.random(shape) < 0.02
-        if array.dtype.kind == "f":
-            spread = 10 ** self.numbers.uniform(-5, 5, shape)
-            wild = {"spread": array * spread, "offset": array + 100, "outliers": np.where(rare, 1e5, 1) * array}
-            return np.asarray(wild.get(kind, array) * self.magnitude, dtype)
-        if kind == "constant" and array.dtype.itemsize <= 2 and array.dtype.kind != "b":  # the largest sums
-            return np.where(rare, array, self.choice((np.iinfo(dtype).min, np.iinfo(dtype).max))).astype(dtype)
-        return array
 
     def scaling(self, dtype, span=8.0):
         span *= min(max(self.magnitude, 1e-2), 1e6)  # below this, LiteRT overflows the bounds of an activation
         return super().scaling(dtype, span * 2 ** (self.uniform(-5, 8) * self.chance(0.4)))
 
     def accepts(self, operator, operands, data, arrays):
-        """Floats must be finite, and well conditioned: a change in the inputs' last bits must barely show."""
-        if any(array.size > LARGEST for array in arrays):
-            return False
-        if not (floats := [i for i, array in enumerate(arrays) if array.dtype.kind == "f" and array.size]):
-            return True
-        nudged = [x * (1 + self.array(x.shape) * 3e-7) if x.dtype.kind == "f" else x for x in self.inputs]
-        others = run_litert(data, list(map(np.asarray, nudged)))
-        largest = min(np.abs(arrays[i]).max() for i in floats)
-        if operator in SUMS and largest < 1e-2 * np.abs(operands[0].array).max(initial=0):  # its terms cancel
-            return False
-        return 1e-25 < largest < 1e30 and all(np.abs(others[i] - arrays[i]).max() < 1e-5 * largest for i in floats)
+        summed = operands[0].array if operator in SUMS else None
+        return self.is_well_conditioned(lambda inputs: run_litert(data, inputs), self.inputs, arrays, summed)
 
     def op(self, operator, *operands, **keywords):
         need(not upsets_litert(operator, [x for x in operands if isinstance(x, Tensor)]))

@@ -142,3 +142,8 @@ def test_a_negative_constant_signal_has_the_phase_that_pytorch_gives_it():
     spectrum = w.STFT(w.input(np.full((1, 40, 1), -0.3, "f4")), np.int64(5), np.hanning(21)[:20].astype("f4"))
     imaginary = w.Gather(w.Gather(spectrum, 1, axis=3), 0, axis=2)
     w.check(spectrum, w.Greater(imaginary, np.float32(0)), dtypes=["f4", "?"])
+
+
+def test_a_convolution_of_volumes_takes_a_batch_of_none(rng):
+    w = OnnxWriter()
+    w.check(w.Conv(w.input(floats(rng, 0, 4, 3, 5, 5)), floats(rng, 6, 2, 2, 3, 3), group=2))

@@ -37,11 +37,11 @@ def convolution(b: Builder, op: Conv, x: Value, weights: Value) -> Value:
         x, weights = (b.reshape(v, (v.shape[0], 1, *v.shape[1:])) for v in (x, weights))
     else:  # The first axis joins the batch, and its taps join each group's channels.
         x = b.add(Pad(((0, 0), window.pads[0], *((0, 0),) * (x.rank - 2))), x, op.zero_point)
-        x = b.reshape(x, (*x.shape[:-1], op.groups, -1))
+        x = b.reshape(x, (*x.shape[:-1], op.groups, x.shape[-1] // op.groups))
         stride, reach = window.strides[0], (spatial[0] - 1) * window.strides[0] + 1
         starts = range(0, window.spans[0], window.dilations[0])
         x = b.add(Concat(x.rank - 1), *(b.slice(x, [slice(None), slice(s, s + reach, stride)]) for s in starts))
-        x = b.reshape(x, (batch * spatial[0], *x.shape[2:-2], -1))
+        x = b.reshape(x, (batch * spatial[0], *x.shape[2:-2], math.prod(x.shape[-2:])))
         weights = b.transpose(weights, (0, *range(2, weights.rank - 1), 1, weights.rank - 1))
         weights = b.reshape(weights, (*weights.shape[:-2], -1))
         window = Window(window.size[1:], window.strides[1:], window.dilations[1:], window.pads[1:])
