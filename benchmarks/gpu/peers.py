@@ -6,6 +6,7 @@ import torch
 
 from benchmarks.gpu.timing import Engine
 
+IMAGE = (3, 224, 224)
 REPLAYS = 4
 
 
@@ -20,11 +21,30 @@ class FirstOutput(torch.nn.Module):
         return self.model(*inputs)[0]
 
 
+class Decoder(torch.nn.Module):
+    """A language model whose cache goes in and comes out as plain tensors, after the logits."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, tokens, *past):
+        import transformers
+
+        cache = transformers.DynamicCache()
+        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.layers.append(transformers.DynamicLayer())
+            cache.layers[layer].lazy_initialization(keys, values)
+            cache.layers[layer].keys, cache.layers[layer].values = keys, values
+        logits = self.model(tokens, past_key_values=cache).logits
+        return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+
 def seeded(architecture, batch):
     """A model on the GPU, and inputs for it."""
     torch.manual_seed(0)
     with torch.device("cuda"):
-        images = torch.randn(batch, 3, 224, 224)
+        images = torch.randn(batch, *IMAGE)
         if architecture in ("mobilenet_v2", "resnet50"):
             return _convolutional(architecture), [images]
         import transformers as t
@@ -33,12 +53,19 @@ def seeded(architecture, batch):
             model, inputs = t.BertModel(t.BertConfig(), False), [torch.randint(30_000, (batch, 128))]
         elif architecture == "vit":
             model, inputs = t.ViTModel(t.ViTConfig(), False), [images]
+        elif architecture == "smollm2":
+            config = t.LlamaConfig(
+                vocab_size=49152, hidden_size=576, intermediate_size=1536, num_hidden_layers=30,
+                num_attention_heads=9, num_key_value_heads=3, tie_word_embeddings=True,
+            )  # fmt: skip
+            model, past = t.LlamaForCausalLM(config), [torch.randn(batch, 3, 200, 64) for _ in range(60)]
+            inputs = [torch.randint(30_000, (batch, 1)), *past]
         else:
             model, inputs = t.WhisperModel(t.WhisperConfig(decoder_layers=1)).encoder, [torch.randn(batch, 80, 3000)]
     for parameter in model.requires_grad_(False).parameters():
         if parameter.ndim == 1:  # biases start as zeros and gains as ones, which a compiler could drop
             parameter += 0.1 * torch.randn_like(parameter)
-    return FirstOutput(model).eval(), inputs
+    return (Decoder if architecture == "smollm2" else FirstOutput)(model).eval(), inputs
 
 
 def _convolutional(architecture):
@@ -53,7 +80,7 @@ def _convolutional(architecture):
             torch.nn.init.constant_(module.weight, 0.2 if name.endswith("bn3") else 1)
             torch.nn.init.uniform_(module.bias, 0.5, 1.5)
     with torch.no_grad():
-        model(torch.randn(16, 3, 224, 224))
+        model(torch.randn(16, *IMAGE))
     return fuse(model.eval()).requires_grad_(False)
 
 
@@ -62,11 +89,15 @@ def export(model, inputs, path):
 
 
 def exact_outputs(model, inputs):
-    return [copy.deepcopy(model).double()(*(_as(x, torch.float64) for x in inputs)).float().cpu().numpy()]
+    return _arrays(copy.deepcopy(model).double()(*(_as(x, torch.float64) for x in inputs)))
+
+
+def _arrays(outputs):
+    return [x.float().cpu().numpy() for x in (outputs if isinstance(outputs, tuple) else [outputs])]
 
 
 def _as(x, dtype):
-    layout = torch.channels_last if x.ndim == 4 else torch.preserve_format
+    layout = torch.channels_last if x.shape[1:] == IMAGE else torch.preserve_format
     return x.to(dtype, memory_format=layout) if x.is_floating_point() else x.clone()
 
 
@@ -97,7 +128,7 @@ def _replayed(model, resident, inputs):
             staged.numpy()[...] = array
             tensor.copy_(staged.cuda(non_blocking=True))
         graph.replay()
-        return [output.float().cpu().numpy()]
+        return _arrays(output)
 
     def stopwatch():
         graph.replay()

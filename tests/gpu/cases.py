@@ -122,6 +122,12 @@ def wide_layers(b, rng):
     return x
 
 
+def independent(b, rng):
+    """Two small kernels that may share a launch, since a product reads both."""
+    x, y = b.input(TensorType(F32, (3, 1399))), b.input(TensorType(F32, (3, 1399)))
+    return b.add(MatMul(), b.add(a.Abs(), x), b.transpose(y, (1, 0)))
+
+
 def separable(kind):
     """A depthwise convolution and the 1x1 one after it."""
     return lambda b, rng: convolution(b, "projection", kind, rng, convolution(b, "depthwise", kind, rng))
@@ -194,6 +200,7 @@ CASES = {
     "softmax": lambda b, rng: Softmax(1).decompose(b, b.input(TensorType(F32, (3, 301)))),
     "long_softmax": lambda b, rng: statistics.log_softmax(b, b.input(TensorType(F32, (2, 9004))), 1),
     "norm": norm,
+    "independent": independent,
     "crossed_norm": crossed_norm,
     "small_steps": small_steps,
     "wide_layers": wide_layers,

@@ -41,8 +41,8 @@ def attention(b, rng, n, m):
     """With a cache of `m` keys."""
     q, new = b.input(TensorType(F32, (1, 4, n, 16))), b.input(TensorType(F32, (1, 2, n, 16)))
     past = b.input(TensorType(F32, (1, 2, m, 16)))
-    present = b.add(Concat(2), past, new)
-    heads = b.transpose(b.add(Attention(0.25, ahead=0), q, present, present), (0, 2, 1, 3))
+    present, values = b.add(Concat(2), past, new), b.add(Concat(2), new, past)
+    heads = b.transpose(b.add(Attention(0.25, ahead=0), q, present, values), (0, 2, 1, 3))
     return [heads, present, b.add(Attention(0.25), q, past, past)]
 
 

@@ -3,9 +3,10 @@ import pytest
 
 from strop.artifact.schedule import choose_default
 from strop.ir.graph import Layer
-from strop.ir.types import F32, TensorType
+from strop.ir.types import F32, I32, TensorType
 from strop.ops.arithmetic import Div, Mul
 from strop.ops.builder import Builder, constant
+from strop.ops.contraction import MatMul
 from strop.ops.interpreter import evaluate
 from strop.ops.recipes import linear, statistics
 from tests.gpu.cases import build
@@ -64,6 +65,13 @@ def test_an_input_that_is_not_finite_changes_nothing(gpu):
     assert not np.isfinite(y[:2]).any()
     np.testing.assert_array_equal(y[2:], 1)
     assert executable.kept_in_float32 == ()
+
+
+def test_positions_times_frequencies_stay_exact(gpu):
+    b = Builder()
+    positions = b.cast(b.input(TensorType(I32, (3, 1))), F32)
+    graph = b.finish([b.add(MatMul(), positions, constant([[1, 0.3]], F32))])
+    check(gpu(fp16=True), graph, [np.int32([[2049], [4099], [30001]])], choose_default)
 
 
 def test_a_sum_past_the_range_of_float16(gpu):

@@ -22,6 +22,9 @@ def grouped(graph: Graph, target: GpuTarget) -> Fusion:
     makers = {node.output: node for node in nodes}
     operands = (source_of(value, makers) for node in nodes for value in _read_repeatedly(node))
     stored = [*graph.outputs, *(value for value in operands if value in makers)]
+    # Attention stores its results through the transpose that follows, which costs it nothing.
+    attended = {node.output for node in nodes if isinstance(node.op, Attention)}
+    stored += [node.output for node in nodes if isinstance(node.op, Transpose) and node.inputs[0] in attended]
     while True:
         fusion = fuse(Graph(graph.inputs, stored, nodes))
         wide = [group for group in fusion.groups if argument_bound(group) > target.max_arguments]

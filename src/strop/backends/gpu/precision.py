@@ -9,7 +9,7 @@ from strop.backends.gpu.grouping import source_of
 from strop.backends.gpu.render.frame import Storage
 from strop.ir.concrete import Concrete
 from strop.ir.graph import Graph, Node, Value
-from strop.ir.size import Sizes
+from strop.ir.size import Sizes, maybe
 from strop.ir.types import F16, F32, Array
 from strop.kernel.fusion import Fusion
 from strop.ops.attention import Attention
@@ -18,6 +18,7 @@ from strop.ops.interpreter import evaluate
 from strop.ops.reduction import Pool
 
 _LARGEST, _SMALLEST = float(np.finfo(F16).max), float(np.finfo(F16).smallest_normal)
+_DEEP = 16
 _HEADROOM = 4
 """A layer that comes this near to overflowing on one input is likely to overflow on another."""
 
@@ -49,7 +50,7 @@ def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Pre
     rounding, operands, excused = set(), set(), []
     for group in fusion.groups:
         anchor, fits = group.anchor, group.output not in kept
-        if anchor and isinstance(anchor.op, Conv | MatMul | Pool):
+        if anchor and (isinstance(anchor.op, Conv | Pool) or _is_deep_product(anchor)):
             wanted.update(map(fusion.stored, anchor.inputs))
         if anchor and isinstance(anchor.op, Conv) and anchor.output.dtype == F32:
             x, weights = fusion.stored(anchor.inputs[0]), anchor.inputs[1].data
@@ -73,6 +74,11 @@ def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Pre
     names = (name for node in excused for name in [layer.name for layer in node.layers] or [node.op.name])
     storage = Storage(halves, results if halves or operands else ())
     return Precision(storage, frozenset(rounding), frozenset(halves | operands), tuple(dict.fromkeys(names)))
+
+
+def _is_deep_product(node: Node) -> bool:
+    """A shallow one saves little, and is usually geometry: moved coordinates, or positions times frequencies."""
+    return isinstance(node.op, MatMul) and maybe(node.inputs[0].shape[-1] >= _DEEP)
 
 
 def _fits(array: Array, headroom: int) -> bool:

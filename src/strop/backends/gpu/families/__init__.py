@@ -7,6 +7,7 @@ from strop.backends.gpu.families.family import GpuFamily
 from strop.backends.gpu.families.formula import GpuFormula
 from strop.backends.gpu.families.matrix import GpuMatrix
 from strop.backends.gpu.families.packed import GpuPacked
+from strop.backends.gpu.families.parallel import GpuParallel
 from strop.backends.gpu.families.rows import GpuRows
 
 FAMILIES: tuple[type[GpuFamily], ...] = (
@@ -16,5 +17,6 @@ FAMILIES: tuple[type[GpuFamily], ...] = (
     GpuDepthwise,
     GpuRows,
     GpuChain,
+    GpuParallel,
     GpuFormula,
 )

@@ -41,11 +41,11 @@ class GpuFamily(Family[GpuSettings]):
         super().__init__(groups, settings)
         self.target, self.storage, self._nodes = settings.target, settings.precision.storage, with_views(groups)
         stored = {value: groups[0].storage.get(value, value) for node in self.nodes for value in node.inputs}
-        floats = (v for v in stored.values() if v.data is not None and v.dtype.kind == "f" and v.type.size != 1)
-        self._hidden = {constant: _hidden(constant) for constant in floats}
+        constants = (value for value in stored.values() if value.data is not None and value.type.size != 1)
+        self._hidden = {constant: _hidden(constant) for constant in constants if self.ignores_values_of(constant)}
         views = {value: self._hidden.get(home, home) for value, home in stored.items()}
         self.parts = [Group(group.nodes, group.anchor, views) for group in groups]
-        """The groups as a writer sees them: their formulas load float constants from `Weights`."""
+        """The groups as a writer sees them: their formulas load most constants from `Weights`."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -55,6 +55,10 @@ class GpuFamily(Family[GpuSettings]):
     def whole(self) -> Group:
         """All the groups as one, around the last one's anchor."""
         return Group(self.nodes, self.groups[-1].anchor, self.parts[0].storage)
+
+    def ignores_values_of(self, constant: Value) -> bool:
+        """Whether the source stays the same whatever the constant holds. Integers' ranges can shape it."""
+        return constant.dtype.kind == "f"
 
     def rounds(self, anchor: Node | None) -> bool:
         """Whether `fp16` lets this product round its operands to float16."""

@@ -50,6 +50,10 @@ class GpuPacked(GpuFamily):
                 return None
         return "it has no packed weights"
 
+    def ignores_values_of(self, constant: Value) -> bool:
+        anchor = self.groups[0].anchor
+        return super().ignores_values_of(constant) or (anchor is not None and constant in anchor.inputs)
+
     def space(self) -> Space[PackedSchedule]:
         target, sizes = self.target, self.target.block_sizes(32, 64, 128, 256)
         rows = [n for n in (1, 2, 4, 8) if n < 2 * typical(self.rows)]

@@ -1,0 +1,61 @@
+"""Several modest groups that do not depend on each other, in one launch. Each has a range of the blocks."""
+
+import itertools
+from collections.abc import Sequence
+
+from strop.artifact.schedule import Schedule, Space
+from strop.backends.gpu.families import formula
+from strop.backends.gpu.families.family import GpuFamily, GpuSettings
+from strop.backends.gpu.families.formula import GpuFormula
+from strop.backends.gpu.grouping import argument_bound
+from strop.backends.gpu.render.source import KernelSource, Weights
+from strop.ir.index import within
+from strop.ir.size import typical
+from strop.kernel.family import Context
+from strop.kernel.fusion import Group
+
+_ELEMENTS_PER_UNIT = 2048
+"""With more than this, a launch is a small part of a kernel's time, and a schedule of its own is worth more."""
+_MOST_GROUPS = 4
+_REACH = 16
+"""How far ahead partners are looked for. A group that runs later keeps its inputs alive for longer."""
+
+
+class GpuParallel(GpuFamily):
+    name = "parallel"
+
+    @classmethod
+    def why_not(cls, group: Group, settings: GpuSettings) -> str | None:
+        if group.anchor:
+            return "it has a reduction"
+        modest = typical(group.output.type.size) <= settings.target.compute_units * _ELEMENTS_PER_UNIT
+        return None if modest else "it is large enough for a launch of its own"
+
+    @classmethod
+    def claim(cls, group: Group, context: Context[GpuSettings]) -> GpuFamily:  # type: ignore[override]
+        """With like groups that follow, up to the first that needs one of them. One alone is an ordinary formula."""
+        settings, members = context.settings, [group]
+        following = itertools.dropwhile(lambda other: other is not group, context.makers.values())
+        for other in itertools.islice(following, 1, _REACH):
+            if len(members) == _MOST_GROUPS or any(member.output in other.inputs for member in members):
+                break
+            fits = sum(map(argument_bound, (*members, other))) <= settings.target.max_arguments
+            if fits and other not in context.taken and not cls.why_not(other, settings):
+                members.append(other)
+        return (cls if len(members) > 1 else GpuFormula)(members, settings)
+
+    def space(self) -> Space[Schedule]:
+        return Space(Schedule())
+
+    def write(self, schedule: Schedule, packed: Sequence[Weights]) -> KernelSource:
+        schedules = [GpuFormula([group], self.settings).space().default for group in self.groups]
+        counts = list(map(formula.blocks, self.parts, schedules))
+        kernel = self.writer(schedules[0].threads, sum(counts))
+        kernel.await_inputs()
+        for group, own, count, first in zip(
+            self.parts, schedules, counts, itertools.accumulate([0, *counts]), strict=False
+        ):
+            with kernel.when(within(kernel.block - first, count)):
+                block = kernel.named(kernel.let("i32", kernel.index(kernel.block - first)), count)
+                formula.write_block(kernel, group, own, block)
+        return kernel.source(self.name)
