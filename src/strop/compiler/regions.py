@@ -16,7 +16,7 @@ from strop.passes import simplify
 from strop.plan.backend import Backend, OpenBackend
 from strop.plan.program import compile_program
 from strop.runtime.engine import CompiledRegion, Route
-from strop.runtime.garbage import weight_bytes
+from strop.runtime.garbage import collecting_seldom, weight_bytes
 from strop.runtime.memory import check_memory
 from strop.runtime.program import Program
 from strop.runtime.watch import Watch
@@ -77,7 +77,8 @@ class Compiler:
             check_memory(weights, self._memory_limit)
             return compile_program(graph, self.backends, self._chooser), region.rest
 
-        signature, (program, rest) = binder.build(finish)
+        with collecting_seldom():
+            signature, (program, rest) = binder.build(finish)
         stopwatch.lap("compile")
         stopwatch.stop()
         self._tell(signature.specialised, not exact and not stay_open and any(not i.is_fixed for i in model.inputs))

@@ -21,6 +21,9 @@ class Var:
     name: str
     extent: int
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 @dataclass(frozen=True)
 class Quotient:
@@ -56,6 +59,17 @@ class Index:
     terms: tuple[tuple[Atom, int], ...] = ()
     offset: int = 0
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.terms, self.offset))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the hash, which differs from one process to the next."""
+        return Index, (self.terms, self.offset)
+
     @staticmethod
     def of(atom: Atom) -> "Index":
         low, high = _range(atom)
@@ -83,6 +97,8 @@ class Index:
     def __add__(self, other: "Index | int") -> "Index":
         if not isinstance(other, Index):
             return Index(self.terms, self.offset + other)
+        if not other.terms:
+            return Index(self.terms, self.offset + other.offset)
         return _recombined(_sum(self.terms + other.terms, self.offset + other.offset))
 
     __radd__ = __add__
@@ -94,8 +110,8 @@ class Index:
         return self * -1 + other
 
     def __mul__(self, factor: int) -> "Index":
-        if factor == 0:
-            return Index()
+        if factor == 0 or factor == 1:
+            return self if factor == 1 else Index()
         return Index(tuple((atom, f * factor) for atom, f in self.terms), self.offset * factor)
 
     __rmul__ = __mul__

@@ -32,6 +32,9 @@ class Dim:
     maximum: int = LARGEST_SIZE
     typical: int = 128
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __str__(self) -> str:
         return self.name
 
@@ -45,6 +48,10 @@ class Derived:
     b: int
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return f"floor(({self.a})/({self.b}))" if self.kind == "floor" else f"{self.kind}({self.a}, {self.b})"
 
 
@@ -123,10 +130,10 @@ class Size(_Integer):
     __radd__ = __add__
 
     def __sub__(self, other: int) -> int:
-        return self + other * -1 if _is_integer(other) else _refuse(self, other)
+        return _difference(self, other) if _is_integer(other) else _refuse(self, other)
 
     def __rsub__(self, other: int) -> int:
-        return -self + other
+        return _difference(other, self) if _is_integer(other) else _refuse(self, other)
 
     def __mul__(self, other: int) -> int:
         return _product(self, other) if _is_integer(other) else _refuse(self, other)
@@ -134,7 +141,7 @@ class Size(_Integer):
     __rmul__ = __mul__
 
     def __neg__(self) -> int:
-        return self * -1
+        return _difference(0, self)
 
     def __abs__(self) -> int:
         return larger(self, -self)
@@ -158,13 +165,13 @@ class Size(_Integer):
         return _at_least_zero(self - other)
 
     def __le__(self, other: int) -> bool:
-        return _at_least_zero(-self + other)
+        return _at_least_zero(-(self - other))
 
     def __gt__(self, other: int) -> bool:
         return _at_least_zero(self - other - 1)
 
     def __lt__(self, other: int) -> bool:
-        return _at_least_zero(-self + other - 1)
+        return _at_least_zero(-1 - (self - other))
 
     def __bool__(self) -> bool:
         return bool(self > 0) or bool(self < 0)
@@ -187,8 +194,11 @@ class Condition:
         return _assumptions(self.margin).decide(self.margin)
 
 
+_INTEGERS = int, Size, np.integer
+
+
 def _is_integer(x: object) -> bool:
-    return isinstance(x, int | Size | np.integer)
+    return isinstance(x, _INTEGERS)
 
 
 def _refuse(size: Size, other: object) -> Any:
@@ -224,6 +234,11 @@ def _collected(terms: Iterable[tuple[Monomial, int]]) -> int:
 @lru_cache(1 << 14)
 def _sum(a: int, b: int) -> int:
     return _collected([*terms_of(a).items(), *terms_of(b).items()])
+
+
+@lru_cache(1 << 14)
+def _difference(a: int, b: int) -> int:
+    return _collected([*terms_of(a).items(), *((monomial, -c) for monomial, c in terms_of(b).items())])
 
 
 @lru_cache(1 << 14)
@@ -340,6 +355,7 @@ def _never_negative(size: int, depth: int = 3) -> bool:
     return False
 
 
+@lru_cache(1 << 14)
 def _at_least_zero(margin: int) -> bool:
     if _never_negative(margin):
         return True

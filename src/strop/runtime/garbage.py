@@ -5,11 +5,13 @@ not bytes, and could leave gigabytes of weights waiting.
 """
 
 import gc
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from strop.ir.graph import Graph
 
 COLLECT_AFTER_BYTES = 4 << 20
+_OBJECTS_BETWEEN_COLLECTIONS = 100_003
 
 _waiting = 0
 
@@ -26,3 +28,16 @@ def abandoned(nbytes: int) -> None:
     if _waiting > COLLECT_AFTER_BYTES and gc.isenabled():
         _waiting = 0
         gc.collect()
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """A compile makes millions of objects that it keeps, and the cycle collector would go over them again and again."""
+    before = gc.get_threshold()
+    if 0 < before[0] < _OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *before[1:])
+    try:
+        yield
+    finally:
+        if before[0] != _OBJECTS_BETWEEN_COLLECTIONS:  # otherwise another compile set that, and will put it back
+            gc.set_threshold(*before)

@@ -147,7 +147,9 @@ class Lowering:
         if is_open(variable.extent):
             count, combine = variable.extent // self._along, functools.partial(self._primitive, node.attribute.combine)
             vectors = self._terms(node, variable, lane(self._along), count, self._along, ()).splat(self._along)
-            rest = self._terms(node, variable, Index((), count * self._along), variable.extent % self._along, 1, ())
+            if (left := variable.extent % self._along) == 0:
+                return vectors.across(combine)
+            rest = self._terms(node, variable, Index((), count * self._along), left, 1, ())
             return combine(vectors.across(combine), rest)
         width = min(self._along, 1 << variable.extent.bit_length() - 1)
         start, total = 0, None

@@ -45,12 +45,18 @@ def exact_tiles(size: int, length: int) -> list[Tiles]:
     return [Tiles(size, length, count)] * bool(count) + [Tiles(size, rest, 1, count * length)] * bool(rest)
 
 
-def overlapping_tiles(size: int, length: int) -> list[Tiles]:
-    """Tiles of one length, the last of which overlaps the one before. An axis that is too short goes by ones."""
-    if length == 1 or not is_open(size) or least_filled(size) >= length:
+def overlapping_tiles(size: int, length: int, middle: int = 1) -> list[Tiles]:
+    """Tiles of one length, the last of which overlaps the one before.
+
+    An axis that is too short for one has tiles of the `middle` length, or else goes by ones.
+    """
+    if not is_open(size):
         return [Tiles(size, length, ceil_div(size, length))]
-    fits = smaller(size // length, 1)
-    kinds = [Tiles(size, length, fits * ceil_div(size, length)), Tiles(size, 1, (1 - fits) * size)]
+    kinds, longer_fits = [], 0
+    for each in sorted({length, middle, 1}, reverse=True):
+        fits = 1 if least_filled(size) >= each else smaller(size // each, 1)
+        kinds.append(Tiles(size, each, (fits - longer_fits) * ceil_div(size, each)))
+        longer_fits = fits
     return [tiles for tiles in kinds if tiles.count != 0]
 
 

@@ -13,8 +13,8 @@ from strop.backends.cpu.codegen.lanes import lane
 from strop.backends.cpu.codegen.lowering import Lowering
 from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.sweep import sweep
-from strop.backends.cpu.codegen.tiles import AUTO, Product, accumulate_run, pixels_to_plan_for, tile_names
-from strop.backends.cpu.codegen.tiling import exact_tiles, overlapping_tiles
+from strop.backends.cpu.codegen.tiles import AUTO, Product, Tile, accumulate_run, pixels_to_plan_for, tile_names
+from strop.backends.cpu.codegen.tiling import Tiles, exact_tiles, overlapping_tiles
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.kernels.formula import formula_phase
@@ -22,10 +22,14 @@ from strop.backends.cpu.stages.convolution import strided
 from strop.ir import expr
 from strop.ir.graph import Value
 from strop.ir.index import Index, Var, unflatten
-from strop.ir.size import ceil_div, is_open, typical
+from strop.ir.size import ceil_div, is_open, smaller, typical
 from strop.ir.types import F32
 from strop.kernel.fusion import Group
 from strop.ops.contraction import MatMul
+
+_FEWEST = 4
+"""Fewer rows or columns do not repay the copy of a panel."""
+_PANELS_BYTES = 128 << 10
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class MatMulSchedule(Schedule):
 
 
 class MatMulFamily(CpuFamily):
-    """Copies a panel of the right operand into scratch, then takes every tile of the left one's rows through it."""
+    """Copies panels of the right operand into scratch, then takes every tile of the left one's rows through them."""
 
     name = "matmul"
 
@@ -44,7 +48,7 @@ class MatMulFamily(CpuFamily):
         anchor = group.anchor
         if not (anchor and isinstance(anchor.op, MatMul) and anchor.output.dtype == F32):
             return "it is not a product of float32 matrices"
-        return None if min(map(typical, anchor.output.shape[-2:])) >= 4 else "its result is too narrow for a tile"
+        return None if min(map(typical, anchor.output.shape[-2:])) >= _FEWEST else "its result is too narrow for a tile"
 
     @cached_property
     def _product(self) -> Product:
@@ -62,29 +66,54 @@ class MatMulFamily(CpuFamily):
         return Space(default, {"tile": tile_names(self._product), "threads": self.thread_options})
 
     def emit(self, schedule: MatMulSchedule) -> list[Phase]:
-        (*batches, rows, columns), depth = self.anchor.output.shape, self.anchor.inputs[0].shape[-1]
-        tile, count = self._product.tile(schedule.tile), math.prod(batches)
-        # An open result that is narrower than a panel is left to a second phase.
-        phase = Phase(self.machine, only_if=columns - tile.columns + 1 if is_open(columns) else 1)
-        panel, panels = phase.scratch(F32, depth * tile.columns), ceil_div(columns, tile.columns)
-        first, stop = phase.range_of(count * panels, phase.share)
-        with phase.loop_between(first // phase.index(panels), (stop - 1) // phase.index(panels) + 1, count) as flat:
-            batch, before = unflatten(flat, tuple(batches)), phase.index(flat) * phase.index(panels)
+        """A run whose result is too small for a tile, which only open sizes allow, takes a second, plain phase."""
+        rows, columns = self.anchor.output.shape[-2:]
+        tile = self._product.tile(schedule.tile)
+        fits = smaller(columns - tile.columns if is_open(columns) else 0, rows - _FEWEST if is_open(rows) else 0) + 1
+        tiled = self._tiled(Phase(self.machine, only_if=fits), tile)
+        if not is_open(fits):
+            return [tiled]
+        return [tiled, formula_phase(Phase(self.machine, only_if=1 - fits), self.groups[0], 4)]
+
+    def _tiled(self, phase: Phase, tile: Tile) -> Phase:
+        (*batches, _, columns), depth = self.anchor.output.shape, self.anchor.inputs[0].shape[-1]
+        count, per_matrix = math.prod(batches), phase.index(ceil_div(columns, tile.columns))
+        together = 1 if is_open(depth) else max(_PANELS_BYTES // (4 * depth * tile.columns), 1)
+        panels = phase.scratch(F32, together * depth * tile.columns)
+        first, stop = phase.range_of(count * ceil_div(columns, tile.columns), phase.share)
+        with phase.loop_between(first // per_matrix, (stop - 1) // per_matrix + 1, count) as flat:
             for kind in exact_tiles(columns, tile.columns)[: 1 if is_open(columns) else 2]:
-                low, high = (end - before - kind.start // tile.columns for end in (first, stop))
-                with phase.loop_between(low.max(0), high.min(phase.index(kind.count)), kind.count) as number:
-                    left, vectors = kind.first(phase, number), ceil_div(kind.length, tile.dot.lanes)
-                    self._copy(phase, 1, batch, (Index(), left), (depth, kind.length), panel, vectors * tile.dot.lanes)
-                    for tiles in overlapping_tiles(rows, tile.pixels):
-                        with tiles.loop(phase) as top:
-                            sums = [phase.constant(0, F32, tile.dot.lanes)] * (tiles.length * vectors)
-                            accumulate_run(
-                                phase, tile.dot, sums, self._rows(phase, batch, top, tiles.length), panel, depth
-                            )
-                            self._finish(phase, tile.dot, sums, flat, (top, left), (tiles.length, kind.length))
-        if not is_open(columns):
-            return [phase]
-        return [phase, formula_phase(Phase(self.machine, only_if=tile.columns - columns), self.groups[0], 1)]
+                before = phase.index(flat) * per_matrix + kind.start // tile.columns
+                low, high = (first - before).max(0), (stop - before).min(phase.index(kind.count))
+                with phase.loop_between(0, (high - low + (together - 1)) // together, kind.count) as number:
+                    start = low + phase.index(number * together)
+                    self._through(phase, tile, flat, kind, (start, (start + together).min(high)), panels)
+        return phase
+
+    def _through(
+        self, phase: Phase, tile: Tile, flat: Index, kind: Tiles, numbers: tuple[Vec, Vec], panels: Pointer
+    ) -> None:
+        """Copy some panels of one right operand, and take all the rows of the left one through them."""
+        (*batches, rows, _), depth = self.anchor.output.shape, self.anchor.inputs[0].shape[-1]
+        batch, vectors = unflatten(flat, tuple(batches)), ceil_div(kind.length, tile.dot.lanes)
+
+        def panel(number: Index) -> Pointer:
+            return (
+                panels + phase.bounded(phase.index(number) - numbers[0], kind.count) * (depth * tile.columns)
+            ).pinned()
+
+        with phase.loop_between(*numbers, kind.count) as number:
+            corner = Index(), kind.first(phase, number)
+            self._copy(phase, 1, batch, corner, (depth, kind.length), panel(number), vectors * tile.dot.lanes)
+        for tiles in overlapping_tiles(rows, tile.pixels):
+            with tiles.loop(phase) as top:
+                starts = self._rows(phase, batch, top, tiles.length)
+                with phase.loop_between(*numbers, kind.count) as number:
+                    sums = [phase.constant(0, F32, tile.dot.lanes)] * (tiles.length * vectors)
+                    accumulate_run(phase, tile.dot, sums, starts, panel(number), depth)
+                    self._finish(
+                        phase, tile.dot, sums, flat, (top, kind.first(phase, number)), (tiles.length, kind.length)
+                    )
 
     def _finish(
         self, phase: Phase, dot: Dot, sums: list[Vec], flat: Index, corner: tuple[Index, Index], shape: tuple[int, int]

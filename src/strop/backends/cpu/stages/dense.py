@@ -154,7 +154,7 @@ class Dense(Stage):
             if self._is_unrolled(tile, ceil_div(channels.count, dot.lanes)):
                 for tap in range(self.conv.window.size[0]):  # computed here, outside the loop over tiles
                     self._row_start(source, y, channels.group, tap)
-            for tiles in overlapping_tiles(self.width, tile.pixels):
+            for tiles in overlapping_tiles(self.width, tile.pixels, self._middle_tile):
                 with phase.loop(tiles.count) as number:
                     x, pixels, ahead = tiles.first(phase, number), tiles.length, None
                     if self._prefetch and pixels == tile.pixels:
@@ -171,6 +171,11 @@ class Dense(Stage):
                     if taken:
                         total = _less(total, [(taken + (x + i) * self.conv.groups).load() for i in range(pixels)])
                     write(x, pixels, channels.start, channels.count, total)
+
+    @property
+    def _middle_tile(self) -> int:
+        """For rows of a few pixels. It costs compile time, and so is left out of layers that have many."""
+        return min(self.tile.pixels, 2) if typical(self.conv.pixel.extent) <= 16 else 1
 
     def _lookahead(self, phase: Phase, weights: Pointer, channels: Channels, turn: Vec) -> Lookahead | None:
         tile, dot, product = self.tile, self.tile.dot, self.product
