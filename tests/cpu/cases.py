@@ -188,8 +188,11 @@ class Case:
         y = self.b.add(QuantizedDense(bits, block, pick(False, True)), x, *parameters)
         return self.b.add(a.Add(), y, constant(random_array(rng, dtype, outputs)))
 
-    def halves(self, dtype):
-        """Weights that lose nothing in 16 bits."""
+    def large(self, dtype):
+        """Few rows by many weights, which are stored in fewer bits than they are multiplied in."""
+        if dtype != F32:
+            x = self.b.input(TensorType(dtype, (1, 1, self.free(self.pick(1, 7, 30)), 512)))
+            return self.convolve(x, self.pick(130, 200), Window.valid((1, 1)))
         weights = random_array(self.rng, F32, (self.pick(130, 200), 1, 1, 512)) / 20
         weights = self.pick(weights.astype(np.float16).astype(F32), (weights.view(np.uint32) & 0xFFFF0000).view(F32))
         x = self.b.input(TensorType(dtype, (1, 1, self.free(self.pick(1, 7, 30)), 512)))
@@ -249,7 +252,7 @@ CASES = {
         "attention": (F32,),
         "rows": (F32,),
         "packed": (F32,),
-        "halves": (F32,),
+        "large": (F32, U8),
     }.items()
     for dtype in dtypes
 }

@@ -112,3 +112,20 @@ def test_a_damaged_shipped_file_is_a_warning_and_another_file_is_left_alone(tmp_
         with pytest.raises(strop.Error, match="not a cached network"):
             use(shipped)
     assert shipped.read_bytes() == b"somebody's model"
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_layers_that_share_code_keep_their_own_weights_biases_and_scales(compiles, quantized):
+    rng, w = np.random.default_rng(0), OnnxWriter()
+    x = w.input(floats(rng, 5, 48))
+    for scale in (0.01, 0.02, 0.03):
+        if quantized:
+            stored, step, zero_point = w.DynamicQuantizeLinear(x, outputs=3)
+            sums = w.MatMulInteger(stored, rng.integers(-9, 9, (48, 48)).astype(np.int8), zero_point)
+            x = w.Mul(w.Mul(w.Cast(sums, to=1), step), np.float32(scale))
+        else:
+            x = w.MatMul(x, floats(rng, 48, 48))
+        x = w.Mul(w.Tanh(w.Add(x, floats(rng, 48))), floats(rng, 48))
+    session = strop.Session(w.model(x), cache=False)
+    assert len(compiles) == len(session.steps) // 3
+    np.testing.assert_allclose(session.run(w.arrays), strop.Session(w.model(x), "CpuRef").run(w.arrays), atol=1e-4)

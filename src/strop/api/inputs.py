@@ -1,7 +1,9 @@
 """Turns what a caller passes into the arrays that kernels rely on, or says what is wrong with it."""
 
+import functools
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +21,7 @@ def checked_inputs(infos: Sequence[TensorInfo], inputs: Inputs) -> list[Array]:
     given = [inputs] if type(inputs) is np.ndarray and len(infos) == 1 else in_model_order(infos, inputs)
     for position, info in enumerate(infos):
         array = given[position]
-        if type(array) is np.ndarray and array.dtype is info.dtype and array.shape == info.shape:
+        if type(array) is np.ndarray and array.dtype == info.dtype and _is_allowed(info.shape, array.shape):
             flags = array.flags
             if flags.c_contiguous and flags.aligned:
                 continue
@@ -29,6 +31,9 @@ def checked_inputs(infos: Sequence[TensorInfo], inputs: Inputs) -> list[Array]:
 
 def in_model_order(infos: Sequence[TensorInfo], given: object, noun: str = "input") -> list[Any]:
     """A new list with one item for each input, from a list, a mapping by name, or the only item."""
+    if type(given) is dict and len(given) == len(infos):
+        with suppress(KeyError):
+            return [given[info.name] for info in infos]
     if isinstance(given, list | tuple):
         items = list(given)
     elif isinstance(given, Mapping):
@@ -72,6 +77,11 @@ def check_shape(info: TensorInfo, shape: Shape) -> None:
         return
     cure = "add a batch axis with array[None]" if _fits(info.shape, (1, *shape)) else "resize or reshape it"
     raise Error(f"input {info.name!r} must have shape {spelt(info.shape)}, not {spelt(shape)}; {cure}")
+
+
+@functools.lru_cache(1024)
+def _is_allowed(declared: tuple[int | str, ...] | None, shape: Shape) -> bool:
+    return declared is None or _fits(declared, shape)
 
 
 def _fits(declared: Sequence[int | str], shape: Shape) -> bool:

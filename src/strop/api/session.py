@@ -75,7 +75,7 @@ class Session:
         self._opened: Opened | None = opened
         self._lookup = opened.provider.lookup if opened.provider else None
         self.inputs, self.outputs = model.inputs, model.outputs
-        self._declared = model.inputs
+        self._declared, self._has_defaults = model.inputs, bool(model.defaults)
         self._selections: dict[tuple[Model, tuple[str, ...]], Model] = {}
         self._feedback = Feedback(model, opened.state) if opened.state else None
         self._is_stateful = bool(model.state or self._feedback)
@@ -201,7 +201,7 @@ class Session:
 
     def _overridden_by(self, inputs: Inputs) -> Model | None:
         """The model to run if `inputs` gives, by name, a value for an input that has a default."""
-        if not isinstance(inputs, Mapping) or len(inputs) <= len(self.inputs):
+        if not (self._has_defaults and isinstance(inputs, Mapping)):
             return None
         model = self.engine.model
         return None if (overridden := model.overriding(inputs)) is model else overridden

@@ -49,11 +49,20 @@ class Table:
 
 @dataclass(frozen=True)
 class Access:
-    """The element of `tensor` at row-major position `index`. Unless all `guards` hold, nothing is read: it is zero."""
+    """The element of `tensor` at row-major position `index`. Unless all `guards` hold, nothing is read: it is zero.
+
+    If `opaque`, the tensor is a constant on whose values the code must not depend.
+    """
 
     tensor: Value
     index: Index
     guards: Guards = ()
+    opaque: bool = False
+
+    @property
+    def data(self) -> Array | None:
+        """The tensor's values, if the code may depend on them."""
+        return None if self.opaque else self.tensor.data
 
 
 @dataclass(frozen=True)
@@ -240,7 +249,7 @@ def _bounds(kind: str, dtype: DType, args: tuple[Expr, ...], attribute: Any) -> 
             ends = [int(attribute.values.min()), int(attribute.values.max())]
         case "argument", _ if isinstance(attribute, Ranged):
             ends = [attribute.low, attribute.high]
-        case "load", _ if dtype == I32 and (data := attribute.tensor.data) is not None and data.size <= 2**16:
+        case "load", _ if dtype == I32 and (data := attribute.data) is not None and data.size <= 2**16:
             ends = [int(data.min()), int(data.max()), *([0] if attribute.guards else [])]
         case "rescale", [x, multiplier, shift] if multiplier[0] >= 0 and shift[1] <= 30:
             reach = max(-x[0], x[1]) * 2.0 ** shift[1]
@@ -342,12 +351,12 @@ def _open(guards: Guards) -> Guards | None:
     return tuple(dict.fromkeys(guard for guard in guards if maybe(guard.low < 0)))
 
 
-def load(tensor: Value, index: Index, guards: Guards = ()) -> Expr:
+def load(tensor: Value, index: Index, guards: Guards = (), opaque: bool = False) -> Expr:
     if (open_ := _open(guards)) is None or surely(index.high < 0) or surely(index.low >= tensor.type.size):
         return const(0, tensor.dtype)
-    if tensor.data is not None and index.is_constant:
+    if tensor.data is not None and index.is_constant and not opaque:
         return where(holds(open_), const(tensor.data.flat[index.offset], tensor.dtype), 0)
-    return _make("load", tensor.dtype, (), Access(tensor, index, open_))
+    return _make("load", tensor.dtype, (), Access(tensor, index, open_, opaque))
 
 
 def holds(guards: Guards) -> Expr:

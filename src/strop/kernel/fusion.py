@@ -35,11 +35,13 @@ class Group:
     `anchor` is the group's one reduction or composite, if any. The nodes that depend on it are its epilogue: they keep
     each element at the same row-major position. A cheap node may be in several groups.
     `storage` maps each reshaped view in the graph to the tensor whose memory it shares; loads name the latter.
+    `opaque` has the constants whose values its formulas do not depend on, so that like layers can share their code.
     """
 
     nodes: list[Node]
     anchor: Node | None
     storage: Mapping[Value, Value]
+    opaque: Collection[Value] = ()
 
     @property
     def output(self) -> Value:
@@ -82,7 +84,9 @@ class Group:
                 return given[value]
             guards = outer + guards
             if (node := producers.get(value)) is None:
-                return expr.load(self.storage.get(value, value), flatten(index, value.shape), guards)
+                return expr.load(
+                    self.storage.get(value, value), flatten(index, value.shape), guards, value in self.opaque
+                )
             if (key := (value, index, guards)) not in known:
                 assert isinstance(node.op, Formula)
                 known[key] = node.op.element(

@@ -6,7 +6,7 @@ from strop.ir.expr import limits
 from strop.ir.graph import Graph, Node, Value
 from strop.ops.arithmetic import Add, Cast, Clamp, Div, Mul, Select, Sub
 from strop.ops.builder import constant
-from strop.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, range_of
+from strop.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, range_of
 from strop.ops.reduction import Reduce
 from strop.passes.rewriter import Rewriter, rewritten
 
@@ -26,6 +26,8 @@ def _cheaper(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         case Concat(), _ if node.output.type.size != 0 and (len(inputs) == 1 or any(v.type.size == 0 for v in inputs)):
             parts = [value for value in inputs if value.type.size != 0]
             return parts[0] if len(parts) == 1 else b.add(node.op, *parts)
+        case Reduce("min" | "max" as combine, axes), [x] if len(axes) == x.rank and (whole := _unmoved(b, x)) is not x:
+            return b.reshape(b.add(Reduce(combine, tuple(range(whole.rank))), whole), node.output.shape)
         case Clamp(low, high), [x]:
             return _clamp(b, x, low, high)
         case Select(), [condition, then, otherwise] if condition.data is not None:
@@ -34,6 +36,15 @@ def _cheaper(b: Rewriter, node: Node, inputs: list[Value]) -> Value | None:
         case Add() | Sub() | Mul() | Div(), _:
             return _arithmetic(b, node, *inputs)
     return None
+
+
+def _unmoved(b: Rewriter, x: Value) -> Value:
+    """The tensor that `x` is a transpose of, with any reshapes between; otherwise `x`."""
+    found = source = x
+    while (node := b.source(source)) and isinstance(node.op, Reshape | Transpose):
+        source = node.inputs[0]
+        found = source if isinstance(node.op, Transpose) else found
+    return found
 
 
 def _clamp(b: Rewriter, x: Value, low: float, high: float) -> Value | None:

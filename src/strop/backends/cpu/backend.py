@@ -18,6 +18,7 @@ from strop.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 from strop.kernel.family import select_kernels
 from strop.kernel.fusion import Fusion, Group, fuse
 from strop.kernel.support import why_not_generated
+from strop.ops.arithmetic import Add, Mul, Sub
 from strop.ops.base import Formula
 from strop.ops.scan import Repeat, Scan
 from strop.plan.backend import Options
@@ -25,6 +26,7 @@ from strop.runtime.cpu.executable import NativeExecutable
 from strop.runtime.cpus import threads_to_use
 
 _DTYPES = frozenset({BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F32, F64})
+_FEWEST_PARAMETERS = 32
 
 
 class CpuAcc:
@@ -64,6 +66,8 @@ class CpuAcc:
 
     def kernels(self, graph: Graph) -> tuple[Fusion, list[CpuFamily]]:
         fusion = fuse(graph, _reads_in_place)
+        for group in fusion.groups:
+            group.opaque = _parameters(group)
         return fusion, select_kernels(FAMILIES, graph, fusion, self.machine)
 
     def compile(self, graph: Graph, choose: Chooser) -> NativeExecutable:
@@ -112,6 +116,18 @@ class CpuAcc:
             most_threads=max((bounds(kernel.worth)[1] for kernel in compiled.values()), default=1),
             peak_live_bytes=assembler.peak_live_bytes,
         )
+
+
+def _parameters(group: Group) -> set[Value]:
+    """The constants that knowing would not make faster: biases and scales, which differ from layer to layer."""
+    is_quantized = bool(group.anchor and group.anchor.outputs[0].dtype == I32)
+
+    def is_parameter(node: Node, value: Value) -> bool:
+        plain = isinstance(node.op, Mul) or (value.dtype == F32 and isinstance(node.op, Add | Sub))
+        return plain and (value.type.size >= _FEWEST_PARAMETERS or (is_quantized and value.dtype == F32))
+
+    uses = [(node, value) for node in group.nodes for value in node.inputs if value.data is not None]
+    return {value for _, value in uses} - {value for node, value in uses if not is_parameter(node, value)}
 
 
 def _reads_in_place(node: Node, value: Value) -> bool:

@@ -49,7 +49,8 @@ def compile_kernels(chosen: Sequence[tuple[CpuFamily, Schedule]], cache: CodeCac
     wanted = []
     for kernel, schedule in chosen:
         uses = [value for node in kernel.nodes for value in node.inputs]
-        identity = Identity("backends/cpu", kernel.groups, {v for v in kernel.only_packed if uses.count(v) == 1})
+        opaque = {value for value in kernel.only_packed if uses.count(value) == 1} | kernel.opaque
+        identity = Identity("backends/cpu", kernel.groups, opaque)
         key = identity.key((llvmlite.__version__, kernel.name, kernel.machine, schedule, kernel.packing_facts, known))
         wanted.append((key, identity.values))
         if key not in blobs and key not in missing:

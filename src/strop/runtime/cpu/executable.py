@@ -53,9 +53,14 @@ class _Frame:
         job[[Job.INSTRUCTIONS, Job.IMAGE]] = code.instructions.ctypes.data, image
         job[[Job.REGISTERS, Job.TASK]] = registers.ctypes.data, driver.task
         self.job, self.registers, self.address = job.data, registers.data, ctypes.c_void_p(job.ctypes.data)
+        # Outputs are often of a few types, whose shapes are then worked out once each.
+        self._types = list(dict.fromkeys([*code.stored, *(view.type for view in code.views or ())]))
+        self._stored_types = [*map(self._types.index, code.stored)]
+        self._views = [(view.array, self._types.index(view.type), view.copied) for view in code.views or ()]
         self.sizes: Sizes | None = None
         self.placed = self.workspace_bytes = 0
         self.stored: list[tuple[Shape, DType]] = []
+        self.views: list[tuple[int, Shape, bool]] = []
 
     def lay_out(self, sizes: Sizes, workspace: int) -> None:
         code, job, registers, earlier = self._code, self.job, self.registers, self.sizes
@@ -68,8 +73,9 @@ class _Frame:
         job[Job.START], job[Job.NUMPY_ARRAYS] = code.running, code.inputs + len(code.stored)
         self.workspace_bytes = registers[Register.ARENA_BYTES] + self._threads * registers[Register.SCRATCH_BYTES]
         if earlier is not sizes:
-            shapes = {type_: concrete_type(type_, sizes).shape for type_ in set(code.stored)}
-            self.stored = [(shapes[type_], type_.dtype) for type_ in code.stored]
+            shapes = [concrete_type(type_, sizes).shape for type_ in self._types]
+            self.stored = [(shapes[number], self._types[number].dtype) for number in self._stored_types]
+            self.views = [(array, shapes[number], copied) for array, number, copied in self._views]
         self.sizes, self.placed = sizes, workspace
 
 
@@ -171,17 +177,16 @@ class NativeExecutable(StoredExecutable):
             driver.run(frame.address)
             frame.job[Job.TIMES] = 0
             ticks.append(frame.times.tobytes())
-        status = frame.registers[_STATUS]
+        status, views = frame.registers[_STATUS], frame.views
         if workspace.size:
             _idle_workspaces.append(workspace)
         self._idle.append(frame)
         if status:
             self._act_on(status.to_bytes(8, "little"))
-        if self.code.views is None:
+        if not views:
             return stored
         arrays = [*inputs, *stored]
-        views = [(arrays[view.array].reshape(concrete_type(view.type, sizes).shape), view) for view in self.code.views]
-        return [array.copy() if view.copied else array for array, view in views]
+        return [arrays[i].reshape(shape).copy() if copied else arrays[i].reshape(shape) for i, shape, copied in views]
 
     def _act_on(self, status: bytes) -> None:
         if status[Status.INDEX_OUT_OF_RANGE]:

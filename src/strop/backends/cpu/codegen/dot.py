@@ -64,6 +64,7 @@ DOTS = {
     "vpdpbusd": Instruction(U8, I8, I32, 4, lambda s, x, w: s.call(f"x86.avx512.vpdpbusd.{_bits(x)}", s, x, w)),
     "vpdpwssd": Instruction(I16, I16, I32, 2, lambda s, x, w: s.call(f"x86.avx512.vpdpwssd.{_bits(x)}", s, x, w)),
     "pmaddwd": Instruction(I16, I16, I32, 2, _pmaddwd, spare_registers=1, cost=1.7),
+    "pmaddwd of bytes": Instruction(I16, I8, I32, 2, lambda s, x, w: _pmaddwd(s, x, w.cast(I16)), 1, cost=1.7),
     "sdot": Instruction(I8, I8, I32, 4, lambda s, x, w: s.call("aarch64.neon.sdot.v4i32.v16i8", s, w, x)),
     "smmla": Instruction(I8, I8, I32, 8, lambda s, x, w: s.call("aarch64.neon.smmla.v4i32.v16i8", s, x, w), pixels=2),
     "widening": Instruction(I16, I16, I32, 1, lambda s, x, w: s + w.cast(I32) * x.cast(I32), spare_registers=2),

@@ -136,7 +136,7 @@ class Lanes:
 
     def read(self, access: Access) -> Vec:
         """The elements of a tensor. Those of a constant that the lanes take in a fixed pattern are laid out so."""
-        tensor, data = access.tensor, access.tensor.data
+        tensor, data = access.tensor, access.data
         if data is not None and not access.guards:
             spread = self.spread(access.index)
             if spread.shared.is_constant and spread.varying is None and not spread.is_contiguous:

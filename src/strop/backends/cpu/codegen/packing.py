@@ -37,6 +37,18 @@ class Packing:
         return pack(weights, self)
 
 
+@dataclass(frozen=True)
+class BiasPacking:
+    """A float for each output, and then `spare` zeros, so that a vector may be read past the last."""
+
+    outputs: int
+    spare: int
+    dtype: DType = F32
+
+    def pack(self, bias: Array) -> Array:
+        return np.pad(np.broadcast_to(bias.ravel(), self.outputs), (0, self.spare))
+
+
 def pack(weights: Array, packing: Packing) -> Array:
     """The packed weights, flat."""
     if packing.winograd:

@@ -19,6 +19,8 @@ from strop.ir.size import ceil_div, is_open, surely, typical
 AUTO = "auto"
 LONGEST_SUM = 2048
 """The most floats that are added one after another. Equal terms, the worst case, then lose up to 6e-5 of their sum."""
+PREFETCH_BYTES = 2048
+"""How far ahead weights that are read once are asked for."""
 _LATENCY = 4
 _PER_CYCLE = 2
 """Dot products, and loads, that a core starts in a cycle."""
@@ -175,6 +177,33 @@ def summing_loop(phase: Phase, count: int, terms: int, sums: list[Vec]) -> Itera
         for total, value in zip(totals, sums, strict=True):
             total.store(total.load(value.width) + value)
     sums[:] = [total.load(value.width) for total, value in zip(totals, sums, strict=True)]
+
+
+def accumulate_narrow_run(
+    phase: Phase, dot: Dot, sums: list[Vec], pixels: Sequence[Pointer], weights: Pointer, steps: int
+) -> None:
+    """As `accumulate_run`, for a tile with too few sums to hide their latency. Several sets of them take turns."""
+    sets = _LATENCY * _PER_CYCLE // len(sums)
+    sets = sets if dot.unrolls else 1  # a sum that ends in a plain addition has no latency to hide
+    if not sets or not 8 * sets * dot.steps_per_load <= steps <= LONGEST_SUM * sets:
+        accumulate_run(phase, dot, sums, pixels, weights, steps)
+        return
+    count, each = len(sums), dot.steps_per_load
+    step_size = count // dot.rows(len(pixels)) * dot.lanes * dot.depth
+    carried = sums + [phase.constant(0, total.dtype, total.width) for total in sums] * (sets - 1)
+    passes, rest = divmod(steps, sets * each)
+    with phase.loop(passes, carried) as i:
+        for line in range(0, sets * each * step_size, 64 // weights.dtype.itemsize):
+            (weights + i * (sets * each * step_size) + (line + PREFETCH_BYTES // weights.dtype.itemsize)).prefetch(
+                nearest=True
+            )
+        for turn in range(sets):
+            step, own = (i * sets + turn) * each, carried[turn * count : (turn + 1) * count]
+            dot.accumulate(own, [pixel + step * dot.depth for pixel in pixels], weights + step * step_size, each)
+            carried[turn * count : (turn + 1) * count] = own
+    sums[:] = [functools.reduce(Vec.__add__, carried[number::count]) for number in range(count)]
+    done = steps - rest
+    dot.accumulate(sums, [pixel + done * dot.depth for pixel in pixels], weights + done * step_size, rest)
 
 
 def accumulate_run(

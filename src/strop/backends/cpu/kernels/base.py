@@ -39,6 +39,14 @@ class CpuFamily(Family[Machine]):
         return ()
 
     @property
+    def opaque(self) -> set[Value]:
+        """The constants that all its groups' formulas take as opaque, less any that the family puts in a table."""
+        opaque = {value for group in self.groups for value in group.opaque}
+        return opaque - {
+            v for group in self.groups for node in group.nodes for v in node.inputs if v not in group.opaque
+        }
+
+    @property
     def packing_facts(self) -> object:
         """What the code does depend on, of the constants that are `only_packed`."""
         return None

@@ -11,7 +11,7 @@ from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.kernels.conv import default_direct, dense_cycles, dense_phase, unroll_options
 from strop.backends.cpu.stages.base import Stage
 from strop.backends.cpu.stages.convolution import Convolution
-from strop.backends.cpu.stages.dense import Dense, dense_product, float_dot
+from strop.backends.cpu.stages.dense import Dense, dense_product, float_dot, has_opaque_weights
 from strop.backends.cpu.stages.depthwise import Depthwise
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
 from strop.backends.cpu.stages.winograd import winograd_sizes
@@ -78,11 +78,15 @@ class BlockFamily(CpuFamily):
 
     @property
     def only_packed(self) -> Collection[Value]:
-        return [conv.weights for conv in self._dense if conv.is_float]
+        return [conv.weights for conv in self._dense if has_opaque_weights(conv, self.machine)]
 
     @property
     def packing_facts(self) -> list[str]:
         return [float_dot(conv, self.machine) for conv in self._dense]
+
+    @property
+    def opaque(self) -> set[Value]:
+        return super().opaque - {self._middle.bias_tensor}
 
     def _tile_names(self, conv: Convolution | None) -> tuple[str, ...]:
         if conv is None:

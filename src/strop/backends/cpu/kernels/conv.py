@@ -9,7 +9,7 @@ from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.tiles import AUTO, tile_names
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.stages.convolution import Convolution
-from strop.backends.cpu.stages.dense import Dense, dense_product, float_dot
+from strop.backends.cpu.stages.dense import Dense, dense_product, float_dot, has_opaque_weights
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
 from strop.backends.cpu.stages.winograd import Winograd, winograd_product, winograd_sizes
 from strop.backends.cpu.target import L2_BYTES
@@ -113,7 +113,7 @@ class ConvFamily(CpuFamily):
 
     @property
     def only_packed(self) -> Collection[Value]:
-        return [self._conv.weights] if self._conv.is_float else []
+        return [self._conv.weights] if has_opaque_weights(self._conv, self.machine) else []
 
     @property
     def packing_facts(self) -> str:

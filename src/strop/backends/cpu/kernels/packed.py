@@ -18,7 +18,7 @@ from strop.backends.cpu.codegen.lowering import Lowering
 from strop.backends.cpu.codegen.packing import fits_bfloat16
 from strop.backends.cpu.codegen.phase import Machine, Packed, Phase
 from strop.backends.cpu.codegen.sweep import Element, row_major, sweep
-from strop.backends.cpu.codegen.tiles import summing_loop
+from strop.backends.cpu.codegen.tiles import PREFETCH_BYTES, summing_loop
 from strop.backends.cpu.codegen.tiling import exact_tiles, overlapping_tiles
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.kernels.base import CpuFamily
@@ -33,7 +33,6 @@ from strop.ops.quantized_dense import QuantizedDense
 
 _BAND = 96
 """About this many rows go through a panel of weights before the next panel is taken."""
-_PREFETCH_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -197,7 +196,7 @@ class _Product:
     def _words(self, weights: Pointer, starts: range, word: Index) -> list[Vec]:
         at = weights + word * self._columns
         for line in range(0, len(starts) * self._lanes, 16):
-            (at + (line + _PREFETCH_BYTES // 4)).prefetch(nearest=True)
+            (at + (line + PREFETCH_BYTES // 4)).prefetch(nearest=True)
         return [(at + start).load(self._lanes) for start in starts]
 
     def _float_block(

@@ -1,7 +1,7 @@
 """A fused group around a convolution with constant weights, as the stages see it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -9,7 +9,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from strop.backends.cpu.codegen.fixed_point import shifted
-from strop.backends.cpu.codegen.packing import BF16, fits_bfloat16, fits_float16
+from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.packing import BF16, BiasPacking, fits_bfloat16, fits_float16
+from strop.backends.cpu.codegen.phase import Packed, Phase
 from strop.backends.cpu.codegen.tiles import LONGEST_SUM
 from strop.ir import expr
 from strop.ir.expr import Expr, Ranged
@@ -144,24 +146,36 @@ class Convolution:
         return sum(costs) >= 8
 
     @cached_property
-    def _biased(self) -> tuple[Value, Array]:
+    def _biased(self) -> tuple[Value, Value | None]:
         """The sums with a constant for each channel added, where the model does that first, and those constants."""
         value = self.sums
         while not self.op.wide and len(users := [node for node in self.group.nodes if value in node.inputs]) == 1:
             (node,) = users
             if not isinstance(node.op, Reshape):
-                others = [v.data for v in node.inputs if v.data is not None]
+                others = [v for v in node.inputs if v.data is not None]
                 if isinstance(node.op, Add) and others and node.output.shape[-1:] == (self.outputs,):
-                    per_channel = others[0].size == 1 or others[0].shape[-1] == others[0].size
+                    per_channel = others[0].type.size == 1 or others[0].shape[-1] == others[0].type.size
                     if per_channel:
-                        return node.output, np.broadcast_to(others[0].ravel(), self.outputs)
+                        return node.output, others[0]
                 break
             value = node.output
-        return self.sums, np.zeros(self.outputs, F32 if self.is_float else I32)
+        return self.sums, None
+
+    @property
+    def bias_tensor(self) -> Value | None:
+        return self._biased[1]
 
     @property
     def bias(self) -> Array:
-        return self._biased[1]
+        if self.bias_tensor is None or self.bias_tensor.data is None:
+            return np.zeros(self.outputs, F32 if self.is_float else I32)
+        return np.broadcast_to(self.bias_tensor.data.ravel(), self.outputs)
+
+    def bias_in(self, phase: Phase, spare: int, make: Callable[[], Array] | None = None) -> Pointer:
+        """The bias, or what `make` makes of an integer one, followed by some `spare` elements."""
+        if self.is_float and self.bias_tensor:
+            return phase.pointer(Packed(self.bias_tensor, BiasPacking(self.outputs, spare)))
+        return phase.pointer(phase.table((self, "bias"), lambda: np.pad(make() if make else self.bias, (0, spare))))
 
     @cached_property
     def total(self) -> Expr:

@@ -1,6 +1,5 @@
 """A convolution in which each output channel reads many inputs: a matrix product over the window's runs."""
 
-import functools
 import itertools
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from strop.backends.cpu.codegen.tiles import (
     Lookahead,
     Product,
     Tile,
+    accumulate_narrow_run,
     accumulate_run,
     pixels_to_plan_for,
     summing_loop,
@@ -30,13 +30,19 @@ from strop.ir.size import bounds, ceil_div, is_open, larger, maybe, smaller, typ
 from strop.ir.types import I8, I32, I64, Array
 
 _UNROLLED_DOTS = 320
-_FEW_PIXELS, _LARGE_WEIGHTS = 32, 256 << 10
+_FEW_PIXELS, _MANY_WEIGHTS = 32, 64 << 10
+
+
+def _may_wait_for_weights(conv: Convolution) -> bool:
+    """Whether reading the weights may take most of the time."""
+    pixels = conv.pixel.extent
+    few = least_filled(pixels) <= _FEW_PIXELS and (conv.batch == conv.height == 1 or not is_open(pixels))
+    return few and conv.is_pointwise and conv.weights.type.size >= _MANY_WEIGHTS
 
 
 def float_dot(conv: Convolution, machine: Machine) -> str:
-    """Float weights are kept in 16 bits where that loses nothing, and where reading them may take most of the time."""
-    few_pixels = is_open(conv.pixel.extent) or conv.pixel.extent <= _FEW_PIXELS
-    if conv.is_float and conv.is_pointwise and few_pixels and conv.weights.type.nbytes >= _LARGE_WEIGHTS:
+    """Float weights are kept in 16 bits where that loses nothing, and may gain time."""
+    if conv.is_float and _may_wait_for_weights(conv):
         if conv.sixteen_bit_type == "bfloat16":
             return "fma of bfloat16"
         if conv.sixteen_bit_type and machine.target.widens_float16:
@@ -56,8 +62,18 @@ def dense_product(conv: Convolution, machine: Machine, flat: bool) -> Product:
         low, high = conv.weight_range
         bytes_ = conv.input.dtype.itemsize == 1 and high - low <= 255 and low >= -255 and high <= 255
         name = target.dot if bytes_ else sixteen_bit_dot(target)
+        if name == "pmaddwd" and conv.weights.dtype == I8 and _may_wait_for_weights(conv):
+            name = "pmaddwd of bytes"
     pixels, stride = conv.pixel.extent if flat else conv.width, conv.input.shape[3] * conv.window.strides[1]
     return Product(Dot(target, name), pixels_to_plan_for(pixels), conv.outputs // conv.groups, length, stride, runs)
+
+
+def has_opaque_weights(conv: Convolution, machine: Machine) -> bool:
+    """Whether the code is the same for any weights. An integer layer's bias may take in their sums, or their range."""
+    if conv.is_float:
+        return True
+    in_bytes = conv.weights.dtype.itemsize == conv.input.dtype.itemsize == 1
+    return in_bytes and not conv.op.wide and Dense(conv, machine, AUTO).intake.encoding.shift == conv.op.zero_point
 
 
 def _cut(pixels: int, length: int) -> tuple[int, int]:
@@ -115,12 +131,11 @@ class Dense(Stage):
     def weight_bytes(self) -> int:
         return self.conv.weights.type.size * self.tile.dot.instruction.weights.itemsize
 
-    @functools.cached_property
     def _bias(self) -> Array:
         conv, bias = self.conv, self.conv.bias
         if offset := conv.op.zero_point - self.intake.encoding.shift:
             bias = (bias - offset * conv.weight_data.sum((1, 2, 3), I64)).astype(I32)
-        return np.pad(bias, (0, self.tile.columns))
+        return bias
 
     def panels(self) -> list[Panels]:
         return panels_of(self.product.outputs, self.tile.columns, self.conv.groups)
@@ -147,7 +162,7 @@ class Dense(Stage):
         group_columns = ceil_div(product.outputs, dot.lanes) * dot.lanes
         weights = self._packed(phase, self.conv.weights, tile, self.conv.groups, self._centre)
         weights = (weights + (channels.group * group_columns + channels.offset) * column_size).pinned()
-        bias = phase.pointer(phase.table((self, "bias"), lambda: self._bias)) + channels.start
+        bias = self.conv.bias_in(phase, tile.columns, self._bias) + channels.start
         with phase.loop_between(*rows, self.height) as y:
             write = sink.row(y)
             taken = (self._window_sums.row(y) + channels.group).pinned() if self._window_sums else None
@@ -219,7 +234,10 @@ class Dense(Stage):
             pixels = [start + pixel * window.strides[1] * stride for pixel in range(tile.pixels)]
             run = Index() + tap_row * tap_columns + tap_column
             later = ahead.after(run * steps) if ahead else None
-            accumulate_run(phase, dot, sums, pixels, (weights + run * run_size).pinned(), steps, later)
+            if tile.dot == self.tile.dot and tile.pixels < self.tile.pixels:
+                accumulate_narrow_run(phase, dot, sums, pixels, (weights + run * run_size).pinned(), steps)
+            else:
+                accumulate_run(phase, dot, sums, pixels, (weights + run * run_size).pinned(), steps, later)
 
         if self._is_unrolled(tile, vectors):
             for tap_row, tap_column in itertools.product(range(tap_rows), range(tap_columns)):

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from strop.artifact.native import Status
 from strop.backends.cpu.codegen.dot import Dot, sixteen_bit_dot
 from strop.backends.cpu.codegen.function import Pointer
@@ -110,7 +108,7 @@ class Winograd(Stage):
     ) -> None:
         """Transform `count` channels of one tile back, and store them."""
         conv, size, transform = self.conv, self._size, TRANSFORMS[self._size]
-        bias = phase.pointer(phase.table(self, lambda: np.array(conv.bias))) + channel
+        bias = conv.bias_in(phase, 0) + channel
         top, left = (index * size for index in tile)
 
         def store(row: Index, column: Index, total: Vec) -> None:
