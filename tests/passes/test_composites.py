@@ -112,7 +112,7 @@ def test_attention_is_found(spell):
 @pytest.mark.parametrize(
     ("spell", "reason"),
     [
-        (lambda w: [w.MatMul(weights := w.Softmax(w.scores()), w.v), weights], "weights are an output"),
+        (lambda w: [w.MatMul(weights := w.Softmax(w.scores()), w.v), weights], "weights are also an output"),
         (lambda w: [w.attend(scores := w.scores()), scores], "scores from MatMul are also used elsewhere"),
         (lambda w: [w.MatMul(w.Softmax(w.scores(), axis=2), w.v)], "not along the last axis"),
         (lambda w: [w.attend(w.Relu(w.scores()))], "scores come from Relu"),

@@ -53,7 +53,7 @@ def _declared(name, dtype, shape):
 
 def parsed(text, opset=21):
     """A model from ONNX's textual syntax. Its own functions are in the domain `local`."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]>'
     return onnx.parser.parse_model(header + text).SerializeToString()
 
 

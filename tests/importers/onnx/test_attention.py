@@ -5,7 +5,7 @@ import pytest
 
 import strop
 from tests.support.contract import assert_meets_contract
-from tests.support.onnx_models import OnnxWriter, floats, nodes_of, oracle
+from tests.support.onnx_models import OnnxWriter, floats, nodes_of, oracle, parsed
 
 OURS = {"domain": "com.microsoft"}
 GENERATED = ("CpuAcc", "CpuRef")
@@ -148,3 +148,33 @@ def test_quantised_embeddings_with_a_norm(rng):
     scaling = (*rng.uniform(0.01, 0.02, 5).astype("f4"), *rng.integers(100, 140, 5, np.uint8))
     outputs = w.QEmbedLayerNormalization(ids, kinds, *stored, w.input(PADDING), *scaling, outputs=2, **OURS)
     w.check(*outputs, dtypes=["f4", "i4"])
+
+
+@pytest.mark.parametrize("layout", [0, 1])
+def test_rotary_embedding_in_time_height_and_width(rng, layout):
+    w, settings = OnnxWriter(), {"mrope_section": [5, 2, 1], "mrope_layout": layout, "num_heads": 2, "scale": 0.5}
+    x, positions = w.input(floats(rng, 2, 3, 32)), w.input(rng.integers(0, 9, (3, 2, 3)))
+    w.check(w.MRotaryEmbedding(x, positions, *angles(rng, 9, 8), **settings, **OURS))
+
+
+def test_a_gated_norm_and_a_gated_sum(rng):
+    w = OnnxWriter()
+    x, gate, gain = w.input(floats(rng, 2, 3, 8)), w.input(floats(rng, 2, 3, 8)), floats(rng, 4)
+    norms = (w.GatedRMSNorm(x, gain, gate, activation=name, **OURS) for name in ("silu", "sigmoid"))
+    w.check(*norms, w.GatedAdd(x, gate, w.input(floats(rng, 2, 3, 1)), **OURS))
+
+
+@pytest.mark.parametrize("room", [3, 5])
+def test_a_sliding_cache_over_many_steps(rng, room):
+    model = parsed("""g (float[1, n, 64] x, float[1, 1, room, 16] old_k, float[1, 1, room, 16] old_v, int32[1] last,
+        int32 total) => (float[1, n, 32] y, float[1, 1, room, 16] k, float[1, 1, room, 16] v) {
+        y, k, v = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1, local_window_size = 3,
+            sliding_window_cache = 1> (x, "", "", old_k, old_v, last, total)
+    }""")
+    session, expected = strop.Session(model, GENERATED), oracle(model)
+    ours = theirs = [np.zeros((1, 1, room, 16), "f4")] * 2
+    for count, total in ((2, 2), (1, 3), (7, 10), (1, 11), (1, 12), (1, 13), (2, 15)):
+        x, lengths = floats(rng, 1, count, 64), [np.int32([total - 1]), np.array(total, "i4")]
+        (got, *ours), (want, *theirs) = session.run([x, *ours, *lengths]), expected([x, *theirs, *lengths])
+        kept = np.s_[..., : min(total, 3), :]
+        assert_meets_contract([got, *(cache[kept] for cache in ours)], [want, *(cache[kept] for cache in theirs)])

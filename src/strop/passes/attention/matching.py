@@ -148,10 +148,8 @@ def _extended(match: Match, readers: Readers) -> Match:
             return replace(match, after=(*match.after, *nodes), safe=True)
         case [node]:
             longer = replace(match, after=(*match.after, node))
-        case []:
-            raise Mismatch("its weights are an output of the model")
         case _:
-            raise Mismatch("its weights are also used elsewhere")
+            raise Mismatch("its weights are also an output, or used elsewhere")
     match node.op:
         case MatMul() if node.inputs[match.transposed] is weights is not node.inputs[not match.transposed]:
             same_batch = math.prod(node.output.shape[:-2]) == math.prod(match.first.output.shape[:-2])

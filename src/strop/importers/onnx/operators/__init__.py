@@ -24,6 +24,7 @@ from strop.importers.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     resize,
+    rotary,
     sampling,
     scattering,
     selection,

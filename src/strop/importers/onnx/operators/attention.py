@@ -1,4 +1,4 @@
-"""The standard's attention and rotary embedding, and what they share with ONNX Runtime's."""
+"""The standard's attention, and what it shares with ONNX Runtime's."""
 
 import math
 from dataclasses import replace
@@ -10,14 +10,10 @@ from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.size import assume_equal
 from strop.ir.types import BOOL, I32
-from strop.ops.arithmetic import Add, Mul, Sub
+from strop.ops.arithmetic import Mul, Sub
 from strop.ops.attention import Attention
 from strop.ops.builder import constant
-from strop.ops.gather import Gather
 from strop.ops.movement import Concat, Pad
-from strop.ops.recipes.parts import slice_along
-from strop.ops.recipes.rotary import rotated
-from strop.ops.sequence import Iota
 
 _SWAP = (0, 2, 1, 3)
 
@@ -104,61 +100,3 @@ def for_all_keys(b: Site, mask: Value, keys: Value) -> Value:
         return mask
     hidden = constant(False if mask.dtype == BOOL else -math.inf, mask.dtype)
     return b.add(Pad(((0, 0),) * 3 + ((0, keys.shape[2] - mask.shape[3]),)), mask, hidden)
-
-
-def angles_at(b: Site, table: Value, positions: Value) -> Value:
-    """The rows of a table of sines or cosines: [batch, tokens, pairs]."""
-    return b.add(Gather(0), table, positions)
-
-
-def counted_from(b: Site, first: Value, count: int) -> Value:
-    """[batch, count] positions that begin at `first`, which has one for each batch entry or one for all."""
-    return b.add(Add(), b.reshape(b.cast(first, I32), (first.type.size, 1)), b.add(Iota(count)))
-
-
-def rotated_heads(b: Site, x: Value, cos: Value, sin: Value, interleaved: int, head_axis: int) -> Value:
-    """`x` has rank 4, and each of its heads turns by the same angles, [batch, tokens, pairs]."""
-    cos, sin = (b.reshape(t, (*t.shape[:head_axis], 1, *t.shape[head_axis:])) for t in (cos, sin))
-    return rotated(b, x, cos, sin, bool(interleaved))
-
-
-@lowers("RotaryEmbedding")
-def rotary_embedding(
-    b: Site,
-    x: Value,
-    cos: Value,
-    sin: Value,
-    positions: Value | None = None,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-) -> Value:
-    heads = x if x.rank == 4 else by_token(b, x, num_heads)
-    pairs = (rotary_embedding_dim or heads.shape[3]) // 2
-    cos, sin = (slice_along(b, angles_at(b, t, positions) if positions else t, 2, slice(pairs)) for t in (cos, sin))
-    require(cos.shape[2] == pairs, f"{cos.type} does not hold {pairs} angles for each token")
-    return b.reshape(rotated_heads(b, heads, cos, sin, interleaved, head_axis=1 if x.rank == 4 else 2), x.shape)
-
-
-@lowers("com.microsoft.RotaryEmbedding")
-def microsoft_rotary_embedding(
-    b: Site,
-    x: Value,
-    positions: Value,
-    cos: Value,
-    sin: Value,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    is_packed_batching: int = 0,
-    scale: float = 1.0,
-) -> Value:
-    """Positions of rank 0 or 1 are the first token's. As on ONNX Runtime, `scale` has no effect."""
-    b.choose("is_packed_batching", is_packed_batching, {0: None})
-    positions = positions if positions.rank == 2 else counted_from(b, positions, x.shape[-2])
-    heads = num_heads if rotary_embedding_dim else x.shape[-1] // (2 * cos.shape[1])
-    return rotary_embedding(
-        b, x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=2 * cos.shape[1]
-    )

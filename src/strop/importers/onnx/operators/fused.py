@@ -125,6 +125,25 @@ def skip_rms_normalization(
     return [y, expand_to(b, constant(0, factor.dtype), factor.shape), factor, total]
 
 
+@lowers("com.microsoft.GatedRMSNorm")
+def gated_rms_normalization(
+    b: Site, x: Value, scale: Value, gate: Value, *, activation: str = "silu", epsilon: float = 1e-5
+) -> Value:
+    """The last axis may hold several heads, each as long as `scale`."""
+    heads = b.reshape(x, (*x.shape[:-1], x.shape[-1] // scale.type.size, scale.type.size))
+    y = b.reshape(normalization.rms_normalization(b, heads, scale, epsilon=epsilon)[0], x.shape)
+    is_silu, opening = (
+        b.choose("activation", activation, {"silu": True, "swish": True, "sigmoid": False}),
+        b.add(Sigmoid(), gate),
+    )
+    return b.add(Mul(), y, b.add(Mul(), gate, opening) if is_silu else opening)
+
+
+@lowers("com.microsoft.GatedAdd")
+def gated_add(b: Site, x: Value, y: Value, gate: Value) -> Value:
+    return b.add(Add(), x, b.add(Mul(), y, gate))
+
+
 def _with_skip(b: Site, x: Value, skip: Value, bias: Value | None) -> Value:
     total = b.add(Add(), x, skip)
     return b.add(Add(), total, bias) if bias else total

@@ -4,18 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from strop.errors import Unsupported, require
-from strop.importers.onnx.operators import attention, matrices
+from strop.errors import InvalidModel, Unsupported, require
+from strop.importers.onnx.operators import attention, indexing, matrices, rotary
 from strop.importers.onnx.operators.attention import after, by_head, merged_heads, of_rank_4
-from strop.importers.onnx.operators.shapes import split_by
+from strop.importers.onnx.operators.shapes import expand_to, split_by
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
 from strop.ir.size import assume_equal, larger
 from strop.ir.types import I32
-from strop.ops.arithmetic import Add, And, Greater, GreaterEqual, Less, Maximum, Select, Sub
+from strop.ops.arithmetic import Add, And, Div, Greater, GreaterEqual, Less, Maximum, Minimum, Mul, Select, Sub
 from strop.ops.attention import Attention
 from strop.ops.builder import constant
+from strop.ops.gather import GatherNd
 from strop.ops.movement import Concat
 from strop.ops.recipes.parts import slice_along
 from strop.ops.sequence import AppendToCache, Iota
@@ -186,6 +187,7 @@ def group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     qk_output: int = 0,
+    sliding_window_cache: int = 0,
 ) -> list[Value]:
     """Each entry's new tokens end at its last position. In a prompt that is padded on the right, they start at zero."""
     _refuse(k_scale=key_scale, v_scale=value_scale, query_seqlens=query_lengths)
@@ -198,17 +200,30 @@ def group_query_attention(
     starts = b.add(Maximum(), b.add(Sub(), lengths, q.shape[2]), 0)
     if do_rotary:
         require(cos and sin, "it has do_rotary, but no tables of sines and cosines")
-        positions = positions or attention.counted_from(b, starts, q.shape[2])
-        cosines, sines = (attention.angles_at(b, table, positions) for table in (cos, sin) if table)
-        q, k = (attention.rotated_heads(b, x, cosines, sines, rotary_interleaved, head_axis=1) for x in (q, k))
-    k, v = (_appended(b, past, new, starts, total_length) for past, new in ((past_key, k), (past_value, v)))
+        positions = positions or rotary.counted_from(b, starts, q.shape[2])
+        cosines, sines = (rotary.angles_at(b, table, positions) for table in (cos, sin) if table)
+        q, k = (rotary.rotated_heads(b, x, cosines, sines, rotary_interleaved, head_axis=1) for x in (q, k))
+    if sliding_window_cache:
+        _refuse(attention_bias=bias)
+        if not past_key or not past_value or not 0 < local_window_size <= past_key.shape[2]:
+            raise InvalidModel(
+                f"its caches must have room for its window of {local_window_size}, even at the first step"
+            )
+        room = past_key.shape[2]
+        before, now = (_evicted(b, count, room, local_window_size) for count in (starts, lengths))
+        starts, lengths = (b.add(Sub(), position, before) for position in (starts, lengths))
+        k, v = (b.add(AppendToCache(room + q.shape[2]), *pair, starts) for pair in ((past_key, k), (past_value, v)))
+        present = [_rows_from(b, cache, b.add(Sub(), now, before), room) for cache in (k, v)]
+    else:
+        k, v = present = [_appended(b, *pair, starts, total_length) for pair in ((past_key, k), (past_value, v))]
     behind = local_window_size - 1 if local_window_size > 0 else None
     op = Attention(scale or q.shape[3] ** -0.5, behind=behind, ahead=0 if causal else None, softcap=softcap)
     sinks = sinks or (constant(np.zeros(num_heads), q.dtype) if smooth_softmax == 1 else None)
     op, inputs = op.given(q, k, v, bias=bias and _for_each_key(b, bias, k), starts=starts, lengths=lengths, sinks=sinks)
-    results = [merged_heads(b, b.add(op, *inputs)), k, v]
+    results = [merged_heads(b, b.add(op, *inputs)), *present]
     if b.wants(3):
         b.choose("qk_output", qk_output, {2: None})
+        b.choose("sliding_window_cache", sliding_window_cache, {0: None})
         results.append(slice_along(b, attention.probabilities(b, op, inputs), 3, slice(b.number(total_length))))
     return results
 
@@ -217,6 +232,20 @@ def _appended(b: Site, past: Value | None, new: Value, starts: Value, total_leng
     """A past that has room for the total length keeps its size."""
     past = past or slice_along(b, new, 2, slice(0))
     return b.add(AppendToCache(larger(b.number(total_length), past.shape[2])), past, new, starts)
+
+
+def _evicted(b: Site, tokens: Value, room: int, window: int) -> Value:
+    """How many tokens a sliding cache has dropped. Whenever it is full, it drops all that no query will see."""
+    step = room - window + 1
+    excess = b.add(Maximum(), b.add(Sub(), tokens, room), 0)
+    return b.add(Mul(), b.add(Div(), b.add(Add(), excess, step - 1), step), step)
+
+
+def _rows_from(b: Site, cache: Value, firsts: Value, count: int) -> Value:
+    """`count` rows from each entry's first. Beyond the end, the last row repeats."""
+    rows = b.add(Minimum(), rotary.counted_from(b, firsts, count), cache.shape[2] - 1)
+    rows = expand_to(b, b.reshape(rows, (cache.shape[0], 1, count)), (*cache.shape[:2], count))
+    return b.add(GatherNd(), cache, indexing.coordinates(b, rows, 2))
 
 
 def _for_each_key(b: Site, bias: Value, keys: Value) -> Value:
