@@ -24,14 +24,15 @@ from strop.ops.quantized_dense import QuantizedDense
 from strop.ops.recipes import resample, statistics
 from strop.ops.reduction import Pool
 from strop.ops.window import Window
+from tests.cpu.standalone_cases import STANDALONE, StandaloneCases
 from tests.support.contract import random_array
 
 CHANNELS = (1, 2, 3, 4, 7, 8, 12, 16, 17, 24, 32, 40, 63, 64, 72, 130)
 SIDES = (1, 2, 3, 5, 7, 8, 13, 14, 23)
 
 
-class Case:
-    """Each method in CASES adds a graph's nodes and returns its output."""
+class Case(StandaloneCases):
+    """Each method in CASES adds a graph's nodes and returns its output, or a tuple of them."""
 
     def __init__(self, seed, assumed=None):
         """With some assumptions to add dimensions to, most sizes but those of channels are left open."""
@@ -253,6 +254,7 @@ CASES = {
         "rows": (F32,),
         "packed": (F32,),
         "large": (F32, U8),
+        **STANDALONE,
     }.items()
     for dtype in dtypes
 }
@@ -270,7 +272,8 @@ def build_open(case, seed, assumed):
     while True:
         maker = Case([seed, list(CASES).index(case)], assumed)
         with suppress(Rebind):
-            return maker.b.finish([getattr(maker, name)(dtype)]), maker.rng
+            made = getattr(maker, name)(dtype)
+            return maker.b.finish(made if isinstance(made, tuple) else [made]), maker.rng
 
 
 def inputs_for(case, graph, rng, sizes):

@@ -117,7 +117,7 @@ def check_open(case, target, seed, runs=8):
         sizes = {
             dim: int(rng.choice(OPEN_SIZES)) if run and rng.random() < 0.8 else n for dim, n in assumed.hints.items()
         }
-        if run and max(evaluated(node.output.type.size, sizes) for node in graph.nodes) > 1e6:
+        if run and max(evaluated(node.outputs[0].type.size, sizes) for node in graph.nodes) > 1e6:
             continue
         inputs = inputs_for(case, graph, rng, sizes)
         if isinstance(signature.sizes_for(inputs, {}), str):
@@ -126,7 +126,7 @@ def check_open(case, target, seed, runs=8):
         phases = [
             p
             for k, each in zip(kernels, compiled, strict=True)
-            if evaluated(k.groups[-1].output.type.size, sizes)
+            if any(evaluated(value.type.size, sizes) for value in k.groups[-1].outputs)
             for p in each
         ]
         try:

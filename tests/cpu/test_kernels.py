@@ -6,6 +6,7 @@ from strop.backends.cpu.kernels import FAMILIES
 from strop.backends.cpu.target import runnable_targets
 from tests.cpu.cases import CASES
 from tests.cpu.conformance import check, check_open
+from tests.cpu.standalone_cases import STANDALONE
 
 SEEDS = int(os.environ.get("STROP_TEST_SEEDS", 4))
 TARGETS = list(runnable_targets())
@@ -28,6 +29,7 @@ def test_the_cases_reach_every_family():
         "attention float32",
         "rows float32",
         "packed float32",
+        *(f"{name} {dtypes[0]}" for name, dtypes in STANDALONE.items()),
     )
     reached = set().union(*(check(case, TARGETS[0], seed) for case in cases for seed in range(2)))
     assert reached == {family.name for family in FAMILIES}

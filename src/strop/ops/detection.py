@@ -22,6 +22,14 @@ def overlaps(a: Array, b: Array) -> Array:
     return np.asarray(np.where(shared > 0, shared / union, 0))
 
 
+def overlap_of(*sides: Expr) -> Expr:
+    """As `overlaps`, given the top, left, bottom and right of one box and then of another."""
+    a, b = sides[:4], sides[4:]
+    height, width = (maximum(minimum(a[i + 2], b[i + 2]) - maximum(a[i], b[i]), 0) for i in (0, 1))
+    shared, areas = height * width, [(x[2] - x[0]) * (x[3] - x[1]) for x in (a, b)]
+    return where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
+
+
 def suppress(
     order: Array, corners_of: Callable[[Array], Array], threshold: float, limit: int
 ) -> tuple[list[int], Array]:
@@ -61,11 +69,7 @@ class Suppress(Elementwise):
     threshold: float
 
     def expression(self, score: Expr, is_winner: Expr, *sides: Expr) -> Expr:
-        box, winner = sides[:4], sides[4:]
-        height, width = (maximum(minimum(box[i + 2], winner[i + 2]) - maximum(box[i], winner[i]), 0) for i in (0, 1))
-        shared, areas = height * width, [(x[2] - x[0]) * (x[3] - x[1]) for x in (box, winner)]
-        overlap = where(shared > 0, shared / (areas[0] + areas[1] - shared), 0)
-        return where(is_winner | (overlap > self.threshold), -np.inf, score)
+        return where(is_winner | (overlap_of(*sides) > self.threshold), -np.inf, score)
 
 
 @dataclass(frozen=True)

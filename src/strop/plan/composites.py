@@ -6,6 +6,8 @@ from strop.ir.graph import Graph, Node, Value
 from strop.ir.op import Op
 from strop.ops.base import Formula, Movement
 from strop.ops.composite import Composite
+from strop.ops.detection import SelectDetections
+from strop.ops.recipes.suppression import fits_in_rounds, select_detections
 from strop.ops.sharing import share
 from strop.passes import tidy
 from strop.passes.loops import with_bodies
@@ -26,22 +28,35 @@ class _Decomposer(Rewriter):
 def decomposed(graph: Graph, backends: Sequence[Backend]) -> Graph:
     """A composite stays whole unless a backend that declines it, and takes some of its parts, comes first."""
     graph = with_bodies(graph, lambda body: decomposed(body, backends))
-    if all(backends[0].declines(node) is None for node in graph.nodes if isinstance(node.op, Composite)):
+    if all(backends[0].declines(node) is None for node in graph.nodes if _has_parts(node)):
         return graph
     b = _Decomposer(graph)
     for node in graph.nodes:
         b.begin(node)
         inputs = [b[value] for value in node.inputs]
         parts = _in_parts(b, node, inputs, backends)
-        b.replaced.update(zip(node.outputs, [parts] if parts else b.copy(node, inputs), strict=True))
+        b.replaced.update(zip(node.outputs, parts or b.copy(node, inputs), strict=True))
     return tidy(b.finish(b[value] for value in graph.outputs))
 
 
-def _in_parts(b: Rewriter, node: Node, inputs: Sequence[Value], backends: Sequence[Backend]) -> Value | None:
-    if not isinstance(node.op, Composite) or backends[0].declines(node) is None:
+def _has_parts(node: Node) -> bool:
+    if isinstance(node.op, SelectDetections):
+        return fits_in_rounds(node.op, node.inputs[-1].type.size)
+    return isinstance(node.op, Composite)
+
+
+def _parts(b: Rewriter, op: Op, inputs: Sequence[Value]) -> Sequence[Value]:
+    if isinstance(op, SelectDetections):
+        return select_detections(b, op, *inputs)
+    assert isinstance(op, Composite)
+    return [op.decompose(b, *inputs)]
+
+
+def _in_parts(b: Rewriter, node: Node, inputs: Sequence[Value], backends: Sequence[Backend]) -> Sequence[Value] | None:
+    if not _has_parts(node) or backends[0].declines(node) is None:
         return None
     first = len(b.nodes)
-    result = node.op.decompose(b, *inputs)
+    result = _parts(b, node.op, inputs)
     parts = [part for part in b.nodes[first:] if not isinstance(part.op, Movement)]
     for backend in backends:
         if backend.declines(node) is None:

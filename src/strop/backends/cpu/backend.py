@@ -10,11 +10,12 @@ from strop.backends.cpu.codegen.phase import Machine
 from strop.backends.cpu.kernel_cache import compile_kernels, driver_code
 from strop.backends.cpu.kernels import FAMILIES
 from strop.backends.cpu.kernels.base import CpuFamily
+from strop.backends.cpu.kernels.standalone import DTYPES
 from strop.backends.cpu.routine import Compiled, Routine
 from strop.backends.cpu.target import named_target, processor_name, select_target
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.size import bounds
-from strop.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
+from strop.ir.types import F64
 from strop.kernel.family import select_kernels
 from strop.kernel.fusion import Fusion, Group, fuse
 from strop.kernel.support import why_not_generated
@@ -25,7 +26,6 @@ from strop.plan.backend import Options
 from strop.runtime.cpu.executable import NativeExecutable
 from strop.runtime.cpus import threads_to_use
 
-_DTYPES = frozenset({BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F32, F64})
 _FEWEST_PARAMETERS = 32
 
 
@@ -54,7 +54,7 @@ class CpuAcc:
         if not isinstance(node.op, Formula):
             return self._why_no_family(node)
         has_doubles = any(value.dtype == F64 for value in node.inputs)
-        return why_not_generated(node, _DTYPES, missing=["erf"] if has_doubles else [])
+        return why_not_generated(node, DTYPES, missing=["erf"] if has_doubles else [])
 
     def _why_no_family(self, node: Node) -> str | None:
         """A family that is meant for the node's operator gives the reason."""

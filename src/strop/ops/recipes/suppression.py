@@ -17,17 +17,18 @@ from strop.ops.recipes.statistics import arg_extreme, reduce
 
 MAX_ROUNDS = 32
 MAX_COMPARISONS = 500_000
-"""Every round looks at every box. Past these limits, sorting once on CpuRef is faster."""
+"""Every round looks at every box. Past these limits, sorting once on a CPU is faster."""
+
+
+def fits_in_rounds(op: SelectDetections, candidates: int) -> bool:
+    few = 0 < op.boxes <= MAX_ROUNDS and op.boxes * candidates <= MAX_COMPARISONS
+    return few and op.per_class is None and op.classes_per_box == 1
 
 
 def select_detections(
     b: Builder, op: SelectDetections, offsets: Value, anchors: Value, scores: Value, best: Value
 ) -> Sequence[Value]:
-    """The outputs of `op`, without leaving the backend if it keeps few boxes."""
-    op.infer(offsets.type, anchors.type, scores.type, best.type)
-    few = 0 < op.boxes <= MAX_ROUNDS and op.boxes * best.type.size <= MAX_COMPARISONS
-    if not few or op.per_class is not None or op.classes_per_box > 1:
-        return b.add_many(op, offsets, anchors, scores, best)
+    """The outputs of an `op` that `fits_in_rounds`, for a backend that has no kernel for it."""
     corners = _corners(b, b.transpose(offsets, (1, 0)), b.transpose(anchors, (1, 0)), op.divisors)
     real = best if best.dtype == F32 else b.add(Mul(), b.add(Sub(), b.cast(best, F32), op.zero_point), op.scale)
     standing = b.add(Select(), b.add(GreaterEqual(), real, op.score_threshold), real, -math.inf)

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -30,6 +30,10 @@ class Pointer:
 
     def __add__(self, elements: Index | int) -> "Pointer":
         return Pointer(self.function, self.base, self.dtype, self.offset + elements, self.read_only)
+
+    def at(self, elements: Vec) -> "Pointer":
+        """Further on by a scalar that is not negative."""
+        return self + self.function.bounded(elements, 2**31)
 
     def __str__(self) -> str:
         """The constant part is added last, where it folds into the instruction's displacement."""
@@ -218,6 +222,13 @@ class Function:
             self._lines[first_phi + i] += f" [{start.name}, %{before}], [{latest.name}, %{self._block}]"
         self.write(f"br {condition[0]}, label %loop{number}, label %done{number}")
         self._label(f"done{number}")
+
+    @contextmanager
+    def loop_while(self, holds: Callable[[], Vec], carried: list[Vec]) -> Iterator[None]:
+        """Run the body for as long as `holds()`. The body updates `carried` in place."""
+        with self.when(holds(), carried), self.repeat(carried) as again:
+            yield
+            again.append(holds())
 
     @contextmanager
     def loop(self, count: int, carried: list[Vec] | None = None) -> Iterator[Index]:

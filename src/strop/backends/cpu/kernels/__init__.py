@@ -4,6 +4,7 @@ from strop.backends.cpu.kernels.attention import AttentionFamily
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.kernels.block import BlockFamily
 from strop.backends.cpu.kernels.conv import ConvFamily
+from strop.backends.cpu.kernels.detections import DetectionsFamily
 from strop.backends.cpu.kernels.formula import FormulaFamily
 from strop.backends.cpu.kernels.matmul import MatMulFamily
 from strop.backends.cpu.kernels.packed import PackedFamily
@@ -16,6 +17,7 @@ FAMILIES: tuple[type[CpuFamily], ...] = (
     AttentionFamily,
     RowsFamily,
     PackedFamily,
+    DetectionsFamily,
     FormulaFamily,
 )
 """Each takes the groups that it can from those that the families before it left."""

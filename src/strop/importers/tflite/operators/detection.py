@@ -11,7 +11,6 @@ from strop.ir.types import F32
 from strop.ops.builder import constant
 from strop.ops.detection import SelectDetections, SoftSuppression
 from strop.ops.recipes.statistics import reduce
-from strop.ops.recipes.suppression import select_detections
 
 _DIVISORS = ("y_scale", "x_scale", "h_scale", "w_scale")
 
@@ -46,7 +45,7 @@ def post_process(call: Call) -> Sequence[Value]:
         background,
         *(() if scores.dtype == F32 else call.scaling(1)[:2]),
     )
-    return select_detections(b, op, offsets, anchors, scores, best)
+    return b.add_many(op, offsets, anchors, scores, best)
 
 
 @lowers("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
