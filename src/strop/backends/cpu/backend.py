@@ -15,7 +15,7 @@ from strop.backends.cpu.routine import Compiled, Routine
 from strop.backends.cpu.target import named_target, processor_name, select_target
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.size import bounds
-from strop.ir.types import F64
+from strop.ir.types import F32, F64, I32
 from strop.kernel.family import select_kernels
 from strop.kernel.fusion import Fusion, Group, fuse
 from strop.kernel.support import why_not_generated
