@@ -101,14 +101,16 @@ def _as(x, dtype):
     return x.to(dtype, memory_format=layout) if x.is_floating_point() else x.clone()
 
 
-def engines(model, inputs, fp16):
+def engines(model, inputs, fp16, turn):
     """Eager PyTorch and torch.compile, both channels-last and replayed as a CUDA graph. TF32 is off."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     dtype = torch.float16 if fp16 else torch.float32
     model = copy.deepcopy(model).to(dtype=dtype, memory_format=torch.channels_last)
-    forms = {"eager": model, "torch.compile": torch.compile(model, dynamic=False, options={"freezing": True})}
-    return {name: _replayed(form, [_as(x, dtype) for x in inputs], inputs) for name, form in forms.items()}
+    with turn:  # cuDNN times its algorithms now
+        eager = _replayed(model, [_as(x, dtype) for x in inputs], inputs)
+    compiled = torch.compile(model, dynamic=False, options={"freezing": True})
+    return {"eager": eager, "torch.compile": _replayed(compiled, [_as(x, dtype) for x in inputs], inputs)}
 
 
 def _replayed(model, resident, inputs):

@@ -31,9 +31,9 @@ class Times:
 def strop_engine(session, inputs):
     """The device's part of a model must come first and in one piece; what follows on the CPU is left out of it."""
     session.run(inputs)
-    (program,) = session.engine.programs
-    assert [part.backend.name for part in program.partitions].count("GpuAcc") == 1
-    return Engine(lambda: session.run(inputs), program.executables[0].stopwatch(inputs))
+    ((region, sizes),) = session.engine.latest
+    assert [part.backend for part in region.program.data.partitions].count("GpuAcc") == 1
+    return Engine(lambda: session.run(inputs), region.program.executables[0].stopwatch(inputs, sizes))
 
 
 def measure(engines):

@@ -134,6 +134,17 @@ def test_a_listed_dot_product_is_used_only_if_it_builds(opencl, monkeypatch, khr
     check(backend, *build("pointwise-int8"), choose_default)
 
 
+def test_launches_are_replayed_from_a_command_buffer(opencl, monkeypatch):
+    backend, driver = GpuAcc(Options(device=opencl)), pytest.importorskip("strop.runtime.gpu.drivers.opencl")
+    if "cl_khr_command_buffer" not in backend.device.handle.extensions.split():
+        pytest.skip("the device has no command buffers; conda-forge's pocl-cpu does")
+    monkeypatch.setattr(driver, "one_by_one", lambda *_: lambda: pytest.fail("launched one by one"))
+    graph, _ = build("two_layers")
+    executable = backend.compile(graph, choose_default)
+    for inputs in (build("two_layers", seed=seed)[1] for seed in range(3)):
+        assert_meets_contract(executable.run(inputs), evaluate(graph, inputs))
+
+
 def test_threads_share_an_executable(gpu):
     graph, _ = build("two_layers")
     executable = gpu().compile(graph, choose_default)

@@ -7,6 +7,7 @@ import pytest
 
 from strop.artifact.schedule import choose_default
 from strop.ir.types import F32, TensorType
+from strop.ops.arithmetic import Abs
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.reduction import Pool, Reduce
@@ -71,8 +72,11 @@ def test_long_sums_on_tensor_cores(gpu, algorithm):
     if not backend.device.target.tensor_cores:
         pytest.skip("the device has no tensor cores")
     graph, inputs, expected = sums(["dense"], np.float16(VALUE), np.float16(WEIGHT))
+    b = Builder()  # only a tensor between layers is stored as float16, and so can be copied as it is
+    (product,) = graph.nodes
+    graph = b.finish([b.add(product.op, b.add(Abs(), b.input(graph.inputs[0].type)), product.inputs[1])])
     executable = backend.compile(graph, unsplit(algorithm))
-    assert executable.steps[0].tunable.schedule.algorithm == algorithm
+    assert executable.steps[1].tunable.schedule.algorithm == algorithm
     assert_meets_contract(executable.run(inputs), expected)
 
 

@@ -9,6 +9,7 @@ from strop.artifact.schedule import Choice, Space
 from strop.backends.gpu.families import scalar_attention, tensor_attention
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings, best_first, is_private
 from strop.backends.gpu.families.heads import AttentionSchedule, Heads, HeadsBlock
+from strop.backends.gpu.families.matrix_cost import UNIT
 from strop.backends.gpu.render.source import KernelSource, Weights
 from strop.ir.size import ceil_div, typical
 from strop.kernel.family import Context
@@ -54,7 +55,7 @@ class GpuAttention(GpuFamily):
         if s.algorithm == "scalar":
             few_sums = s.rows == 1 or scalar_attention.sums_per_thread(heads, s) <= 32
             return few_sums and scalar_attention.local_bytes(heads, s) <= target.local_bytes
-        fits = tensor_attention.registers(heads, s) <= min(255, (1 << 16) // s.threads)
+        fits = tensor_attention.registers(heads, s) <= min(255, UNIT.registers // s.threads)
         fits = fits and tensor_attention.local_bytes(heads, s, target.shuffles) <= target.local_bytes
         return fits and target.tensor_cores and self.rounds(self.groups[0].anchor)
 
@@ -64,18 +65,20 @@ class GpuAttention(GpuFamily):
         blocks = ceil_div(typical(math.prod(heads.grid(s))), target.compute_units)
         rounds, length = ceil_div(typical(heads.keys), s.chunk), heads.depth + heads.width
         if s.algorithm == "tensor":
-            # Of 128 elements of keys and values: cycles for a 16 by 16 tile of scores, and to fetch 16 keys.
-            tile, fetch, serial = 20 + 24 / s.rows, 100, 120
+            # Cycles for 128 elements of each key and value: to work through 16 by 16 scores, and to fetch 16 keys.
+            tile, fetch, alone = 30 + 12 / s.rows, 100, 120
             work = s.keys * s.split * max(s.rows * s.row_workers * tile, fetch) * length / 128
-            path = rounds * (300 + s.rows * s.keys * serial * length / 128) + 200 * s.split
+            path = rounds * (200 + s.rows * s.keys * alone * length / 128) + 500 * s.rows * s.split * (s.split > 1)
+            by_registers = UNIT.registers // (tensor_attention.registers(heads, s) * s.threads)
+            resident = min(by_registers, target.local_bytes // tensor_attention.local_bytes(heads, s, target.shuffles))
         else:
             # A load of four elements touches a line for each key, or for each 32 values.
             sums = scalar_attention.sums_per_thread(heads, s)
             instructions = s.keys * (s.rows * (length + 30) + 2 * length) + 4 * sums + 100
             lines = s.keys * (heads.depth / 4 * (min(s.split, 32) + s.rows) + heads.width)
-            work = ceil_div(s.threads, 32) * max(instructions / 4, lines)
-            path = rounds * (600 + 4 * instructions + 40 * s.keys * sums / s.rows)
-        return blocks * (rounds * work + 300) + path * ceil_div(blocks, max(512 // s.threads, 1))
+            work = ceil_div(s.threads, 32) * max(instructions / UNIT.instructions_per_cycle, lines)
+            path, resident = rounds * (600 + 4 * instructions + 40 * s.keys * sums / s.rows), 512 // s.threads
+        return blocks * rounds * work + ceil_div(blocks, max(resident, 1)) * (3 * UNIT.load_latency + path)
 
     def space(self) -> Space[AttentionSchedule]:
         ranked = self.identity.recall(self.settings.cache, self.circumstances, self._ranked)

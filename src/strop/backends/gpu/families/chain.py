@@ -7,6 +7,7 @@ from strop.artifact.schedule import Schedule, Space
 from strop.backends.gpu.families import formula
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings
 from strop.backends.gpu.families.formula import FormulaSchedule, GpuFormula, reduction_length
+from strop.backends.gpu.families.parallel import GpuParallel
 from strop.backends.gpu.grouping import argument_bound
 from strop.backends.gpu.render.source import KernelSource, Weights
 from strop.ir.size import ceil_div, is_open
@@ -29,7 +30,7 @@ class GpuChain(GpuFamily):
 
     @classmethod
     def claim(cls, group: Group, context: Context[GpuSettings]) -> GpuFamily:  # type: ignore[override]
-        """The run of small groups that starts here. One on its own is an ordinary formula."""
+        """The run of small groups that starts here. One on its own goes to one of the later families."""
         settings, links = context.settings, [group]
         longest = 16 if settings.target.is_gpu else 4  # a CPU device's compiler takes seconds over many barriers
         following = itertools.dropwhile(lambda other: other is not group, context.makers.values())
@@ -38,7 +39,11 @@ class GpuChain(GpuFamily):
             if other in context.taken or not fits or cls.why_not(other, settings):
                 break
             links.append(other)
-        return (cls if len(links) > 1 else GpuFormula)(links, settings)
+        if len(links) > 1:
+            return cls(links, settings)
+        return (
+            GpuFormula(links, settings) if GpuParallel.why_not(group, settings) else GpuParallel.claim(group, context)
+        )
 
     def space(self) -> Space[Schedule]:
         return Space(Schedule())

@@ -44,8 +44,10 @@ class ComputeUnit:
     issue_interval: float = 1.5
     """Between two instructions of one warp."""
     load_latency: float = 500
-    line_latency: float = 3
+    line_latency: float = 2
     """What each line that a load touches adds to that."""
+    load_interval: float = 5
+    """Between two loads of one warp that go straight to its registers."""
     product_latency: float = 300
     """From the issue of a warpgroup's products to their results."""
 
@@ -132,6 +134,9 @@ def estimate(tiling: Tiling, target: GpuTarget, unit: ComputeUnit = UNIT) -> Arr
     overlaps = s.stages > 3
     waits = (1 + (tiling.rounds - 1) / np.maximum(s.stages - 1 - warpgroups * overlaps, 1)) * unit.load_latency
     waits = waits + (tiling.rounds * ~overlaps * unit.product_latency if warpgroups else lines * unit.line_latency)
+    if s.algorithm not in STAGED_ALGORITHMS:
+        loads = s.rows + (2 * s.columns if tensor else 4 * ceil_div(s.columns, 4))
+        waits = waits + tiling.rounds * tiling.unroll * loads * unit.load_interval
     latency = waves * (instructions * unit.issue_interval + waits)
     # Straight-line code asks for its weights while the kernel before still runs. A plain loop cannot.
     late = (tiling.rounds > 1) * (s.algorithm not in STAGED_ALGORITHMS) * 2 * unit.load_latency

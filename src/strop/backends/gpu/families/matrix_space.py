@@ -9,7 +9,7 @@ import numpy as np
 from strop.artifact.gpu import WARP, GpuTarget
 from strop.artifact.schedule import Choice, Space
 from strop.backends.gpu.families.family import best_first
-from strop.backends.gpu.families.matrix_cost import estimate, registers
+from strop.backends.gpu.families.matrix_cost import UNIT, estimate, registers
 from strop.backends.gpu.families.product import Product
 from strop.backends.gpu.families.tile import TENSOR_ALGORITHMS, WORKERS, MatrixSchedule, Tiling
 from strop.ir.size import ceil_div
@@ -91,7 +91,7 @@ def _possible(tiling: Tiling, target: GpuTarget) -> Any:
         & ((s.stages <= 2) | (s.stages <= tiling.rounds + 1))
         & (product.taps * fetches * tiling.per_word <= _MOST_TAPS)
         & (registers(tiling) <= 255)
-        & (registers(tiling) * tiling.threads <= 1 << 16)
+        & (registers(tiling) * tiling.threads <= UNIT.registers)
         & ((s.split == 1) | (tiling.rows * tiling.columns <= 32 * tiling.threads))
     )
 

@@ -51,7 +51,7 @@ class GpuParallel(GpuFamily):
         schedules = [GpuFormula([group], self.settings).space().default for group in self.groups]
         counts = list(map(formula.blocks, self.parts, schedules))
         kernel = self.writer(schedules[0].threads, sum(counts))
-        kernel.await_inputs()
+        kernel.await_inputs(release_next=True)
         for group, own, count, first in zip(
             self.parts, schedules, counts, itertools.accumulate([0, *counts]), strict=False
         ):

@@ -229,12 +229,10 @@ class Operands:
                 position = inside * shape[3] + channel
             else:
                 position = (self.batch * product.rows + inside) * product.columns + first
-            values = []
+            values, (*outer, last) = [], unflatten(position, shape)
             for lane, total in enumerate(sums[at : at + width]):
                 whole = total + expr.load(self._offsets, channel + lane) if self._offsets else total
-                values.append(
-                    product.group.epilogue(unflatten(position + lane, shape), whole.cast(product.anchor.output.dtype))
-                )
+                values.append(product.group.epilogue((*outer, last + lane), whole.cast(product.anchor.output.dtype)))
             stores.append(
                 Store(position, values, (*guards, *within(row, product.rows), *within(column + at, product.columns)))
             )

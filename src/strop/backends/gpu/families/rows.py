@@ -125,7 +125,7 @@ class GpuRows(GpuFamily):
             stand_ins = {node.output: expr.argument(node, node.output.dtype) for node in self._reductions}
             with row.share() as vectors:
                 kernel.preload(x for first, _ in vectors for x in row.elements(output, first, stand_ins))
-        kernel.await_inputs()
+        kernel.await_inputs(release_next=True)
 
         results: dict[Value, Expr] = {}
         for node in self._reductions:

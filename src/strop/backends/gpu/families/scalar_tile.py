@@ -7,7 +7,8 @@ from strop.backends.gpu.families.product import ONES
 from strop.backends.gpu.families.tile import Block, Tiling
 from strop.ir import expr
 from strop.ir.expr import Expr
-from strop.ir.index import Index, unflatten, within
+from strop.ir.graph import Value
+from strop.ir.index import Guards, Index, unflatten, within
 from strop.ir.types import F32, U32, Array
 
 Words = Sequence[Sequence[Expr]]
@@ -66,31 +67,34 @@ def write(block: Block) -> None:
         dtype, stride = U32 if block.product.bytes else block.product.dtype, tiling.round_words + 4
         left_tile = kernel.local(dtype, tiling.rows * stride)
         right_tile = kernel.local(dtype, tiling.round_words * tiling.columns)
+
+        def weight_copies(turn: Index) -> list[tuple[Value, Index, list[Expr], Guards]]:
+            width, copies = min(schedule.columns, 4), []
+            for word, chunk, guards in _shared_out(block, tiling.round_words, tiling.columns // width):
+                words = [right(turn * tiling.round_words + word, chunk * width + j) for j in range(width)]
+                copies.append((right_tile, word * tiling.columns + chunk * width, words, guards))
+            return copies
+
+        if tiling.rounds == 1:
+            kernel.preload(word for copy in weight_copies(Index()) for word in copy[2])
         block.await_inputs()
         with block.rounds() as turn:
-            start, width = turn * tiling.round_words, min(schedule.columns, 4)
-            copies = []
+            copies = weight_copies(turn)
             for row, chunk, guards in _shared_out(block, tiling.rows, tiling.round_words // 4):
-                readable_row = block.operands.row(block.top + row)
-                words = block.operands.left_words([(readable_row, start + chunk * 4 + i) for i in range(4)])
+                readable_row, first = block.operands.row(block.top + row), turn * tiling.round_words + chunk * 4
+                words = block.operands.left_words([(readable_row, first + i) for i in range(4)])
                 copies.append((left_tile, row * stride + chunk * 4, words, guards))
-            for word, chunk, guards in _shared_out(block, tiling.round_words, tiling.columns // width):
-                words = [right(start + word, chunk * width + j) for j in range(width)]
-                copies.append((right_tile, word * tiling.columns + chunk * width, words, guards))
             kernel.preload(word for copy in copies for word in copy[2])
             if tiling.rounds != 1:
                 kernel.barrier()
             for copy in copies:
                 kernel.write(*copy)
             kernel.barrier()
-            for first in mine:
-                a = [kernel.read(left_tile, row * stride + first, 4) for row in rows]
+            for at in mine:
+                a = [kernel.read(left_tile, row * stride + at, 4) for row in rows]
                 multiply(
                     a,
-                    [
-                        kernel.read(right_tile, (first + i) * tiling.columns + column, schedule.columns)
-                        for i in range(4)
-                    ],
+                    [kernel.read(right_tile, (at + i) * tiling.columns + column, schedule.columns) for i in range(4)],
                 )
     block.finish(part, staged=schedule.algorithm == "local")
 
