@@ -9,7 +9,7 @@ from pathlib import Path
 from onnx import defs
 
 from strop.importers.armnn import model as armnn
-from strop.importers.onnx import functions, operators, parser
+from strop.importers.onnx import functions, operators, standard
 from strop.importers.tflite import model as tflite
 from strop.importers.tflite import schema
 from strop.ir.op import Op
@@ -37,17 +37,17 @@ A model with other operators is refused when it loads, in one error that lists t
 
 def page():
     onnx = {name: lowering.function for name, lowering in operators.LOWERINGS.items()}
-    standard = {s.name: s for s in defs.get_all_schemas() if not s.domain and s.name not in onnx}
-    expanded = {name for name, s in standard.items() if functions.is_function(s)}
+    others = {s.name: s for s in defs.get_all_schemas() if not s.domain and s.name not in onnx}
+    expanded = {name for name, s in others.items() if functions.is_function(name, s.since_version)}
     sections = [
         INTRODUCTION,
         "## TFLite\n\n`CALL_ONCE` and `VAR_HANDLE` are resolved as the model loads.\n",
         _table(tflite.LOWERINGS),
         _listed("Builtin operators that Strop lacks", {*schema.OPERATORS} - {*tflite.LOWERINGS, *NO_LOWERING}),
-        f"## ONNX\n\nOpsets {parser.OLDEST_OPSET} to {parser.NEWEST_OPSET}; see [ONNX models](onnx.md).\n",
+        f"## ONNX\n\nOpsets {standard.OLDEST_OPSET} to {standard.NEWEST_OPSET}; see [ONNX models](onnx.md).\n",
         _table(onnx),
         _listed("Expanded from the standard's own definitions", expanded),
-        _listed("Operators of the default domain that Strop lacks", standard.keys() - expanded),
+        _listed("Operators of the default domain that Strop lacks", others.keys() - expanded),
         "## Arm NN\n\nThe layers of `.armnn` files and of `strop.compat.pyarmnn`.\n",
         _table(armnn.LOWERINGS),
     ]

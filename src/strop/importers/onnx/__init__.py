@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-import onnx
 from google.protobuf.message import DecodeError
 
 from strop.errors import InvalidModel, NotAModel
 from strop.importers.files import MAPPED_FROM_BYTES, WeightFiles
+from strop.importers.onnx.messages import ModelProto
 from strop.importers.onnx.metadata import read_header
 from strop.importers.onnx.model import OnnxModel
 from strop.importers.onnx.parser import Parser
@@ -16,7 +16,7 @@ from strop.ir.model import Model
 
 
 def read_model(data: memoryview, path: Path | None, files: WeightFiles | None = None) -> Model:
-    proto = onnx.ModelProto()
+    proto = ModelProto()
     try:
         structure, weights = split_weights(data)
         proto.ParseFromString(structure)

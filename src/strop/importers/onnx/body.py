@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from strop.importers.onnx.standard import Schema
 from strop.ir.graph import Layer, Value
 from strop.ir.types import TensorInfo
 
@@ -37,7 +38,7 @@ class Operation:
     captured: tuple[str, ...]
     lowering: Lowering
     layer: Layer | None
-    schema: Any
+    schema: Schema | None
     unsupported: Sequence[str]
 
     @property

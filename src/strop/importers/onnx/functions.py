@@ -1,29 +1,28 @@
 """Operators that are defined by other operators: a model's own functions, and those of the ONNX standard."""
 
 from collections.abc import Callable, Mapping, Sequence
-
-import onnx
-from onnx import AttributeProto, defs, helper
-from onnx.shape_inference import InferenceError
+from typing import Any
 
 from strop.errors import InvalidModel, Unsupported
 from strop.importers.onnx.body import Body, Item
+from strop.importers.onnx.messages import AttributeProto, FunctionProto, NodeProto
 from strop.importers.onnx.operators.control import inlined
 from strop.importers.onnx.site import Site
+from strop.importers.onnx.standard import full_schema
 from strop.ir.graph import Value
 
 
-def is_function(schema: defs.OpSchema) -> bool:
-    return bool(_versions(schema))
+def is_function(operator: str, opset: int) -> bool:
+    return bool(_versions(full_schema(operator, opset)))
 
 
-def _versions(schema: defs.OpSchema) -> list[int]:
-    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]  # type: ignore[attr-defined]
+def _versions(schema: Any) -> list[int]:
+    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
 
 
-def standalone(node: onnx.NodeProto, attributes: Mapping[str, AttributeProto]) -> onnx.NodeProto:
+def standalone(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
     """A copy of `node` with these attributes, which does not keep the whole model's message alive."""
-    copy = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
+    copy = NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
     for attribute, name in zip(copy.attribute, attributes, strict=True):
         attribute.name = name
     return copy
@@ -34,13 +33,15 @@ def call(b: Site, *inputs: Item, body: Body) -> Sequence[Item]:
 
 
 def call_standard(
-    parse: Callable[[onnx.FunctionProto, Mapping[str, AttributeProto]], Body],
-    node: onnx.NodeProto,
+    parse: Callable[[FunctionProto, Mapping[str, AttributeProto]], Body],
+    node: NodeProto,
     b: Site,
     *inputs: Item,
 ) -> Sequence[Item]:
     """Many of the standard's bodies depend on the types of the inputs, so they are made only now."""
-    schema = b.operation.schema
+    from onnx.shape_inference import InferenceError
+
+    schema = full_schema(b.operation.operator, b.opset)
     version = max((v for v in _versions(schema) if v <= b.opset), default=min(_versions(schema)))
     if version in schema.function_opset_versions:
         encoded = schema.get_function_with_opset_version(version)
@@ -50,7 +51,7 @@ def call_standard(
             encoded = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
         except (InferenceError, RuntimeError) as error:
             raise InvalidModel(str(error)) from None
-    function = onnx.FunctionProto.FromString(encoded)
+    function = FunctionProto.FromString(encoded)
     if not function.output:
         raise Unsupported("ONNX does not define it for these inputs and attributes")
     defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
@@ -61,7 +62,9 @@ def call_standard(
     return call(b, *inputs[: len(function.input)], body=parse(function, defaults | {a.name: a for a in node.attribute}))
 
 
-def _type_of(item: Item) -> onnx.TypeProto:
+def _type_of(item: Item) -> Any:
+    from onnx import TypeProto, helper
+
     if isinstance(item, Value):
         return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), item.shape)
-    return helper.make_sequence_type_proto(_type_of(item[0])) if item else onnx.TypeProto()
+    return helper.make_sequence_type_proto(_type_of(item[0])) if item else TypeProto()

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import onnx
-
+from strop.importers.onnx.messages import ModelProto
 from strop.ir.metadata import Metadata, Normalization
 from strop.ir.types import TensorInfo
 
@@ -21,7 +20,7 @@ _PIXEL_RANGES = {
 """The values of the standard's Image.NominalPixelRange."""
 
 
-def read_header(model: onnx.ModelProto) -> Metadata:
+def read_header(model: ModelProto) -> Metadata:
     properties = {str(entry.key): str(entry.value) for entry in model.metadata_props}
     name, description, author = (str(text) for text in (model.graph.name, model.doc_string, model.producer_name))
     header = Metadata(properties, name, description, str(model.model_version or ""), author)

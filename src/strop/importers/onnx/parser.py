@@ -9,23 +9,29 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import onnx
-from onnx import AttributeProto, defs
-
 from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.files import WeightFiles
 from strop.importers.onnx import functions, operators, tensors
 from strop.importers.onnx.body import Body, Lowering, Operation
+from strop.importers.onnx.messages import (
+    AttributeProto,
+    AttributeType,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+)
+from strop.importers.onnx.standard import NEWEST_OPSET, Schema, schema_of
 from strop.ir.graph import Layer, Value
 from strop.ir.verify import MAX_LAYERS, MAX_NESTING, MAX_TENSORS, check_calls, check_count
 from strop.ops.builder import constant
 
-OLDEST_OPSET, NEWEST_OPSET = 7, 29
 _FunctionKey = tuple[str, str, str]
 
 
 class Parser:
-    def __init__(self, model: onnx.ModelProto, files: WeightFiles) -> None:
+    def __init__(self, model: ModelProto, files: WeightFiles) -> None:
         self._model, self._files = model, files
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._depth = self._count = 0
@@ -34,9 +40,10 @@ class Parser:
         """`weights` holds the bytes that were taken out of initializers, by position."""
         graph, opsets = self._model.graph, _opsets(self._model.opset_import)
         require(graph.output, "the ONNX model has no outputs; download or export it again")
-        newest = min(NEWEST_OPSET, defs.onnx_opset_version())
-        if opsets.get("", newest) > newest:
-            raise Unsupported(f"the model is of opset {opsets['']}; export it for opset {newest} or an earlier one")
+        if opsets.get("", 0) > NEWEST_OPSET:
+            raise Unsupported(
+                f"the model is of opset {opsets['']}; export it for opset {NEWEST_OPSET} or an earlier one"
+            )
         check_count(len(graph.node), MAX_LAYERS, "operators")
         check_count(len(graph.initializer), MAX_TENSORS, "tensors")
         if self._functions:
@@ -51,28 +58,26 @@ class Parser:
             tensors.declared(value)
         return body
 
-    def _calls(self, nodes: Sequence[onnx.NodeProto]) -> tuple[int, list[_FunctionKey | None]]:
+    def _calls(self, nodes: Sequence[NodeProto]) -> tuple[int, list[_FunctionKey | None]]:
         """The number of these nodes, with those of their graphs, and the model's functions that they call."""
         count = len(nodes)
         called: list[_FunctionKey | None] = []
         for node in nodes:
             if (key := (node.domain, node.op_type, node.overload)) in self._functions:
                 called.append(key)
-            for inner, keys in (self._calls(a.g.node) for a in node.attribute if a.type == AttributeProto.GRAPH):
+            for inner, keys in (self._calls(a.g.node) for a in node.attribute if a.type == AttributeType.GRAPH):
                 count += inner
                 called += keys
         return count, called
 
     @classmethod
-    def standard_function(cls, function: onnx.FunctionProto, given: Mapping[str, AttributeProto], opset: int) -> Body:
+    def standard_function(cls, function: FunctionProto, given: Mapping[str, AttributeProto], opset: int) -> Body:
         """The body of one of ONNX's own functions. Its nodes belong to the layer that calls it."""
-        return _supported(
-            cls(onnx.ModelProto(), WeightFiles(None))._function(function, {"": opset}, given, layered=False)
-        )
+        return _supported(cls(ModelProto(), WeightFiles(None))._function(function, {"": opset}, given, layered=False))
 
     def _function(
         self,
-        function: onnx.FunctionProto,
+        function: FunctionProto,
         opsets: Mapping[str, int],
         given: Mapping[str, AttributeProto],
         layered: bool,
@@ -85,7 +90,7 @@ class Parser:
 
     def _graph(
         self,
-        graph: onnx.GraphProto,
+        graph: GraphProto,
         opsets: Mapping[str, int],
         given: Mapping[str, AttributeProto],
         layered: bool,
@@ -105,7 +110,7 @@ class Parser:
 
     def _body(
         self,
-        nodes: Sequence[onnx.NodeProto],
+        nodes: Sequence[NodeProto],
         inputs: Sequence[str],
         outputs: Sequence[str],
         constants: dict[str, Value],
@@ -133,7 +138,7 @@ class Parser:
         return Body(tuple(inputs), tuple(outputs), constants, operations, tuple(captured), {})
 
     def _operation(
-        self, node: onnx.NodeProto, opsets: Mapping[str, int], given: Mapping[str, AttributeProto], layer: Layer | None
+        self, node: NodeProto, opsets: Mapping[str, int], given: Mapping[str, AttributeProto], layer: Layer | None
     ) -> Operation:
         domain = "" if node.domain == "ai.onnx" else node.domain
         name = f"{domain}.{node.op_type}" if domain else str(node.op_type)
@@ -144,23 +149,16 @@ class Parser:
             for a in node.attribute
             if not a.ref_attr_name or a.ref_attr_name in given
         }
-        schema = None if domain else _schema(name, opset)
+        schema = None if domain else schema_of(name, opset)
         lowering = operators.find(name) if schema or domain or name in operators.UNOFFICIAL else None
         attributes: dict[str, Any] = {}
         missing: list[str] = []
-        if (
-            schema
-            and opset < OLDEST_OPSET
-            and schema.since_version != defs.get_schema(name, OLDEST_OPSET).since_version
-        ):
-            cure = f"convert it to opset {OLDEST_OPSET} or later with onnx.version_converter"
-            raise Unsupported(f"the model is of opset {opset}, in which {name} had another meaning; {cure}")
         if schema:
             _check_against(schema, node, protos)
         if lowering is None and (function := self._functions.get((node.domain, node.op_type, node.overload))):
             lowering = Lowering(functions.call, raw=True)
             attributes["body"] = self._function(function, opsets, protos, layered=layer is not None)
-        elif lowering is None and schema and functions.is_function(schema):
+        elif lowering is None and schema and functions.is_function(name, opset):
             expand = functools.partial(self.standard_function, opset=opset)
             call = functions.standalone(node, protos)
             lowering = Lowering(functools.partial(functions.call_standard, expand, call), raw=True)
@@ -180,20 +178,20 @@ class Parser:
         self, proto: AttributeProto, opsets: Mapping[str, int], given: Mapping[str, AttributeProto], layered: bool
     ) -> Any:
         match proto.type:
-            case AttributeProto.TENSOR:
+            case AttributeType.TENSOR:
                 return tensors.read_tensor(proto.t, self._files)
-            case AttributeProto.SPARSE_TENSOR:
+            case AttributeType.SPARSE_TENSOR:
                 return tensors.read_sparse(proto.sparse_tensor, self._files)
-            case AttributeProto.GRAPH:
+            case AttributeType.GRAPH:
                 return self._graph(proto.g, opsets, given, layered, {})
-            case AttributeProto.STRING:
+            case AttributeType.STRING:
                 return proto.s.decode(errors="replace")
-            case AttributeProto.STRINGS:
+            case AttributeType.STRINGS:
                 return tuple(text.decode(errors="replace") for text in proto.strings)
-            case AttributeProto.INTS | AttributeProto.FLOATS:
-                return tuple(proto.ints if proto.type == AttributeProto.INTS else proto.floats)
-            case AttributeProto.INT | AttributeProto.FLOAT:
-                return proto.i if proto.type == AttributeProto.INT else proto.f
+            case AttributeType.INTS | AttributeType.FLOATS:
+                return tuple(proto.ints if proto.type == AttributeType.INTS else proto.floats)
+            case AttributeType.INT | AttributeType.FLOAT:
+                return proto.i if proto.type == AttributeType.INT else proto.f
         return None
 
 
@@ -208,20 +206,12 @@ def _supported(body: Body) -> Body:
     return body
 
 
-def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
 
 
 def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(names[: max((i + 1 for i, name in enumerate(names) if name), default=0)])
-
-
-@functools.lru_cache(1024)
-def _schema(name: str, opset: int) -> defs.OpSchema | None:
-    try:
-        return defs.get_schema(name, opset)
-    except (defs.SchemaError, TypeError):
-        return None
 
 
 @functools.cache
@@ -230,18 +220,18 @@ def _attribute_names(lowering: Lowering) -> frozenset[str]:
     return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
 
 
-def _check_against(schema: Any, node: onnx.NodeProto, protos: Mapping[str, AttributeProto]) -> None:
+def _check_against(schema: Schema, node: NodeProto, protos: Mapping[str, AttributeProto]) -> None:
     where = f"the {node.op_type} node {node.name!r}"
-    counted = schema.min_input <= len(node.input) <= schema.max_input
-    counted &= schema.min_output <= len(node.output) <= schema.max_output and any(node.output)
+    counted = schema.input_count[0] <= len(node.input) <= schema.input_count[1]
+    counted &= schema.output_count[0] <= len(node.output) <= schema.output_count[1] and any(node.output)
     require(counted, f"{where} has the wrong number of inputs or outputs")
-    for name, formal in zip(node.input, schema.inputs, strict=False):
-        require(name or formal.option == formal.option.Optional, f"{where} lacks its input {formal.name}")
-    for name, attribute in schema.attributes.items():
+    for name, (formal, _, is_optional) in zip(node.input, schema.inputs, strict=False):
+        require(name or is_optional, f"{where} lacks its input {formal}")
+    for name, type_ in schema.attributes.items():
         if name in protos:
-            require(protos[name].type == int(attribute.type), f"the attribute {name} of {where} has the wrong type")
+            require(protos[name].type == type_, f"the attribute {name} of {where} has the wrong type")
         else:
-            require(not attribute.required, f"{where} lacks its attribute {name}")
+            require(name not in schema.required, f"{where} lacks its attribute {name}")
 
 
 def _needed(operations: Sequence[Operation], outputs: Iterable[str]) -> list[Operation]:

@@ -229,6 +229,5 @@ def _typed_as(operation: Operation, output: int, position: int) -> bool:
     """Whether the operator gives this output the type of the input at `position`."""
     if operation.schema is None:
         return not operation.lowering.typed_as or operation.lowering.typed_as[output] == position
-    formal_inputs, formal_outputs = operation.schema.inputs, operation.schema.outputs
-    kind = formal_outputs[min(output, len(formal_outputs) - 1)].type_str
-    return bool(formal_inputs[min(position, len(formal_inputs) - 1)].type_str == kind)
+    inputs, outputs = operation.schema.inputs, operation.schema.outputs
+    return inputs[min(position, len(inputs) - 1)][1] == outputs[min(output, len(outputs) - 1)]
