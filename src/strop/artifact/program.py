@@ -20,6 +20,14 @@ class GraphCode:
 
 
 @dataclass(frozen=True)
+class ControlCode:
+    """A loop or a branch that Python drives. `graph` has its node, with empty bodies; `bodies` has their code."""
+
+    graph: Deferred[Graph]
+    bodies: Sequence["ProgramData"]
+
+
+@dataclass(frozen=True)
 class PartitionData:
     """It reads and writes numbered slots. `code` is None if the backend cannot store what it compiled."""
 

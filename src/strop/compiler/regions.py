@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from strop.artifact.program import RegionData
 from strop.artifact.schedule import Chooser, choose_default
 from strop.compiler.binding import Binder, assume_tensors_fit, bound_again, bound_region
+from strop.compiler.subprograms import with_compiled_subprograms
 from strop.ir.graph import Graph, Layer
 from strop.ir.model import Model, Region
 from strop.ir.size import Assumptions
@@ -70,7 +71,7 @@ class Compiler:
 
         def finish(region: Region, assumed: Assumptions) -> tuple[Program, Model | None]:
             stopwatch.lap("bind")
-            graph = simplify(region.graph)
+            graph = with_compiled_subprograms(simplify(region.graph), self)
             assume_tensors_fit(graph, assumed)
             stopwatch.lap("simplify")
             self.weights = max(self.weights, weights := weight_bytes([graph]))

@@ -10,8 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from strop.errors import Error, InvalidModel, Unsupported, require
+from strop.importers.regions import Undecided
 from strop.importers.tflite.binding import Scope
-from strop.importers.tflite.call import LOWERINGS, ValuesNeeded
+from strop.importers.tflite.call import LOWERINGS
 from strop.importers.tflite.document import Document, Operator, Subgraph, Tensor
 from strop.importers.tflite.model import TFLiteModel
 from strop.importers.tflite.options import checked_options, close_match
@@ -223,9 +224,9 @@ class Network:
     def _lowered(self, draft: Operator, shape_given: bool) -> Sequence[Value]:
         try:
             return self._scope.results(draft)
-        except ValuesNeeded as need:
+        except Undecided as need:
             if not shape_given:
-                decider = need.tensors[0].name
+                decider = [*need.values, *need.shapes][0].name
                 raise Error(f"the values of {decider!r} decide the shape of {draft.name!r}; give shape=") from None
         for tensor in draft.outputs:
             tensor.signature = (-1,) * len(tensor.shape)

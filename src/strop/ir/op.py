@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from strop.ir.types import Array, TensorType
 
@@ -12,8 +12,10 @@ from strop.ir.types import Array, TensorType
 class Op(ABC):
     """An operator: a frozen dataclass whose fields are its attributes."""
 
-    pure: ClassVar[bool] = True
-    """Whether equal inputs give equal outputs, so that they may be computed ahead or just once."""
+    @property
+    def pure(self) -> bool:
+        """Whether equal inputs give equal outputs, so that they may be computed ahead or just once."""
+        return all(node.op.pure for body in self.bodies for node in body.nodes)
 
     @abstractmethod
     def infer(self, *inputs: TensorType) -> TensorType | Sequence[TensorType]:

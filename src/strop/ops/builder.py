@@ -58,6 +58,9 @@ class Builder:
     def __init__(self) -> None:
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
+        self.counters: dict[Value, int] = {}
+        """The integers that count the passes of a loop, each with a bound: it lies in [0, bound)."""
+        self.in_loop = False
         self._layers: tuple[Layer, ...] = ()
         self._added = 0
         self._contents: dict[Value, Array] = {}
@@ -80,6 +83,15 @@ class Builder:
             raise type(error)(f"layer {layers[0].name!r} ({layers[0].operator}): {error}") from None
         finally:
             self._layers = outer
+
+    @contextmanager
+    def looping(self) -> Iterator[int]:
+        """Nodes added inside are meant for the body of a loop. Gives the number of the first."""
+        outer, self.in_loop = self.in_loop, True
+        try:
+            yield len(self.nodes)
+        finally:
+            self.in_loop = outer
 
     def add_many(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
         """Apply an operator and return all its outputs."""

@@ -1,81 +1,115 @@
-"""Operators that run whole models, bound to whatever shapes they are given. Their outputs end a region."""
+"""Loops and branches whose bodies are graphs. Their shapes are the same in every pass and in either branch."""
 
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeAlias
 
-from strop.errors import ENDLESS_LOOP, MAX_ITERATIONS, Error, require
-from strop.ir.model import Model, Region
+import numpy as np
+
+from strop.errors import ENDLESS_LOOP, MAX_ITERATIONS, Error
+from strop.ir.graph import Graph
 from strop.ir.op import Op
 from strop.ir.types import Array, TensorType
-from strop.ops.interpreter import evaluate_model
+from strop.ops import interpreter
+
+Runner: TypeAlias = Callable[[list[Array]], list[Array]]
+"""Runs a body: from its inputs to its outputs."""
 
 
 @dataclass(frozen=True)
-class RunsModel(Op):
-    """An operator that holds a part of the model as its importer read it."""
+class Control(Op):
+    """An operator that decides how often each of its `graphs` runs."""
+
+    graphs: tuple[Graph, ...] = field(repr=False)
 
     @property
-    def is_storable(self) -> bool:
-        return False
+    def bodies(self) -> tuple[Graph, ...]:
+        return self.graphs
+
+    @abstractmethod
+    def run(self, bodies: Sequence[Runner], inputs: Sequence[Array]) -> Sequence[Array]:
+        """The operator's meaning, given a way to run each of its graphs."""
+
+    def evaluate(self, *inputs: Array) -> Sequence[Array]:
+        return self.run([partial(interpreter.evaluate, graph) for graph in self.graphs], inputs)
+
+    @property
+    def macs_per_pass(self) -> int:
+        """Of all its graphs together."""
+        return sum(node.macs for graph in self.graphs for node in graph.nodes)
 
 
 @dataclass(frozen=True)
-class Invoke(RunsModel):
-    pure = False  # it may draw random numbers
+class Scan(Control):
+    """A counted loop. It takes `states` tensors, `sequences` tensors and then any others that its body reads.
 
-    model: Model = field(repr=False)
-    outputs: tuple[TensorType, ...]
+    The body takes the same, with one row of each sequence. It gives the next states, then a row of each further output.
+    """
+
+    states: int
+    sequences: int
 
     def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
-        return self.outputs
+        length, rows = inputs[self.states].shape[0], self.graphs[0].outputs[self.states :]
+        return [*inputs[: self.states], *(TensorType(row.dtype, (length, *row.shape)) for row in rows)]
 
-    def evaluate(self, *inputs: Array) -> Sequence[Array]:
-        return evaluate_model(self.model, inputs)
+    def macs(self, *inputs: TensorType) -> int:
+        return inputs[self.states].shape[0] * self.macs_per_pass
+
+    def run(self, bodies: Sequence[Runner], inputs: Sequence[Array]) -> Sequence[Array]:
+        end = self.states + self.sequences
+        states, sequences = inputs[: self.states], inputs[self.states : end]
+        outputs = [np.empty(t.shape, t.dtype) for t in self.infer(*map(TensorType.of, inputs))[self.states :]]
+        for time in range(len(sequences[0])):
+            results = bodies[0]([*states, *(x[time, ...] for x in sequences), *inputs[end:]])
+            states = results[: self.states]
+            for output, row in zip(outputs, results[self.states :], strict=True):
+                output[time] = row
+        return [*states, *outputs]
 
 
 @dataclass(frozen=True)
-class While(RunsModel):
-    """Replaces its inputs by the outputs of `body` for as long as `condition` holds of them."""
+class Repeat(Control):
+    """A while loop. It takes `states` tensors, the first of which is one bool, and then any others that its body reads.
 
-    condition: Model = field(repr=False)
-    body: Model = field(repr=False)
-    outputs: tuple[TensorType, ...]
+    For as long as that bool is true, the body takes the same, and gives the next states and then a row of each further
+    output. These outputs have `capacity` rows: later ones are dropped, and those that no pass wrote are unspecified.
+    """
+
+    states: int
+    capacity: int = 0
 
     def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
-        return self.outputs
+        rows = self.graphs[0].outputs[self.states :]
+        return [*inputs[: self.states], *(TensorType(row.dtype, (self.capacity, *row.shape)) for row in rows)]
 
-    def evaluate(self, *inputs: Array) -> Sequence[Array]:
-        condition, body, carried = _BoundOnce(self.condition), _BoundOnce(self.body), list(inputs)
-        for iteration in range(MAX_ITERATIONS):
-            (going,) = evaluate_model(condition, carried)
-            require(going.size == 1, "a loop's condition must be one value")
-            if not going.item():
-                return carried
-            before, carried = carried, evaluate_model(body, carried)
-            if self.pure and not iteration & iteration - 1 and all(map(_identical, before, carried)):
+    def run(self, bodies: Sequence[Runner], inputs: Sequence[Array]) -> Sequence[Array]:
+        states, others = inputs[: self.states], inputs[self.states :]
+        outputs = [np.zeros(t.shape, t.dtype) for t in self.infer(*map(TensorType.of, inputs))[self.states :]]
+        for number in range(MAX_ITERATIONS + 1):
+            if not states[0].item():
+                return [*states, *outputs]
+            before, results = states, bodies[0]([*states, *others])
+            states = results[: self.states]
+            for output, row in zip(outputs, results[self.states :], strict=True):
+                output[number : number + 1] = row
+            if number.bit_count() == 1 and self.pure and all(map(_identical, before, states)):
                 raise Error("a loop of the model would never end, since its body changes nothing; check the inputs")
         raise Error(ENDLESS_LOOP)
 
 
-@dataclass(frozen=True)
-class RandomWhile(While):
-    """A loop that draws random numbers."""
-
-    pure = False
-
-
-class _BoundOnce(Model):
-    """Binds again only when the types change."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._last: tuple[Sequence[TensorType], Region] | None = None
-
-    def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
-        if self._last is None or self._last[0] != types:
-            self._last = types, self._model.bind(types, values)
-        return self._last[1]
-
-
 def _identical(a: Array, b: Array) -> bool:
-    return a is b or (a.shape == b.shape and a.tobytes() == b.tobytes())
+    return a is b or a.tobytes() == b.tobytes()
+
+
+@dataclass(frozen=True)
+class Branch(Control):
+    """Takes one bool, and then the inputs of both graphs. The first graph runs if it is true, and else the second."""
+
+    def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
+        return [value.type for value in self.graphs[0].outputs]
+
+    def run(self, bodies: Sequence[Runner], inputs: Sequence[Array]) -> Sequence[Array]:
+        return bodies[0 if inputs[0].item() else 1](list(inputs[1:]))

@@ -1,10 +1,10 @@
-"""Applies a rewrite to the body of each loop."""
+"""Applies a rewrite to the bodies of loops and branches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from strop.ir.graph import Graph, Node, Value
-from strop.ops.scan import Repeat, Scan
+from strop.ops.control import Control
 from strop.passes.rewriter import Rewriter, rewritten
 
 
@@ -13,8 +13,8 @@ def with_bodies(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
         return graph
 
     def rule(b: Rewriter, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-        if not isinstance(node.op, Scan | Repeat):
+        if not isinstance(node.op, Control):
             return None
-        return b.copy(replace(node, op=replace(node.op, step=rewrite(node.op.step))), inputs)
+        return b.copy(replace(node, op=replace(node.op, graphs=tuple(map(rewrite, node.op.graphs)))), inputs)
 
     return rewritten(graph, rule)

@@ -24,9 +24,13 @@ class Partition:
     reasons: Mapping[Node, tuple[str, ...]]
 
 
-def partition(graph: Graph, backends: Sequence[Backend]) -> list[Partition]:
-    """The partitions in execution order. Raises Unsupported, listing every node that no backend takes."""
-    owners, reasons = _assign(graph, backends)
+def partition(graph: Graph, backends: Sequence[Backend], control: Backend | None = None) -> list[Partition]:
+    """The partitions in execution order. Raises Unsupported, listing every node that no backend takes.
+
+    Each node that `control` takes is a partition of its own.
+    """
+    owners, reasons = _assign(graph, backends, control)
+    backends = [*backends, control] if control else backends
     users, outputs = graph.users(), set(graph.outputs)
     order = {node: i for i, node in enumerate(graph.nodes)}
     computed = {value for node in graph.nodes for value in node.outputs}
@@ -35,8 +39,8 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> list[Partition]:
     partitions = []
     while any(ready):
         owner = min((queue[0], i) for i, queue in enumerate(ready) if queue)[1]
-        nodes = []
-        while ready[owner]:
+        nodes: list[Node] = []
+        while ready[owner] and not (nodes and backends[owner] is control):
             nodes.append(graph.nodes[heapq.heappop(ready[owner])])
             for user in (user for value in nodes[-1].outputs for user in users[value]):
                 awaited[user] -= 1
@@ -48,12 +52,17 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> list[Partition]:
     return partitions
 
 
-def _assign(graph: Graph, backends: Sequence[Backend]) -> tuple[dict[Node, int], dict[Node, tuple[str, ...]]]:
+def _assign(
+    graph: Graph, backends: Sequence[Backend], control: Backend | None
+) -> tuple[dict[Node, int], dict[Node, tuple[str, ...]]]:
     owners: dict[Node, int] = {}
     reasons: dict[Node, tuple[str, ...]] = {}
     homeless: dict[str, str] = {}
     for node in graph.nodes:
         reasons[node] = ()
+        if control and control.declines(node) is None:
+            owners[node], reasons[node] = len(backends), (f"{backends[0].name}: {backends[0].declines(node)}",)
+            continue
         for i, backend in enumerate(backends):
             if (reason := backend.declines(node)) is None:
                 owners[node] = i

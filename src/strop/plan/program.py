@@ -11,6 +11,7 @@ from strop.ir.size import current_assumptions
 from strop.ir.verify import verify
 from strop.plan.backend import Backend
 from strop.plan.composites import decomposed
+from strop.plan.control import PythonControl
 from strop.plan.partition import partition
 from strop.runtime.executable import StoredExecutable
 from strop.runtime.program import Program
@@ -21,14 +22,15 @@ def compile_program(
 ) -> Program:
     verify(graph)
     graph = decomposed(graph, backends)
-    parts = partition(graph, backends)
+    parts = partition(graph, backends, PythonControl(backends, lambda body: compile_program(body, backends, chooser)))
     if len(parts) == 1:  # given all the inputs, read or not, it can be called without going through the slots
         (only,) = parts
         if only.backend.name == "CpuAcc" and set(only.graph.outputs) == set(graph.outputs):
             parts = [replace(only, graph=Graph(graph.inputs, graph.outputs, only.graph.nodes))]
     if assumed := current_assumptions():  # a cached kernel could not repeat an assumption that it had made
         assumed.final, assumed.layer = True, ""
-    executables = [part.backend.compile(part.graph, chooser(part.backend)) for part in parts]
+    choosers = [chooser(part.backend) if part.backend in backends else choose_default for part in parts]
+    executables = [part.backend.compile(part.graph, choose) for part, choose in zip(parts, choosers, strict=True)]
     steps = [
         replace(step, reasons=tuple(dict.fromkeys(r for node in step.nodes for r in part.reasons.get(node, ()))))
         for part, executable in zip(parts, executables, strict=True)

@@ -8,13 +8,14 @@ import numpy as np
 
 from strop.artifact.gpu import GpuPartition
 from strop.artifact.native import NativeCode
-from strop.artifact.program import GraphCode, PartitionData, ProgramData
+from strop.artifact.program import ControlCode, GraphCode, PartitionData, ProgramData
 from strop.artifact.step import Step
 from strop.errors import Error
 from strop.ir.concrete import Concrete, concrete_type
 from strop.ir.graph import Graph
 from strop.ir.size import Sizes
 from strop.ir.types import DATA_DEPENDENT, Array, TensorType
+from strop.runtime.control import ControlExecutable
 from strop.runtime.cpu.executable import NativeExecutable
 from strop.runtime.executable import NO_SIZES, Executable, StoredExecutable
 from strop.runtime.reference import Interpreter
@@ -32,6 +33,8 @@ def _loaded(code: object, threads: int) -> Executable:
         from strop.runtime.gpu.placement import load_partition
 
         return load_partition(code)
+    if isinstance(code, ControlCode):
+        return ControlExecutable(code.graph, [load_program(body, threads) for body in code.bodies])
     assert isinstance(code, GraphCode)
     return Interpreter(code.graph)
 

@@ -35,7 +35,19 @@ def test_a_computed_condition_chooses_between_generated_branches():
         y = If(c) <then_branch = a () => (float[3] r) { r = Mul(x, s) },
                    else_branch = b () => (float[3] r) { r = Exp(x) }>
     }"""
-    agree(text, [X], [-X], [2 * X], backends=["CpuAcc"])
+    assert nodes_of(agree(text, [X], [-X], [2 * X], backends=["CpuAcc"]), "Branch")
+
+
+def test_the_branch_that_is_not_taken_does_not_run(backends):
+    text = """g (float[3] x, int64[1] at) => (float[1] y) <int64[1] three = {3}> {
+        s = ReduceMax(x)
+        f = Cast<to=7>(s)
+        i = Add(at, f)
+        c = Less(i, three)
+        y = If(c) <then_branch = a () => (float[1] r) { r = Gather(x, i) },
+                   else_branch = b () => (float[1] r) { r = Identity(s) }>
+    }"""
+    assert nodes_of(agree(text, (X, [-2]), (X, [50]), backends=backends), "Branch")
 
 
 def test_a_branch_with_a_shape_of_its_own_making():
@@ -47,41 +59,6 @@ def test_a_branch_with_a_shape_of_its_own_making():
         y = Neg(z)
     }"""
     agree(text, (X, True), (-X, True), (X, False))
-
-
-LOOP = """g (float[3] x, int64 n) => (float[3] y, float[?,3] all)
-    <bool yes = {1}, float most = {20}, int64 four = {4}> {
-    half = Abs(x)
-    y, all = Loop(%s, yes, x) <body = b (int64 i, bool c, float[3] a) => (bool go, float[3] next, float[3] row) {
-        f = Cast<to=1>(i)
-        row = Mul(half, f)
-        next = Add(a, row)
-        top = ReduceMax<keepdims=0>(next)
-        go = %s
-    }>
-}"""
-
-
-def test_a_loop_of_known_length_is_generated():
-    agree(LOOP % ("four", "Identity(c)"), (X, 0), backends=["CpuAcc"])
-
-
-@pytest.mark.parametrize(
-    ("count", "condition"), [("n", "Identity(c)"), ("n", "Less(top, most)"), ('""', "Less(top, most)")]
-)
-def test_a_loop_whose_end_a_run_decides(count, condition):
-    assert nodes_of(agree(LOOP % (count, condition), (X, 3), (X, 0), (X / 9, 30)), "Loop")
-
-
-def test_a_carried_tensor_may_grow():
-    text = """g (float[3] x, int64 n) => (float[?] y) <bool yes = {1}> {
-        z = Loop(n, yes, x) <body = b (int64 i, bool c, float[?] a) => (bool go, float[?] next) {
-            go = Identity(c)
-            next = Concat<axis=0>(a, x)
-        }>
-        y = Softmax(z)
-    }"""
-    agree(text, (X, 2), (X, 0))
 
 
 def test_sequences_cross_a_loop_and_a_region():

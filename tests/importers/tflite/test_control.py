@@ -5,7 +5,7 @@ import strop
 from strop.importers import load_model
 from tests.support.contract import assert_meets_contract
 from tests.support.tflite_cases import HOST_BACKENDS, assert_gives, assert_like_litert, noise
-from tests.support.tflite_writer import ModelWriter, invoke, litert
+from tests.support.tflite_writer import ModelWriter, SubgraphWriter, invoke, litert
 
 
 def assert_runs_like_litert(data, *runs):
@@ -66,6 +66,61 @@ def test_a_loop_whose_count_arrives_at_run_time(step):
     model = ModelWriter()
     y = model.op("NEG", counting_loop(model, model.input((), "int32"), model.input((3,)), step))
     assert_runs_like_litert(model.finish(y), *([np.array(count, "int32"), noise((3,))] for count in (4, 0, 7)))
+
+
+def loop_over_rows(step, length=-1):
+    """A loop with a row of `xs` and of `ys` for each pass. `step(body, counter, xs, ys)` gives the next `ys`."""
+    model = ModelWriter()
+    condition, body, xs = model.subgraph(), model.subgraph(), model.input((length, 2, 3))
+    declared = [((), "int32"), ((), "int32"), ((length, 2, 3), "float32"), ((length, 2, 3), "float32")]
+    (i, n, *_), (j, m, rows, ys) = ([g.input(*each) for each in declared] for g in (condition, body))
+    condition.returns(condition.op("LESS", i, n, dtype="bool"))
+    body.returns(body.op("ADD", j, body.constant(1)), m, rows, step(body, j, rows, ys))
+    shape = model.op("SHAPE", xs, dtype="int32", out_type=2)
+    count = model.op("STRIDED_SLICE", shape, [0], [1], [1], shrink_axis_mask=1)
+    options = {"cond_subgraph_index": condition.index, "body_subgraph_index": body.index}
+    outputs = [model.tensor(*each) for each in declared]
+    return model.finish(
+        model.op("WHILE", model.constant(0), count, xs, model.op("NEG", xs), outputs=outputs, **options)[3]
+    )
+
+
+def at(body, first, *others):
+    return body.op("CONCATENATION", body.op("RESHAPE", first, [1]), list(others))
+
+
+def updated(body, i, xs, ys):
+    row = body.op("STRIDED_SLICE", xs, at(body, i, 0, 0), at(body, body.op("ADD", i, body.constant(1)), 2, 3), [1] * 3)
+    total = body.op("ADD", row, body.op("SLICE", ys, at(body, i, 0, 0), [1, -1, -1]))
+    return body.op("DYNAMIC_UPDATE_SLICE", ys, body.op("ADD", total, body.op("MEAN", ys, [0])), at(body, i, 0, 0))
+
+
+def set_as_in_a_tensor_list(body, i, xs, ys):
+    after = at(body, body.op("ADD", i, body.constant(1)), 0, 0)
+    row = body.op("STRIDED_SLICE", xs, at(body, i, 0, 0), after, [1] * 3, shrink_axis_mask=1, begin_mask=6, end_mask=6)
+    head, tail = body.op("SLICE", ys, [0, 0, 0], at(body, i, -1, -1)), body.op("SLICE", ys, after, [-1, -1, -1])
+    return body.op("CONCATENATION", head, body.op("EXPAND_DIMS", body.op("TANH", row), body.constant(0)), tail)
+
+
+def branching(body, i, xs, ys):
+    then, otherwise = SubgraphWriter(body.model), SubgraphWriter(body.model)
+    then.returns(then.op("SUB", then.input((-1, 2, 3)), [0.5]))
+    otherwise.returns(otherwise.op("ABS", otherwise.input((-1, 2, 3))))
+    positive = body.op("GREATER", body.op("SUM", body.op("GATHER", ys, i), [0, 1]), [0.0], dtype="bool")
+    return body.op(
+        "IF", positive, ys, dtype="float32", then_subgraph_index=then.index, else_subgraph_index=otherwise.index
+    )
+
+
+@pytest.mark.parametrize("step", [updated, set_as_in_a_tensor_list, branching])
+def test_a_loop_over_an_open_length_is_one_native_program(step):
+    data = loop_over_rows(step)
+    session = strop.Session(data, ["CpuAcc"])
+    for length in (7, 1, 20):
+        inputs = [noise((length, 2, 3))]
+        assert_meets_contract(session.run(inputs), assert_like_litert(data, inputs))
+    (region,) = (region for region in session.engine.regions if region.data.signature.dims)
+    assert [part.backend for part in region.data.program.partitions] == ["CpuAcc"]
 
 
 def test_a_loop_that_cannot_end_is_an_error():

@@ -119,12 +119,16 @@ class Assembler:
         self._running.append([Opcode.COPY, target.register, source.register, self.size(size)])
         self.touch([target, source])
 
+    def load(self, place: Place, size: int) -> int:
+        """A register that is now set to the int64 at `place`, or to the unsigned number of fewer bytes."""
+        register = self.register()
+        address = self._folded(Opcode.ADD, [Register.SELF, self.size(8 * register)])
+        self.copy(Place(address), place, size)
+        return register
+
     def flag(self, place: Place) -> int:
         """A register that is now set to the bool at `place`."""
-        flag = self.register()
-        address = self._folded(Opcode.ADD, [Register.SELF, self.size(8 * flag)])
-        self.copy(Place(address), place, 1)
-        return flag
+        return self.load(place, 1)
 
     def fail(self, status: Status) -> None:
         self._running.append([Opcode.FAIL, status])

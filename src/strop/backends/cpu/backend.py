@@ -7,6 +7,7 @@ from strop.artifact.schedule import Chooser
 from strop.artifact.step import Step, Tunable
 from strop.backends.cpu.assembler import Assembler
 from strop.backends.cpu.codegen.phase import Machine
+from strop.backends.cpu.control import copies_rows
 from strop.backends.cpu.kernel_cache import compile_kernels, driver_code
 from strop.backends.cpu.kernels import FAMILIES
 from strop.backends.cpu.kernels.base import CpuFamily
@@ -21,7 +22,7 @@ from strop.kernel.fusion import Fusion, Group, fuse
 from strop.kernel.support import why_not_generated
 from strop.ops.arithmetic import Add, Mul, Sub
 from strop.ops.base import Formula
-from strop.ops.scan import Repeat, Scan
+from strop.ops.control import Control
 from strop.plan.backend import Options
 from strop.runtime.cpu.executable import NativeExecutable
 from strop.runtime.cpus import threads_to_use
@@ -48,8 +49,9 @@ class CpuAcc:
         return f"{processor_name()}, {machine.target.name}, {precision}, threads {machine.threads}"
 
     def declines(self, node: Node) -> str | None:
-        if isinstance(node.op, Scan | Repeat):
-            reasons = (self.declines(inner) for inner in node.op.bodies[0].nodes)
+        if isinstance(node.op, Control):
+            nodes = (inner for body in node.op.graphs for inner in body.nodes)
+            reasons = (self.declines(inner) for inner in nodes if not copies_rows(inner))
             return next((f"in its body, {reason}" for reason in reasons if reason), None)
         if not isinstance(node.op, Formula):
             return self._why_no_family(node)

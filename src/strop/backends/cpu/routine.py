@@ -1,22 +1,22 @@
-"""A partition as the driver runs it: runs of kernels, and loops whose bodies are routines again."""
+"""A partition as the driver runs it: runs of kernels, and loops and branches whose bodies are routines again."""
 
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from strop.artifact.constants import Constant, stored_constant
-from strop.artifact.native import Status
 from strop.backends.cpu.assembler import Assembler, Place
 from strop.backends.cpu.codegen.phase import Argument, Packed
+from strop.backends.cpu.control import assemble_control, assemble_scatter, copies_rows
 from strop.backends.cpu.kernel_cache import CompiledPhase
 from strop.backends.cpu.kernels.base import CpuFamily
-from strop.errors import MAX_ITERATIONS
 from strop.ir.graph import Graph, Node, Value, subgraph
 from strop.ir.size import larger, smaller
 from strop.kernel.fusion import Fusion
-from strop.ops.scan import Repeat, Scan
+from strop.ops.control import Control, Scan
 from strop.plan.reuse import digest_of
 
 SelectKernels: TypeAlias = Callable[[Graph], tuple[Fusion, list[CpuFamily]]]
@@ -43,17 +43,17 @@ def constant_for(argument: Value | Packed) -> Constant:
 
 
 class Routine:
-    """`items` are kernels, and loops with their bodies. `storage` maps a reshaped view to the tensor that holds it."""
+    """`items` are kernels, and the nodes that the driver runs itself, with their bodies."""
 
     def __init__(self, graph: Graph, select: SelectKernels) -> None:
         self.graph = graph
-        self.items: list[CpuFamily | tuple[Node, Routine]] = []
+        self.items: list[CpuFamily | tuple[Node, list[Routine]]] = []
         self._storage: dict[Value, Value] = {}
         users, outputs = graph.users(), set(graph.outputs)
-        for is_loop, run in itertools.groupby(graph.nodes, lambda node: isinstance(node.op, Scan | Repeat)):
+        for is_driven, run in itertools.groupby(graph.nodes, lambda n: isinstance(n.op, Control) or copies_rows(n)):
             nodes = list(run)
-            if is_loop:
-                self.items += [(node, Routine(node.op.bodies[0], select)) for node in nodes]
+            if is_driven:
+                self.items += [(node, [Routine(body, select) for body in node.op.bodies]) for node in nodes]
                 continue
             inside, made = set(nodes), (value for node in nodes for value in node.outputs)
             fusion, kernels = select(
@@ -63,21 +63,44 @@ class Routine:
             self.items += kernels
 
     def stored(self, value: Value) -> Value:
+        """The tensor whose memory holds `value`, which may be a reshaped view."""
         return self._storage.get(value, value)
 
     def kernels(self, repeats: int = 1) -> Iterator[tuple[CpuFamily, int]]:
         """Each kernel, with how often a run calls it, as far as that is known."""
         for item in self.items:
             if isinstance(item, tuple):
-                node, body = item
-                yield from body.kernels(
-                    repeats * (node.inputs[node.op.states].shape[0] if isinstance(node.op, Scan) else 1)
-                )
+                node, bodies = item
+                passes = node.inputs[node.op.states].shape[0] if isinstance(node.op, Scan) else 1
+                for body in bodies:
+                    yield from body.kernels(repeats * passes)
             else:
                 yield item, repeats
 
-    def assemble(self, a: Assembler, places: dict[Value, Place], compiled: Mapping[CpuFamily, Compiled]) -> list[Place]:
-        """`places` has the inputs, and any output that has a place already. Returns those of the outputs."""
+    def assemble_body(
+        self, a: Assembler, compiled: Mapping[CpuFamily, Compiled], inputs: Sequence[Place], states: int
+    ) -> list[Place]:
+        places = dict(zip(self.graph.inputs, inputs, strict=True))
+        return self.assemble(a, places, compiled, self.graph.inputs[:states])
+
+    def _is_last_to_read(self, item: tuple[Node, list["Routine"]], value: Value, among: Sequence[Value]) -> bool:
+        """Whether `item` may overwrite `value`: it is one of `among`, and nothing else reads it from here on."""
+        home, later = self.stored(value), self.items[self.items.index(item) + 1 :]
+        nodes = (node for each in later for node in ([each[0]] if isinstance(each, tuple) else each.nodes))
+        read = (*item[0].inputs[1:], *(value for node in nodes for value in node.inputs), *self.graph.outputs)
+        return home in among and home not in map(self.stored, read)
+
+    def assemble(
+        self,
+        a: Assembler,
+        places: dict[Value, Place],
+        compiled: Mapping[CpuFamily, Compiled],
+        replaced: Sequence[Value] = (),
+    ) -> list[Place]:
+        """`places` has the inputs, and any output that has a place already. Returns those of the outputs.
+
+        The inputs in `replaced` are a loop's states, which may be written to.
+        """
 
         def place(tensor: Value | Packed) -> Place:
             if isinstance(tensor, Packed) or tensor.data is not None:
@@ -93,47 +116,18 @@ class Routine:
 
         for item in self.items:
             if isinstance(item, tuple):
-                node, body = item
-                _loop(a, node, body, [*map(place, node.inputs)], [*map(place, node.outputs)], compiled)
+                node, bodies = item
+                inputs = [*map(place, node.inputs)]
+                if bodies:
+                    writers = [partial(body.assemble_body, a, compiled) for body in bodies]
+                    assemble_control(a, node, writers, inputs, [*map(place, node.outputs)])
+                    continue
+                if self._is_last_to_read(item, node.inputs[0], replaced):
+                    places[node.output] = inputs[0]
+                assemble_scatter(a, node, inputs, place(node.output))
                 continue
             kernel = compiled[item]
             for phase in kernel.phases:
                 worth = kernel.worth * larger(smaller(phase.only_if, 1), 0)
                 a.call(phase.code, [*map(operand, phase.arguments)], phase.scratch_bytes, worth, kernel.step)
         return [*map(place, self.graph.outputs)]
-
-
-def _loop(
-    a: Assembler,
-    node: Node,
-    body: Routine,
-    inputs: list[Place],
-    outputs: list[Place],
-    compiled: Mapping[CpuFamily, Compiled],
-) -> None:
-    """The states live where the loop's outputs do, and are replaced at the end of each pass."""
-    op, graph = node.op, body.graph
-    assert isinstance(op, Scan | Repeat)
-    states, sequences = outputs[: op.states], op.sequences if isinstance(op, Scan) else 0
-    sizes = [value.type.nbytes for value in graph.outputs]
-    for state, first, size in zip(states, inputs, sizes, strict=False):
-        a.copy(state, first, size)
-    a.touch([*inputs, *outputs])
-    loop = a.loop(node.inputs[op.states].shape[0]) if isinstance(op, Scan) else a.loop(MAX_ITERATIONS, states[0])
-    with loop as number:
-        row_sizes = [value.type.nbytes for value in graph.inputs[op.states : op.states + sequences]]
-        rows = [a.view(sequence, number, size) for sequence, size in zip(inputs[op.states :], row_sizes, strict=False)]
-        given = [*states, *rows, *inputs[op.states + sequences :]]
-        results = body.assemble(a, dict(zip(graph.inputs, given, strict=True)), compiled)
-        for output, result, size in zip(outputs[op.states :], results[op.states :], sizes[op.states :], strict=True):
-            a.copy(a.view(output, number, size), result, size)
-        changed = [i for i, state in enumerate(states) if results[i] is not state]
-        for i in changed:
-            if results[i] in states:  # it is about to be replaced itself
-                results[i], old = a.allocate(sizes[i]), results[i]
-                a.copy(results[i], old, sizes[i])
-        for i in changed:
-            a.copy(states[i], results[i], sizes[i])
-    if isinstance(op, Repeat):
-        with a.unless_less(a.flag(states[0]), a.size(1)):
-            a.fail(Status.ENDLESS_LOOP)

@@ -16,8 +16,9 @@ from strop.errors import Unsupported
 from strop.exporters.armnn.from_graph import clamped, concatenated, convolved, translate_nodes
 from strop.exporters.armnn.network import NetworkBuilder, NoSuchLayer, need, window_settings
 from strop.importers.armnn.document import ArmLayer, Connection, Constant, Info
+from strop.importers.regions import Undecided
 from strop.importers.tflite.binding import Scope
-from strop.importers.tflite.call import Call, ValuesNeeded
+from strop.importers.tflite.call import Call
 from strop.importers.tflite.flexbuffer import settings
 from strop.importers.tflite.model import TFLiteModel
 from strop.importers.tflite.operators.linear import convolution_window
@@ -50,7 +51,7 @@ def layers_of_tflite(model: TFLiteModel, shapes: Sequence[Shape]) -> list[ArmLay
         call, first = Call(b, operator, values, {}, scope.inline), len(b.nodes)
         try:
             outputs = scope.lower(operator)
-        except ValuesNeeded:
+        except Undecided:
             raise Unsupported(f"{refusal}: its shapes must be constant. Run the model in Strop as it is") from None
         with net.translating(operator.layer, outputs):
             if all(map(net.holds, outputs)):

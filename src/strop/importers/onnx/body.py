@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from strop.importers.onnx.standard import Schema
 from strop.ir.graph import Layer, Value
 from strop.ir.types import TensorInfo
-
-Item: TypeAlias = Value | tuple[Value, ...] | None
-"""What a name stands for: a tensor, a sequence of tensors, or an optional that is empty."""
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from strop.errors import InvalidModel, Unsupported
-from strop.importers.onnx.body import Body, Item
+from strop.importers.onnx.body import Body
 from strop.importers.onnx.messages import AttributeProto, FunctionProto, NodeProto
 from strop.importers.onnx.operators.control import inlined
 from strop.importers.onnx.site import Site
 from strop.importers.onnx.standard import full_schema
+from strop.importers.regions import Item, Stacked
 from strop.ir.graph import Value
+from strop.ir.size import is_open
+from strop.ir.types import TensorType
 
 
 def is_function(operator: str, opset: int) -> bool:
@@ -66,5 +69,8 @@ def _type_of(item: Item) -> Any:
     from onnx import TypeProto, helper
 
     if isinstance(item, Value):
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), item.shape)
+        shape = [str(size) if is_open(size) else size for size in item.shape]
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), shape)
+    if isinstance(item, Stacked):
+        return helper.make_sequence_type_proto(_type_of(Value(TensorType(item.rows.dtype, item.rows.shape[1:]))))
     return helper.make_sequence_type_proto(_type_of(item[0])) if item else TypeProto()

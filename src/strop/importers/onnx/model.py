@@ -7,7 +7,7 @@ from functools import cached_property
 from strop.errors import Error, require
 from strop.importers.onnx.body import Body
 from strop.importers.onnx.metadata import with_image_facts
-from strop.importers.onnx.regions import Remainder
+from strop.importers.onnx.regions import OnnxOperations
 from strop.ir.graph import Value
 from strop.ir.metadata import Metadata
 from strop.ir.model import Model, Region
@@ -24,7 +24,7 @@ class OnnxModel(Model):
         self.deciding = _switches(body)
         parameters = [Value(TensorType(info.dtype, ()), name=info.name) for info in self.inputs]
         scope = {**body.constants, **dict(zip(body.inputs, parameters, strict=True))}
-        self._whole = Remainder(body.operations, body.outputs, scope, parameters)
+        self._whole = OnnxOperations(body.operations, body.outputs, scope, parameters)
         self._body = body
         self._overridden: dict[tuple[str, ...], Model] = {}
 

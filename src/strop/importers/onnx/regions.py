@@ -1,75 +1,87 @@
-"""Cuts a list of operations into regions of static shapes."""
+"""Lists of ONNX operations as models: the main graph, what remains of it after a cut, and bodies that a run binds."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from strop.errors import Unsupported
-from strop.importers.onnx.body import Item, Operation
-from strop.importers.onnx.site import Quantized, Site, Undecided, tensors_in
+from strop.importers.onnx.body import Body, Operation
+from strop.importers.onnx.site import Quantized, Site
+from strop.importers.regions import Item, Stacked, UnloweredOperations, mapped, tensors_in
 from strop.ir.graph import Value
-from strop.ir.model import Model, Region
-from strop.ir.size import size_array, substituted
-from strop.ir.types import Array, DType, TensorType
-from strop.ops.sizes import SizeValues
+from strop.ir.size import assume_shapes_equal
+from strop.ir.types import F32, DType, TensorInfo, TensorType
+from strop.ops.builder import constant
+from strop.ops.recipes.recurrence import stacked
 
 
 @dataclass(eq=False)
-class Remainder(Model):
-    """Operations yet to be lowered.
-
-    The tensors in `scope` are constants, open sizes, or `parameters`, which a run supplies.
-    """
-
-    operations: Sequence[Operation]
-    results: Sequence[str]
-    scope: Mapping[str, Item]
-    parameters: Sequence[Value]
-    deciding: tuple[int, ...] = ()
+class OnnxOperations(UnloweredOperations[Site]):
     quantized: Mapping[Value, Quantized] = field(default_factory=dict)
     """The bytes behind those of the constants that are dequantised."""
     narrow: Mapping[Value, DType] = field(default_factory=dict)
     """As for `Site`."""
+    stacks_sequences: bool = False
+    """Whether a sequence among the results leaves as the tensor of its rows."""
 
-    def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
-        b = Site()
+    def new_builder(self) -> Site:
+        return Site()
+
+    def names_of(self, operation: Operation) -> tuple[Iterable[str], Iterable[str]]:
+        return operation.reads, filter(None, operation.outputs)
+
+    def lower(self, b: Site, operation: Operation, scope: dict[str, Item]) -> None:
+        b.lower(operation, scope)
+
+    def result(self, b: Site, name: str, scope: dict[str, Item]) -> Value:
+        if not (isinstance(item := scope[name], Value) or self.stacks_sequences):
+            raise Unsupported(
+                "a sequence or an empty optional leaves the model, or a branch whose shapes depend on data"
+            )
+        return as_tensor(b, item)
+
+    def resume(self, b: Site, given: Mapping[Value, Value]) -> None:
         b.quantized.update(self.quantized)
-        given = {p: b.input(type_, p.name) for p, type_ in zip(self.parameters, types, strict=True)}
-        given.update((self.parameters[i], b.sizes(array, types[i].dtype)) for i, array in values.items())
-        for value in tensors_in(self.scope.values()):
-            if value.producer and isinstance(op := value.producer.op, SizeValues) and value not in given:
-                given[value] = b.sizes(size_array(map(substituted, op.values), op.shape), op.dtype)
         b.narrow.update((given.get(value, value), dtype) for value, dtype in self.narrow.items())
-        scope = {name: _mapped(item, given) for name, item in self.scope.items()}
-        later, needed = [], set()
-        for operation in self.operations:
-            try:
-                if any(name not in scope for name in operation.reads):
-                    raise Undecided
-                b.lower(operation, scope)
-            except Undecided as undecided:
-                later.append(operation)
-                needed.update(undecided.values)
-        if not later:
-            outputs = [scope[name] for name in self.results]
-            if not all(isinstance(item, Value) for item in outputs):
-                raise Unsupported("a sequence or an empty optional leaves the model, or a loop of unknown length")
-            return Region(b.finish(tensors_in(outputs)))
-        live = {n: scope[n] for n in (*(n for o in later for n in o.reads), *self.results) if n in scope}
-        computed = (value for value in tensors_in(live.values()) if value.data is None)
-        passed = list(dict.fromkeys(v for v in computed if not (v.producer and isinstance(v.producer.op, SizeValues))))
-        if not needed.issubset(passed):
-            raise Unsupported(f"a shape in {later[0].operator} depends on a tensor that it computes itself")
-        # The stand-ins have no producers, so that the rest does not keep this region's graph alive.
-        parameters = {value: replace(value, producer=None) for value in passed}
-        deciding = tuple(position for position, value in enumerate(passed) if value in needed)
-        rest = {name: _mapped(item, parameters) for name, item in live.items()}
-        weights = {v: b.quantized[v] for v in tensors_in(live.values()) if v.data is not None and v in b.quantized}
-        narrow = {parameters.get(v, v): b.narrow[v] for v in tensors_in(live.values()) if v in b.narrow}
-        remainder = Remainder(later, self.results, rest, [*parameters.values()], deciding, weights, narrow)
-        return Region(b.finish(passed), remainder)
+
+    def remembered(self, b: Site, live: Mapping[Value, Value]) -> dict[str, Any]:
+        return {
+            "quantized": {v: b.quantized[v] for v in live if v.data is not None and v in b.quantized},
+            "narrow": {later: b.narrow[v] for v, later in live.items() if v in b.narrow},
+        }
 
 
-def _mapped(item: Item, replaced: Mapping[Value, Value]) -> Item:
-    if isinstance(item, tuple):
-        return tuple(replaced.get(value, value) for value in item)
-    return item and replaced.get(item, item)
+def as_tensor(b: Site, item: Item) -> Value:
+    """A tensor as it is, and a sequence as the tensor of its rows, which is of shape [0] if there are none."""
+    if isinstance(item, Value | Stacked):
+        return item.rows if isinstance(item, Stacked) else item
+    if item is None or len({(x.dtype, x.rank) for x in item}) > 1 or not _have_one_shape(item):
+        raise Unsupported("a loop of unknown length carries an empty optional, or a sequence of unequal tensors")
+    return stacked(b, item) if item else constant(np.zeros(0, F32))
+
+
+def _have_one_shape(tensors: Sequence[Value]) -> bool:
+    return all(assume_shapes_equal(x.shape, tensors[0].shape) for x in tensors)
+
+
+def subprogram_of(
+    b: Site, body: Body, given: Mapping[str, Item], sequences: Iterable[str] = ()
+) -> tuple[OnnxOperations, list[Value]]:
+    """A body as a model. It takes its inputs that are not `given`, and then the tensors that are returned with it.
+
+    Those of its inputs that are `sequences` come as the tensors of their rows.
+    """
+    outer = {name: b.scope[name] for name in body.captured} | dict(given)
+    passed = {v: Value(v.type, name=v.name) for v in tensors_in(outer.values()) if v.data is None}
+    own = {name: Value(TensorType(F32, ())) for name in body.inputs if name not in given}
+    stacks = {name: Stacked(own[name]) for name in sequences}
+    scope = {**{name: mapped(item, passed) for name, item in outer.items()}, **body.constants, **own, **stacks}
+    parameters = [*own.values(), *passed.values()]
+    return OnnxOperations(body.operations, body.outputs, scope, parameters, stacks_sequences=bool(stacks)), [*passed]
+
+
+def declared_outputs(body: Body) -> tuple[TensorInfo, ...]:
+    """What a body says of its outputs. The next region is bound to what a run gives, so a gap does no harm."""
+    return tuple(body.declared.get(name) or TensorInfo(name, None, F32) for name in body.outputs)

@@ -1,7 +1,7 @@
 """Lowers operations to core operators, for one set of input shapes."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,12 +10,13 @@ import numpy as np
 
 from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.onnx import narrow
-from strop.importers.onnx.body import Body, Item, Operation
+from strop.importers.onnx.body import Body, Operation
 from strop.importers.onnx.tensors import is_computable
+from strop.importers.regions import Item, Stacked, Undecided, require_shapes, tensors_in
 from strop.ir.graph import Value
 from strop.ir.op import Op
 from strop.ir.size import is_open
-from strop.ir.types import DATA_DEPENDENT, F16, F32, I8, I32, U8, Array, DType
+from strop.ir.types import F16, F32, I8, I32, U8, Array, DType
 from strop.ir.verify import MAX_NODES
 from strop.ops.arithmetic import Cast, Mul, Sub
 from strop.ops.base import Formula
@@ -23,13 +24,6 @@ from strop.ops.builder import Builder, constant
 from strop.ops.sharing import share
 
 _Choice = TypeVar("_Choice")
-
-
-class Undecided(Exception):
-    """Lowering needs the values of these tensors, or just their shapes, and only a run can tell."""
-
-    def __init__(self, values: Iterable[Value] = (), shapes: Iterable[Value] = ()) -> None:
-        self.values, self.shapes = list(values), list(shapes)
 
 
 @dataclass(frozen=True)
@@ -47,15 +41,11 @@ class Quantized:
         return single and self.stored.dtype in (I8, U8) and self.scale.data is not None and bool(self.scale.data > 0)
 
 
-def tensors_in(items: Iterable[Item]) -> list[Value]:
-    return [value for item in items for value in ((item,) if isinstance(item, Value) else item or ())]
-
-
 class Site(Builder):
     """A builder that knows the operation being lowered. Lowerings call it `b`."""
 
     operation: Operation
-    scope: MutableMapping[str, Item]
+    scope: MutableMapping[Any, Item]
 
     def __init__(self) -> None:
         super().__init__()
@@ -90,6 +80,11 @@ class Site(Builder):
         if (numbers := self.numbers_in(value)) is None:
             raise Undecided([self._halves.get(value, value)])
         return numbers
+
+    def await_all(self, *values: Value | None) -> None:
+        """End the region once for all of these that only a run can tell, rather than once for each."""
+        if unknown := [self._halves.get(v, v) for v in values if v and self.numbers_in(v) is None]:
+            raise Undecided(unknown)
 
     def integers(self, value: Value | Sequence[int] | None) -> list[int]:
         """A list that was an attribute in early opsets and is an input in later ones."""
@@ -162,11 +157,17 @@ class Site(Builder):
             self.operation, self.scope = operation, outer
         return [scope[name] for name in body.outputs]
 
+    def call_apart(self, body: Body) -> list[Item]:
+        """As `call`, for a branch: nothing that is lowered later reads the nodes that it adds."""
+        unrounded = dict(self._unrounded)
+        try:
+            return self.call(body, [])
+        finally:
+            self._unrounded = unrounded
+
     def lower(self, operation: Operation, scope: MutableMapping[str, Item]) -> None:
         """Add the outputs of `operation` to `scope`, or raise Undecided."""
-        read = tensors_in(scope[name] for name in operation.reads)
-        if unknown := [value for value in read if DATA_DEPENDENT in value.shape]:
-            raise Undecided(shapes=unknown)
+        require_shapes(tensors_in(scope[name] for name in operation.reads))
         self._lowered += 1
         if max(self._lowered, len(self.nodes)) > MAX_NODES:
             raise Unsupported(f"the model expands to more than {MAX_NODES} operations")
@@ -191,7 +192,7 @@ class Site(Builder):
             return self._applied(items)
         inputs: list[Value | None] = []
         for item in items:
-            require(not isinstance(item, tuple), "it takes tensors, not sequences")
+            require(not isinstance(item, tuple | Stacked), "it takes tensors, not sequences")
             inputs.append(self.widened(self.computable(item)) if isinstance(item, Value) else None)
         source = self.quantized.get(inputs[0]) if operation.lowering.moves and inputs[0] else None
         if source and source.is_uniform:

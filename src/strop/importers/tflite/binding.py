@@ -1,69 +1,59 @@
-"""Turns a list of TFLite operators into a graph for given input shapes.
+"""Lowers TFLite operators for given input shapes."""
 
-The graph ends early at an operator whose shape depends on run-time values. The operators after it are lowered later.
-"""
-
-from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from strop.errors import InvalidModel, Unsupported, require
-from strop.importers.tflite.call import LOWERINGS, Call, ValuesNeeded
+from strop.importers.regions import Undecided, UnloweredOperations, require_shapes
+from strop.importers.tflite.call import LOWERINGS, Call
 from strop.importers.tflite.document import Operator, Subgraph, Tensor
+from strop.importers.tflite.row_writes import RowWrite, write_rows
 from strop.ir.graph import Value
-from strop.ir.model import Model, Region
-from strop.ir.types import DATA_DEPENDENT, Array, TensorType
+from strop.ir.types import TensorType
 from strop.ops.builder import Builder, constant
 from strop.ops.stand_in import StandIn
 
 
-class OperatorSequence(Model):
-    """A list of operators as a Model: it computes the tensors `wanted` from the tensors `given`."""
+class _RegionBuilder(Builder):
+    """`stored` has the file's constants that the region has read."""
 
-    def __init__(
-        self,
-        operators: Iterable[Operator],
-        given: Sequence[Tensor],
-        wanted: Sequence[Tensor],
-        constants: Mapping[Tensor, Value] | None = None,
-        deciding: Iterable[Tensor] = (),
-    ) -> None:
-        self._operators, self._given, self._wanted = tuple(operators), given, wanted
-        self._constants = constants or {}
-        self.deciding = tuple(map(given.index, deciding))
+    def __init__(self) -> None:
+        super().__init__()
+        self.stored: dict[Tensor, Value] = {}
+
+
+@dataclass(eq=False)
+class TFLiteOperations(UnloweredOperations[_RegionBuilder]):
+    @staticmethod
+    def between(operators: Sequence[Operator], given: Sequence[Tensor], wanted: Sequence[Tensor]) -> "TFLiteOperations":
+        parameters = [Value(TensorType(t.dtype, ()), name=t.name, quantization=t.quantization) for t in given]
+        return TFLiteOperations(operators, wanted, dict(zip(given, parameters, strict=True)), parameters)
 
     @staticmethod
-    def of(subgraph: Subgraph) -> "OperatorSequence":
-        return OperatorSequence(subgraph.operators, subgraph.inputs, subgraph.outputs)
+    def of(subgraph: Subgraph) -> "TFLiteOperations":
+        return TFLiteOperations.between(subgraph.operators, subgraph.inputs, subgraph.outputs)
 
-    def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
-        b = Builder()
-        scope = Scope(b, dict(self._constants))
-        for position, (tensor, type_) in enumerate(zip(self._given, types, strict=True)):
-            value = b.input(type_, tensor.name)
-            value.quantization = tensor.quantization
-            scope.values[tensor] = b.sizes(values[position], type_.dtype) if position in values else value
-        pending = deque(self._operators)
-        while pending:
-            try:
-                outputs = scope.lower(pending[0])
-            except ValuesNeeded as need:
-                return self._cut(scope, pending, need.tensors)
-            except Unsupported:
-                raise Unsupported("; ".join(scope.refusals(pending))) from None
-            pending.popleft()
-            if pending and _unknown_shape(outputs):
-                return self._cut(scope, pending, ())
-        return Region(b.finish(map(scope.read, self._wanted)))
+    def new_builder(self) -> _RegionBuilder:
+        return _RegionBuilder()
 
-    def _cut(self, scope: "Scope", pending: deque[Operator], deciding: Sequence[Tensor]) -> Region:
-        needed = dict.fromkeys([*(t for operator in pending for t in operator.inputs if t), *self._wanted])
-        live = {tensor: scope.values[tensor] for tensor in needed if tensor in scope.values}
-        passed = [tensor for tensor, value in live.items() if value.data is None]
-        constants = {tensor: value for tensor, value in live.items() if value.data is not None}
-        rest = OperatorSequence(pending, passed, self._wanted, constants, deciding)
-        return Region(scope.b.finish(live[tensor] for tensor in passed), rest)
+    def names_of(self, operation: Operator) -> tuple[list[Tensor], list[Tensor]]:
+        reads = [tensor for tensor in operation.inputs if tensor]
+        return reads, [*operation.outputs, *(tensor for tensor in reads if tensor.is_variable)]
+
+    def lower(self, b: _RegionBuilder, operation: Operator, scope: dict[Tensor, Any]) -> None:
+        lowering = Scope(b, scope, b.stored)
+        try:
+            lowering.lower(operation)
+        except Unsupported:
+            raise Unsupported(
+                "; ".join(lowering.refusals(self.operations[self.operations.index(operation) :]))
+            ) from None
+
+    def result(self, b: _RegionBuilder, name: Tensor, scope: dict[Tensor, Any]) -> Value:
+        return Scope(b, scope, b.stored).read(name)
 
 
 class Scope:
@@ -84,9 +74,9 @@ class Scope:
         """The values of an operator's outputs. Those of its variables go into `updates`."""
         with self.b.layer(operator.layer):
             values = [self.read(tensor) if tensor else None for tensor in operator.inputs]
-            result = LOWERINGS.get(operator.kind, _stand_in)(
-                Call(self.b, operator, values, {} if updates is None else updates, self.inline)
-            )
+            require_shapes(filter(None, values))
+            lowering = write_rows if isinstance(operator, RowWrite) else LOWERINGS.get(operator.kind, _stand_in)
+            result = lowering(Call(self.b, operator, values, {} if updates is None else updates, self.inline))
         return [result] if isinstance(result, Value) else result
 
     def lower(self, operator: Operator) -> Sequence[Value]:
@@ -105,8 +95,7 @@ class Scope:
         require(fits, "its inputs are not those of its subgraph")
         inner = Scope(self.b, dict(zip(subgraph.inputs, arguments, strict=True)), self._stored)
         for operator in subgraph.operators:
-            if _unknown_shape(inner.lower(operator)):
-                raise ValuesNeeded(())
+            require_shapes(inner.lower(operator))
         return list(map(inner.read, subgraph.outputs))
 
     def refusals(self, operators: Iterable[Operator]) -> list[str]:
@@ -118,14 +107,10 @@ class Scope:
                 continue
             except Unsupported as error:
                 reasons.setdefault((operator.kind, str(error).split("): ", 1)[-1]), str(error))
-            except (InvalidModel, ValuesNeeded):
+            except (InvalidModel, Undecided):
                 pass
             self.values.update({t: Value(TensorType(t.dtype, t.shape)) for t in operator.outputs})
         return list(reasons.values())
-
-
-def _unknown_shape(values: Iterable[Value]) -> bool:
-    return any(DATA_DEPENDENT in value.shape for value in values)
 
 
 def _named(value: Value, tensor: Tensor) -> Value:

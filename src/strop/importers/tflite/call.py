@@ -11,19 +11,15 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from strop.errors import InvalidModel, Unsupported, require
+from strop.importers.offsets import Offsets
+from strop.importers.regions import Undecided
 from strop.importers.tflite.document import Operator, Subgraph, Tensor
 from strop.ir.graph import Value
+from strop.ir.size import assume_equal
 from strop.ir.types import I8, I16, U8, Array, DType
 from strop.ops.builder import Builder
 
 QUANTIZED_TYPES = (I8, U8, I16)
-
-
-class ValuesNeeded(Exception):
-    """Raised by a lowering whose output shape depends on the run-time contents of these tensors."""
-
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self.tensors = tensors
 
 
 class Scaling(NamedTuple):
@@ -50,7 +46,7 @@ class Call:
     """One operator that is being lowered: its options, the graph values of its inputs, and the graph's builder.
 
     `updates` takes the next values of its variable tensors. `inline` lowers a subgraph in place, and raises
-    ValuesNeeded if its shapes are not all static.
+    Undecided if its shapes are not all static.
     """
 
     b: Builder
@@ -80,24 +76,25 @@ class Call:
         assert tensor is not None
         return tensor
 
+    def await_all(self, *positions: int) -> None:
+        """End the region, once, for those of these inputs whose contents only a run can tell."""
+        if unknown := [value for value in map(self.input, positions) if self.b.numbers_in(value) is None]:
+            raise Undecided(unknown)
+
     def known(self, *positions: int) -> list[Array]:
-        """The contents of these inputs. Ask before adding any node."""
-        values = [self.input(position) for position in positions]
-        if unknown := [
-            self.tensor(p)
-            for p, v in zip(positions, values, strict=True)
-            if v.data is None and self.b.numbers_in(v) is None
-        ]:
-            raise ValuesNeeded(unknown)
+        """The contents of these inputs, which takes the value of any open size among them."""
+        self.await_all(*positions)
+        values = map(self.input, positions)
         return [np.array(self.b.numbers_in(v), v.dtype).reshape(v.shape) if v.data is None else v.data for v in values]
 
-    def integers(self, position: int, count: int | None = None) -> list[int]:
-        """The contents of an input that holds sizes, which may be open, or axes."""
-        type_ = self.input(position).type
-        require(type_.dtype.kind in "iu", f"input {position} must hold integers, not {type_}")
-        require(count in (None, type_.size), f"input {position} must hold {count} integer(s), not {type_}")
-        if (numbers := self.b.numbers_in(self.input(position))) is None:
-            raise ValuesNeeded([self.tensor(position)])
+    def integers(self, position: int, count: int | None = None, offsets: Offsets | None = None) -> list[int]:
+        """The contents of an input that holds sizes, which may be open, or axes. With `offsets`, symbols too."""
+        value = self.input(position)
+        require(value.dtype.kind in "iu", f"input {position} must hold integers, not {value.type}")
+        fits = count is None or assume_equal(count, value.type.size)
+        require(fits, f"input {position} must hold {count} integer(s), not {value.type}")
+        if (numbers := offsets.of(value) if offsets else self.b.numbers_in(value)) is None:
+            raise Undecided([value])
         return numbers
 
     def integer(self, position: int) -> int:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from strop.errors import Error, Unsupported
-from strop.importers.tflite.binding import OperatorSequence, Scope
+from strop.importers.tflite.binding import Scope, TFLiteOperations
 from strop.importers.tflite.call import LOWERINGS
 from strop.importers.tflite.document import Document
 from strop.importers.tflite.variables import initial_state, without_resources
@@ -110,4 +110,4 @@ class TFLiteModel(Model):
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         self.check()
         given, wanted = self.input_tensors + self.variables, self.output_tensors + self.variables
-        return OperatorSequence(self._program.operators, given, wanted).bind(types, values)
+        return TFLiteOperations.between(self._program.operators, given, wanted).bind(types, values)

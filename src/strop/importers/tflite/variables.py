@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from strop.errors import require
-from strop.importers.tflite.binding import OperatorSequence
+from strop.importers.tflite.binding import TFLiteOperations
 from strop.importers.tflite.document import Operator, Subgraph, Tensor
 from strop.ir.types import I8, Array, TensorType
 from strop.ir.verify import check_type
@@ -71,7 +71,7 @@ def initial_state(variables: Sequence[Tensor], initializers: Sequence[Subgraph])
     """Zeros, but for what the initialising subgraphs assign."""
     state = {tensor: _zeros(tensor) for tensor in variables}
     for subgraph in initializers:
-        assigned = evaluate_model(OperatorSequence.of(subgraph), [state[tensor] for tensor in subgraph.inputs])
+        assigned = evaluate_model(TFLiteOperations.of(subgraph), [state[tensor] for tensor in subgraph.inputs])
         state.update(zip(subgraph.outputs, (np.array(array, order="C") for array in assigned), strict=True))
     return tuple(state.values())
 

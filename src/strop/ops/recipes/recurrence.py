@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from strop.errors import require
-from strop.ir.graph import Graph, Value
-from strop.ir.size import assume_equal, assume_shapes_equal, is_open
+from strop.ir.graph import Value
+from strop.ir.size import assume_equal, is_open
 from strop.ir.types import TensorType
 from strop.ops.builder import Builder
+from strop.ops.control import Scan
 from strop.ops.movement import Concat
-from strop.ops.scan import Scan
+from strop.ops.recipes.bodies import keep_their_types, loop_body
 
 MAX_UNROLLED_STEPS = 32
 """A longer sequence has its step compiled once, as the body of a loop."""
@@ -40,18 +41,6 @@ def _rolled(b: Builder, step: Step, states: Sequence[Value], sequences: Sequence
     before, rows = [Value(state.type) for state in states], [Value(TensorType(x.dtype, x.shape[1:])) for x in sequences]
     first = len(b.nodes)
     results = list(step(before, rows))
-    for state, result in zip(states, results, strict=False):
-        fits = state.dtype == result.dtype and assume_shapes_equal(state.shape, result.shape)
-        require(fits, "a state changes type or shape")
-    inside, nodes, outside = {*before, *rows}, [], []
-    for node in b.nodes[first:]:  # what does not depend on the step stays outside it
-        if node.op.pure and inside.isdisjoint(node.inputs):
-            outside.append(node)
-        else:
-            nodes.append(node)
-            inside.update(node.outputs)
-    b.nodes[first:] = outside
-    read = (*(value for node in nodes for value in node.inputs), *results)
-    others = list(dict.fromkeys(value for value in read if value.data is None and value not in inside))
-    graph = Graph([*before, *rows, *others], results, nodes).pruned()
-    return list(b.add_many(Scan(graph, len(states), len(sequences)), *states, *sequences, *others))
+    require(keep_their_types(states, results), "a state changes type or shape")
+    body, others = loop_body(b, first, [*before, *rows], results)
+    return list(b.add_many(Scan((body,), len(states), len(sequences)), *states, *sequences, *others))

@@ -14,6 +14,7 @@ from strop.importers.onnx.operators import (  # noqa: F401
     embeddings,
     fused,
     indexing,
+    loops,
     matrices,
     microsoft,
     microsoft_attention,

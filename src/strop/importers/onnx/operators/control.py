@@ -1,79 +1,55 @@
-"""If, Loop and Scan. What can be decided when shapes are bound is lowered in place, and so runs on every backend."""
+"""If and Scan, and the calling of a body."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
-from strop.errors import require
-from strop.importers.onnx.body import Body, Item
+from strop.errors import Error
+from strop.importers.onnx.body import Body
+from strop.importers.onnx.regions import declared_outputs, subprogram_of
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site, Undecided, tensors_in
-from strop.importers.onnx.subprograms import Call, Loop, Subprogram
+from strop.importers.onnx.site import Site
+from strop.importers.regions import Item, Undecided, tensors_in
 from strop.ir.graph import Value
-from strop.ir.types import BOOL, DATA_DEPENDENT, I64
+from strop.ir.types import BOOL
 from strop.ops.base import normalized_axis
-from strop.ops.builder import constant
+from strop.ops.recipes.bodies import branched
 from strop.ops.recipes.parts import slice_along
-from strop.ops.recipes.recurrence import scan, stacked
-
-MAX_UNROLLED = 2000
-"""Operations in all the iterations of a loop that is lowered in place."""
+from strop.ops.recipes.recurrence import scan
+from strop.ops.subprograms import CallSubprogram
 
 
 def inlined(b: Site, body: Body, arguments: Sequence[Item]) -> list[Item]:
-    """Lower a graph in place, unless a shape inside it depends on what it computes: then it is bound at each run."""
+    """Lower a graph in place, unless a shape inside it depends on what it computes: then it is bound as it runs."""
     try:
         return b.call(body, arguments)
     except Undecided as undecided:
-        outside = tensors_in([*arguments, *(b.scope[name] for name in body.captured)])
-        if set(outside).issuperset([*undecided.values, *undecided.shapes]):
+        if undecided.is_about(tensors_in([*arguments, *(b.scope[name] for name in body.captured)])):
             raise
-    require(len(arguments) == len(body.inputs), "it has the wrong number of inputs")
-    program, inputs = Subprogram.of(body, b.scope, dict(zip(body.inputs, arguments, strict=True)))
-    return list(b.add_many(Call(program), *inputs))
+    model, inputs = subprogram_of(b, body, dict(zip(body.inputs, arguments, strict=True)))
+    return list(b.add_many(CallSubprogram((model,), declared_outputs(body)), *inputs))
+
+
+def plain_tensors(b: Site, items: Sequence[Item]) -> list[Value]:
+    """What a compiled loop or branch can pass on: neither a sequence nor a tensor of a narrow type."""
+    if not all(isinstance(item, Value) and item not in b.narrow for item in items):
+        raise Undecided
+    return tensors_in(items)
 
 
 @lowers("If", raw=True)
-def branch(b: Site, condition: Value, *, then_branch: Body, else_branch: Body) -> list[Item]:
+def branch(b: Site, condition: Value, *, then_branch: Body, else_branch: Body) -> Sequence[Item]:
+    """Unless both branches can be lowered, to results of the same shapes, the region ends at the condition."""
+    if b.numbers_in(condition) is None and condition.type.size == 1 and condition.dtype == BOOL:
+        with suppress(Undecided, Error):
+            then, otherwise = (partial(_branch_results, b, body) for body in (then_branch, else_branch))
+            if results := branched(b, condition, then, otherwise):
+                return results
     return inlined(b, then_branch if b.number(condition) else else_branch, [])
 
 
-@lowers("Loop", raw=True)
-def loop(b: Site, count: Value | None = None, condition: Value | None = None, *carried: Item, body: Body) -> list[Item]:
-    """As on ONNX Runtime, the body's condition ends the loop even if the loop is given no first condition."""
-    require(len(body.inputs) == 2 + len(carried) <= 1 + len(body.outputs), "its body does not fit its inputs")
-    try:
-        if (results := _unrolled(b, count, condition, carried, body)) is not None:
-            return results
-    except Undecided:
-        pass
-    program, captured = Subprogram.of(body, b.scope, {})
-    limit = b.reshape(count, ()) if count else constant(2**63 - 1, I64)
-    first = b.reshape(condition, ()) if condition else constant(True)
-    op = Loop(program, len(carried))
-    return list(b.add_many(op, limit, first, *Subprogram.tensors(carried), *captured))
-
-
-def _unrolled(
-    b: Site, count: Value | None, condition: Value | None, carried: Sequence[Item], body: Body
-) -> list[Item] | None:
-    # A sequence cannot be carried at run time, so its loop is unrolled whatever that takes.
-    forced = not all(isinstance(item, Value) for item in carried)
-    most = (100 if forced else 1) * MAX_UNROLLED // (len(body.operations) + 1)
-    limit, going = b.number(count) if count else 2**63 - 1, condition or constant(True, BOOL)
-    if count and condition is None and limit > most and not forced:
-        return None
-    rows: list[Sequence[Item]] = []
-    while len(rows) < limit and b.number(going):
-        if len(rows) > most:
-            return None
-        flag, *results = b.call(body, [constant(len(rows), I64), going, *carried])
-        (going,) = tensors_in([flag])
-        carried = results[: len(carried)]
-        rows.append(results[len(carried) :])
-    columns = [tensors_in(column) for column in zip(*rows, strict=True)]
-    unknown = any(DATA_DEPENDENT in value.shape for column in columns for value in column)
-    if unknown or (not rows and len(body.outputs) > 1 + len(carried)):
-        return None
-    return [*carried, *(stacked(b, column) for column in columns)]
+def _branch_results(b: Site, body: Body) -> list[Value]:
+    return plain_tensors(b, b.call_apart(body))
 
 
 @lowers("Scan", raw=True)

@@ -46,7 +46,7 @@ def scatter_nd(b: Site, x: Value, indices: Value, updates: Value, *, reduction: 
         ones = [expand_to(b, constant(1, wide), value.shape) for value in (x, updates)]
         return b.cast(b.add(Div() if wide == F64 else FloorDiv(), total, b.add(op, ones[0], indices, ones[1])), x.dtype)
     if op.combine or indices.data is None or x.type.size == 0 or is_open(*x.shape):
-        return b.add(op, x, indices, updates)
+        return b.add(op, x, b.cast(indices, I64), updates)
     # At known places this is a gather from the data and the updates together, which every backend generates.
     op.infer(x.type, indices.type, updates.type)
     leading, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.errors import Unsupported, require
-from strop.importers.onnx.body import Item
+from strop.importers.offsets import Offsets, element_of, part_at
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
+from strop.importers.regions import Item, Undecided
 from strop.ir.graph import Value
 from strop.ir.size import LARGEST_SIZE, assume_equal, ceil_div, exact_quotient, is_open, larger, smaller
 from strop.ir.types import BOOL, TensorType
@@ -140,11 +141,22 @@ def slice_of(
     ends: Sequence[int] = (),
     axes: Sequence[int] = (),
 ) -> Value:
-    starts, ends = b.integers(given_starts or starts), b.integers(given_ends or ends)
+    offsets = Offsets(b)
+    if not b.in_loop:
+        b.await_all(given_starts, given_ends, given_axes, steps)
+    if given_starts and given_ends:
+        starts, ends = offsets.of(given_starts), offsets.of(given_ends)
     axes = normalized_axes(b.integers(given_axes or axes) or range(len(starts)), x.rank)
     slices = [slice(None)] * x.rank
-    for axis, start, end, step in zip(axes, starts, ends, b.integers(steps) or [1] * len(starts), strict=True):
+    for entry, (axis, start, end, step) in enumerate(
+        zip(axes, starts, ends, b.integers(steps) or [1] * len(starts), strict=True)
+    ):
         size = x.shape[axis]
+        if given_starts and not offsets.is_known(start, end):
+            if step != 1 or (length := offsets.length_within(start, end, size)) is None:
+                raise Undecided(value for value in (given_starts, given_ends) if value and b.numbers_in(value) is None)
+            x = part_at(b, x, axis, element_of(b, given_starts, entry), length)
+            continue
         # Unlike Python, ONNX clamps a backward slice's start to the first element.
         step = (
             max(min(int(step), LARGEST_SIZE), -LARGEST_SIZE)

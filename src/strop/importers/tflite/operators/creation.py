@@ -32,7 +32,7 @@ def rank(call: Call) -> Value:
 
 @lowers("BROADCAST_ARGS")
 def broadcast_shape(call: Call) -> Value:
-    call.known(0, 1)
+    call.await_all(0, 1)
     return constant(broadcast(tuple(call.integers(0)), tuple(call.integers(1))), call.input().dtype)
 
 
@@ -67,7 +67,7 @@ def one_hot(call: Call) -> Value:
     check_type(TensorType(I32, (indices.type.size, depth)))
     axis = normalized_axis(call.options["axis"], indices.rank + 1)
     spread = b.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    hot = b.add(Equal(), spread, b.cast(positions(depth, indices.rank - axis), indices.dtype))
+    hot = b.add(Equal(), spread, b.cast(positions(b, depth, indices.rank - axis), indices.dtype))
     return b.add(Select(), hot, b.reshape(call.input(2), ()), b.reshape(call.input(3), ()))
 
 
@@ -80,7 +80,7 @@ def diagonal(call: Call) -> Value:
     rows, columns = around.shape[-2:] if around.rank > 1 else (length, length)
     require(length == min(rows, columns), f"{values.type} is not the diagonal of {around.type}")
     column = b.add(Pad((*((0, 0),) * (values.rank - 1), (0, rows - length))), values, 0)
-    on_diagonal = b.add(Equal(), positions(rows, 1), positions(columns))
+    on_diagonal = b.add(Equal(), positions(b, rows, 1), positions(b, columns))
     return b.add(Select(), on_diagonal, b.reshape(column, (*column.shape, 1)), around)
 
 

@@ -7,22 +7,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.errors import require
+from strop.importers.offsets import Offsets, element_of, part_at
+from strop.importers.regions import Undecided
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.operators.conversion import by_channel
 from strop.importers.tflite.operators.movement import unstacked
 from strop.importers.tflite.packed import unpacked_rows
+from strop.importers.tflite.row_writes import written_at
 from strop.ir.graph import Value
+from strop.ir.size import assume_shapes_equal
 from strop.ir.types import F32, I32, I64
 from strop.ops import arithmetic as ops
-from strop.ops.base import normalized_axis
-from strop.ops.builder import Builder, constant
+from strop.ops.base import broadcast, normalized_axis
+from strop.ops.builder import Builder
 from strop.ops.gather import Gather, GatherNd
-from strop.ops.movement import Broadcast, Concat
+from strop.ops.movement import Broadcast, Concat, length_of, sliced_range
+from strop.ops.recipes.parts import part_of
+from strop.ops.sequence import Iota
 
 
-def positions(size: int, trailing_axes: int = 0) -> Value:
+def positions(b: Builder, size: int, trailing_axes: int = 0) -> Value:
     """0, 1, 2... along one axis, which `trailing_axes` of size 1 follow."""
-    return constant(np.arange(size, dtype=I32).reshape(size, *(1,) * trailing_axes))
+    return b.reshape(b.add(Iota(size)), (size, *(1,) * trailing_axes))
 
 
 def indices_of(call: Call, position: int) -> Value:
@@ -39,25 +45,30 @@ def _starts(call: Call, position: int) -> list[Value]:
 
 @lowers("SLICE")
 def slice_(call: Call) -> Value:
-    b, x = call.b, call.input()
-    sizes = call.integers(2, x.rank)
-    if call.input(1).data is None and all(0 <= size <= whole for size, whole in zip(sizes, x.shape, strict=True)):
-        for axis, (start, size) in enumerate(zip(_starts(call, 1), sizes, strict=True)):
-            if size < x.shape[axis]:
-                x = b.add(Gather(axis), x, b.add(ops.Add(), positions(size), start))
-        return x
-    starts = call.integers(1, x.rank)
-    ends = [whole if size == -1 else start + size for start, size, whole in zip(starts, sizes, x.shape, strict=True)]
-    inside = all(0 <= start <= end <= whole for start, end, whole in zip(starts, ends, x.shape, strict=True))
-    require(inside, f"a slice of {sizes} from {starts} does not lie within {x.type}")
-    return b.slice(x, list(map(slice, starts, ends)))
+    b, x, offsets = call.b, call.input(), Offsets(call.b)
+    if b.numbers_in(call.input(2)) is None:
+        call.await_all(1, 2)
+    starts, sizes, shape = call.integers(1, x.rank, offsets), call.integers(2, x.rank), x.shape
+    refusal = f"a slice of {sizes} from {starts} does not lie within {x.type}"
+    for axis, (start, size, whole) in enumerate(zip(starts, sizes, shape, strict=True)):
+        if not offsets.is_known(start) and size >= 0 and size <= whole:
+            x = x if size == whole else part_at(b, x, axis, _starts(call, 1)[axis], size)
+            continue
+        if not offsets.is_known(start):
+            raise Undecided([call.input(1)])
+        length = size if size >= 0 or size < -1 else whole - start
+        require(start >= 0 and length >= 0 and start + length <= whole, refusal)
+        x = part_of(b, x, axis, start, length)
+    return x
 
 
 @lowers("STRIDED_SLICE")
 def strided_slice(call: Call) -> Value:
-    call.known(1, 2, 3)
-    x, options, begins = call.input(), call.options, call.integers(1)
-    ends, strides = call.integers(2, len(begins)), call.integers(3, len(begins))
+    b, x, options, offsets = call.b, call.input(), call.options, Offsets(call.b)
+    if not b.in_loop:
+        call.await_all(1, 2, 3)
+    begins = call.integers(1, None, offsets)
+    ends, strides = call.integers(2, len(begins), offsets), call.integers(3, len(begins))
 
     def flagged(mask: str, entry: int) -> bool:
         return bool(options[f"{mask}_mask"] >> entry & 1)
@@ -69,20 +80,32 @@ def strided_slice(call: Call) -> Value:
             later = sum(not flagged("new_axis", other) for other in range(entry + 1, len(begins)))
             skipped = x.shape[len(slices) : max(x.rank - later, 0)]
             slices, shape = slices + [slice(None)] * len(skipped), shape + list(skipped)
-        elif flagged("new_axis", entry):
+            continue
+        if flagged("new_axis", entry):
             shape.append(1)
+            continue
+        require(len(slices) < x.rank and stride, f"its ranges do not fit {x.type}")
+        axis, shrinks = len(slices), flagged("shrink_axis", entry)
+        size, start = x.shape[axis], None if flagged("begin", entry) else begin
+        stop = None if flagged("end", entry) or shrinks else end
+        if not offsets.is_known(*(each for each in (start, stop) if each is not None)):
+            length = 1 if shrinks else None
+            if start is not None and stop is not None and stride == 1:
+                length = offsets.length_within(start, start + stop if options["offset"] else stop, size)
+            if length is None:
+                raise Undecided(value for value in call.inputs[1:] if b.numbers_in(value) is None)
+            x, part = part_at(b, x, axis, element_of(b, call.input(1), entry), length), slice(None)
+        elif shrinks:
+            index = 0 if start is None else start
+            require(-size <= index < size, f"the index {start} is out of range for {x.type}")
+            x, part = part_of(b, x, axis, index if index >= 0 else index + size, 1), slice(None)
         else:
-            require(len(slices) < x.rank and stride, f"its ranges do not fit {x.type}")
-            size, start = x.shape[len(slices)], None if flagged("begin", entry) else begin
-            if flagged("shrink_axis", entry):
-                require(-size <= (start or 0) < size, f"the index {start} is out of range for {x.type}")
-                slices.append(slice((start or 0) % size, (start or 0) % size + 1))
-            else:
-                if options["offset"]:
-                    end += slice(start, None, stride).indices(size)[0]
-                slices.append(slice(start, None if flagged("end", entry) else end, stride))
-                shape.append(len(range(size)[slices[-1]]))
-    return call.b.reshape(call.b.slice(x, slices), (*shape, *x.shape[len(slices) :]))
+            if stop is not None and options["offset"]:
+                stop += slice(start, None, stride).indices(size)[0]
+            part = slice(start, stop, stride)
+        slices.append(part)
+        shape += [] if shrinks else [length_of(sliced_range(x.shape[axis], part))]
+    return b.reshape(b.slice(x, slices), (*shape, *x.shape[len(slices) :]))
 
 
 @lowers("GATHER")
@@ -93,16 +116,27 @@ def gather(call: Call) -> Value:
     if not batch_axes:
         return b.add(Gather(axis), x, indices)
     leading = x.shape[:batch_axes]
-    require(0 < batch_axes <= axis and indices.shape[:batch_axes] == leading, f"{indices.type} does not fit {x.type}")
+    require(
+        0 < batch_axes <= axis and assume_shapes_equal(indices.shape[:batch_axes], leading),
+        f"{indices.type} does not fit {x.type}",
+    )
     batch, between = math.prod(leading), math.prod(x.shape[batch_axes:axis])
     rows = b.reshape(x, (batch, between, *x.shape[axis:]))
-    found = gathered_at(b, rows, [positions(batch, 2), positions(between, 1), b.reshape(indices, (batch, 1, -1))])
+    found = gathered_at(
+        b,
+        rows,
+        [
+            positions(b, batch, 2),
+            positions(b, between, 1),
+            b.reshape(indices, (batch, 1, math.prod(indices.shape[batch_axes:]))),
+        ],
+    )
     return b.reshape(found, (*x.shape[:axis], *indices.shape[batch_axes:], *x.shape[axis + 1 :]))
 
 
 def gathered_at(b: Builder, x: Value, coordinates: Sequence[Value]) -> Value:
     """NumPy's indexing by one array for each leading axis."""
-    shape = np.broadcast_shapes(*(value.shape for value in coordinates))
+    shape = broadcast(*(value.shape for value in coordinates))
     dtype = I64 if any(value.dtype == I64 for value in coordinates) else I32
     columns = (b.add(Broadcast((*shape, 1)), b.reshape(b.cast(c, dtype), (*c.shape, 1))) for c in coordinates)
     return b.add(GatherNd(), x, b.add(Concat(len(shape)), *columns))
@@ -133,11 +167,11 @@ def reverse_sequence(call: Call) -> Value:
     batch, time = (normalized_axis(call.options[name], x.rank) for name in ("batch_dim", "seq_dim"))
     require(batch != time, "its batch axis is its sequence axis")
     order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
-    lengths, steps = b.reshape(b.cast(indices_of(call, 1), I32), (x.shape[batch], 1)), positions(x.shape[time])
+    lengths, steps = b.reshape(b.cast(indices_of(call, 1), I32), (x.shape[batch], 1)), positions(b, x.shape[time])
     mirrored = b.add(ops.Sub(), b.add(ops.Sub(), lengths, 1), steps)
     sources = b.add(ops.Select(), b.add(ops.Less(), steps, lengths), mirrored, steps)
     return b.transpose(
-        gathered_at(b, b.transpose(x, order), [positions(x.shape[batch], 1), sources]), np.argsort(order)
+        gathered_at(b, b.transpose(x, order), [positions(b, x.shape[batch], 1), sources]), np.argsort(order)
     )
 
 
@@ -148,15 +182,21 @@ def update_slice(call: Call) -> Value:
     require(fits, f"{update.type} does not fit inside {x.type}")
     if not update.type.size:
         return x
+    given = _starts(call, 2)
+    starts = {
+        axis: b.add(ops.Minimum(), b.add(ops.Maximum(), given[axis], 0), whole - part)
+        for axis, (part, whole) in enumerate(zip(update.shape, x.shape, strict=True))
+        if part != whole
+    }
+    if b.in_loop and len(starts) == 1:  # so that a pass need not copy all of `x`
+        return written_at(b, x, update, *starts.popitem())
     inside = []
-    for axis, (start, part, whole) in enumerate(zip(_starts(call, 2), update.shape, x.shape, strict=True)):
-        if part < whole:
-            offsets = b.add(ops.Sub(), positions(whole), b.add(ops.Clamp(0, whole - part), start))
-            sources = b.add(ops.Clamp(0, part - 1), offsets)
-            inside.append(b.reshape(b.add(ops.Equal(), offsets, sources), (whole, *(1,) * (x.rank - axis - 1))))
-            update = update if part == 1 else b.add(Gather(axis), update, sources)
-    return (
-        b.add(ops.Select(), functools.reduce(functools.partial(b.add, ops.And()), inside), update, x)
-        if inside
-        else update
-    )
+    for axis, start in starts.items():
+        part, whole = update.shape[axis], x.shape[axis]
+        offsets = b.add(ops.Sub(), positions(b, whole), start)
+        sources = b.add(ops.Minimum(), b.add(ops.Maximum(), offsets, 0), part - 1)
+        inside.append(b.reshape(b.add(ops.Equal(), offsets, sources), (whole, *(1,) * (x.rank - axis - 1))))
+        update = update if part == 1 else b.add(Gather(axis), update, sources)
+    if not inside:
+        return update
+    return b.add(ops.Select(), functools.reduce(functools.partial(b.add, ops.And()), inside), update, x)

@@ -95,7 +95,7 @@ def _sampled(b: Builder, image: Value, x: Value, y: Value) -> Value:
         taps.append(pair)
     terms = []
     for (row, down), (column, across) in itertools.product(*taps):
-        seen = gathered_at(b, image, [positions(image.shape[0], 2), row, column])
+        seen = gathered_at(b, image, [positions(b, image.shape[0], 2), row, column])
         terms.append(b.add(Mul(), seen, b.reshape(b.add(Mul(), down, across), (*x.shape, 1))))
     return functools.reduce(functools.partial(b.add, Add()), terms)
 

@@ -125,7 +125,7 @@ def unpack(call: Call) -> list[Value]:
 @lowers("SPLIT", "SPLIT_V")
 def split(call: Call) -> list[Value]:
     even, count = call.kind == "SPLIT", len(call.operator.outputs)
-    call.known(*((0,) if even else (1, 2)))
+    call.await_all(*((0,) if even else (1, 2)))
     x = call.input(1 if even else 0)
     axis = normalized_axis(call.integer(0 if even else 2), x.rank)
     sizes = [x.shape[axis] // max(count, 1)] * count if even else call.integers(1, count)
@@ -184,7 +184,7 @@ def shuffle_depth(call: Call) -> Value:
 
 @lowers("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
 def shuffle_batch(call: Call) -> Value:
-    call.known(1, 2)
+    call.await_all(1, 2)
     b, x, blocks = call.b, call.input(), call.integers(1)
     rank, edges = len(blocks), _pairs(call, 2, len(blocks))
     require(0 < rank < x.rank and min(blocks) > 0, f"{x.type} has no blocks of {blocks}")

@@ -90,7 +90,7 @@ def pad(call: Call) -> Value:
 def reduce_window(call: Call) -> Value:
     b, x, o, start = call.b, call.input(), call.options, call.b.reshape(call.input(1), ())
     if call.kind == "REDUCE_WINDOW":
-        call.known(2, 3, 4)
+        call.await_all(2, 3, 4)
         combine = _NUMBERED_COMBINES.get(o["reduce_function"])
         size, strides, dilations = (tuple(call.integers(position, x.rank)) for position in (2, 3, 4))
     else:
@@ -143,7 +143,7 @@ class _Windows:
         b, row, inside = self.b, constant(0, I64), []
         for depth, axis in enumerate(self.partial):
             size, limit = self.sizes[axis], self.x.shape[axis]
-            at = b.cast(positions(size, len(self.partial) - depth - 1), I64)
+            at = b.cast(positions(b, size, len(self.partial) - depth - 1), I64)
             if start := self.starts.get(axis):
                 start = b.add(ops.Clamp(0, limit - size) if clamped else ops.Clamp(-size, limit), start)
                 at = b.add(ops.Add(), b.reshape(start, (self.count, *(1,) * len(self.partial))), at)
