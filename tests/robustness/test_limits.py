@@ -93,9 +93,10 @@ def test_nesting(nested):
         strop.Session(nested(verify.MAX_NESTING, 2))
 
 
-def test_an_endless_loop_is_stopped(monkeypatch):
-    monkeypatch.setattr("strop.importers.onnx.subprograms.MAX_ITERATIONS", 50)
-    body = "b (int64 i, bool c, float[1] a) => (bool go, float[1] z) { go = Equal(a, a)  z = Neg(a) }"
+@pytest.mark.parametrize("step", ["Neg(a)", "Unique(a)"])
+def test_an_endless_loop_is_stopped(monkeypatch, step):
+    monkeypatch.setattr("strop.ops.subprograms.MAX_ITERATIONS", 50)
+    body = f"b (int64 i, bool c, float[1] a) => (bool go, float[1] z) {{ go = Equal(a, a)  z = {step} }}"
     model = parsed(f'g (float[1] x) => (float[1] y) <bool yes = {{1}}> {{ y = Loop("", yes, x) <body = {body}> }}')
     with pytest.raises(strop.Error, match="has not ended after"):
         strop.Session(model).run(ONE)

@@ -226,7 +226,8 @@ class Network:
             return self._scope.results(draft)
         except Undecided as need:
             if not shape_given:
-                decider = [*need.values, *need.shapes][0].name
+                undecided = {*need.values, *need.shapes}
+                decider = next(t.name for t in draft.inputs if t and self._scope.values.get(t) in undecided)
                 raise Error(f"the values of {decider!r} decide the shape of {draft.name!r}; give shape=") from None
         for tensor in draft.outputs:
             tensor.signature = (-1,) * len(tensor.shape)

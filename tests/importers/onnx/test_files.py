@@ -113,7 +113,7 @@ def weights(tmp_path):
 @pytest.mark.parametrize("mapped", [False, True])
 def test_external_weights_below_the_models_folder(tmp_path, monkeypatch, weights, mapped):
     if mapped:
-        monkeypatch.setattr("strop.importers.onnx.tensors.MAPPED_FROM_BYTES", 0)
+        monkeypatch.setattr("strop.importers.files.MAPPED_FROM_BYTES", 0)
     assert run(with_external_weights(tmp_path, "data/weights")) == [0, 11, 22]
 
 
