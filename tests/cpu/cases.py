@@ -81,7 +81,9 @@ class Case(StandaloneCases):
             return b.cast(b.add(a.Div(), b.add(a.Add(), y, 77), 3000), I16)
         weights = self.pick(
             random_array(rng, I8, shape),
-            random_array(rng, I8, shape),
+            random_array(rng, I8, shape).clip(-127),
+            random_array(rng, I8, shape).clip(-127),
+            rng.choice(np.int8([-127, 127]), shape),
             random_array(rng, U8, shape),
             random_array(rng, U8, shape).astype(I16) - self.pick(0, 100, 151, 255),
             rng.integers(-255, 256, shape).astype(I16),
@@ -91,7 +93,8 @@ class Case(StandaloneCases):
         count, zero_point = self.pick(outputs, 1), self.pick(low, low + 90)
         shifts = -8 - int(np.log2(terms) / 2) + rng.integers(-1, 2, count)
         scale = constant(rng.integers(2**30, 2**31, count), I32), constant(shifts, I32)
-        y = b.add(a.Requantize(self.pick(*Rounding), zero_point, low, high, x.dtype), y, *scale)
+        bounds = self.pick((low, high), (low, high), (zero_point, high - 9))
+        y = b.add(a.Requantize(self.pick(*Rounding), zero_point, *bounds, x.dtype), y, *scale)
         return b.add(a.Lookup(Table(random_array(rng, x.dtype, 256))), y) if rng.random() < 0.2 else y
 
     def dense(self, dtype):

@@ -24,7 +24,7 @@ INTEGER = {
     "avx2": r"vpmaddwd\s.*ymm",
     "i8mm": r"smmla",
     "dotprod": r"sdot\s.*\.4b\[\d\]",
-    "neon": r"smlal2?\s.*\.h\[\d\]",
+    "neon": r"sadalp",
 }
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from strop.errors import Error
 
 MAX_THREADS = 1024
+_WORTH_SLOWER_CORES = 1.2
+"""The least gain for which slower cores are used as well, since they share the memory and make a run less steady."""
 
 
 def allowed_cpus() -> int:
@@ -18,8 +20,23 @@ def allowed_cpus() -> int:
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """`allowed_cpus`, or fewer if a container's quota pays for fewer."""
-    return max(1, min([allowed_cpus(), *_quotas(root)]))
+    """`allowed_cpus`, or fewer if a container's quota pays for fewer or some cores are too slow to help."""
+    return max(1, min([allowed_cpus(), *_quotas(root), _cores_that_help(root)]))
+
+
+def _cores_that_help(root: Path) -> int:
+    """Threads get equal shares of a layer, so on a big.LITTLE processor they all go at the pace of the slowest."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    try:
+        capacities = [int((root / f"sys/devices/system/cpu/cpu{n}/cpu_capacity").read_text()) for n in allowed]
+    except (OSError, ValueError):  # the system does not say
+        capacities = []
+    count, speed = MAX_THREADS, 0.0
+    for capacity in sorted(set(capacities), reverse=True):
+        cores = sum(other >= capacity for other in capacities)
+        if cores * capacity >= speed * _WORTH_SLOWER_CORES or capacity * _WORTH_SLOWER_CORES >= max(capacities):
+            count, speed = cores, cores * capacity
+    return count
 
 
 def checked_threads(threads: int | None) -> int | None:

@@ -74,9 +74,22 @@ TARGETS = {
         Target("avx2", "x86_64", _AVX2, 8, 16, "pmaddwd"),
         Target("i8mm", "aarch64", ("neon", "dotprod", "i8mm"), 4, 32, "smmla"),
         Target("dotprod", "aarch64", ("neon", "dotprod"), 4, 32, "sdot"),
-        Target("neon", "aarch64", ("neon",), 4, 32, "widening"),
+        Target("neon", "aarch64", ("neon",), 4, 32, "paired"),
     )
 }
+
+ARM_CORES = {
+    **dict.fromkeys(("cortex-a35", "cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73"), "neon"),
+    **dict.fromkeys(("cortex-a55", "cortex-a75", "cortex-a76", "cortex-a77", "cortex-a78", "cortex-a78ae"), "dotprod"),
+    **dict.fromkeys(("cortex-x1", "neoverse-n1", "apple-m1"), "dotprod"),
+    **dict.fromkeys(("cortex-a510", "cortex-a520", "cortex-a710", "cortex-a715", "cortex-a720", "cortex-x2"), "i8mm"),
+    **dict.fromkeys(("cortex-x3", "cortex-x4", "neoverse-n2", "neoverse-v1", "neoverse-v2", "apple-m2"), "i8mm"),
+}
+"""The target of each core that may be named in a target's place. Instructions are then ordered for that core."""
+
+
+def core_target(core: str) -> Target:
+    return replace(TARGETS[ARM_CORES[core]], cpu=core)
 
 
 def runnable_targets() -> dict[str, Target]:
@@ -96,6 +109,8 @@ def select_target(device: str | None) -> Target:
     """The target that `device` ("cpu" or "cpu:NAME") asks for; by default the best."""
     targets = runnable_targets()
     name = (device or "").partition(":")[2] or next(iter(targets))
+    if ARM_CORES.get(name) in targets:
+        return core_target(name)
     if name not in targets:
         raise Unavailable(f"this processor cannot run the target {name!r}; choose from cpu:{', cpu:'.join(targets)}")
     if name == "portable":
@@ -109,9 +124,11 @@ def named_target(device: str | None, system: str | None) -> Target:
     if system is not None and system not in SYSTEMS:
         raise Error(f"unknown system {system!r}; choose from {', '.join(SYSTEMS)}")
     name = (device or "").partition(":")[2]
-    if name not in (*TARGETS, "portable", ""):
-        raise Error(f"unknown target {name!r}; choose from cpu:{', cpu:'.join(TARGETS)}, cpu:portable")
-    return replace(TARGETS.get(name) or select_target(device), system=system or HOST_SYSTEM)
+    if name not in (*TARGETS, *ARM_CORES, "portable", ""):
+        choices = f"cpu:{', cpu:'.join(TARGETS)}, cpu:portable, or an Arm core: cpu:{', cpu:'.join(ARM_CORES)}"
+        raise Error(f"unknown target {name!r}; choose from {choices}")
+    target = core_target(name) if name in ARM_CORES else TARGETS.get(name) or select_target(device)
+    return replace(target, system=system or HOST_SYSTEM)
 
 
 def preference_of(device: str) -> tuple[bool, int]:

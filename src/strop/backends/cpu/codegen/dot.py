@@ -7,8 +7,9 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.function import Function, Pointer
 from strop.backends.cpu.codegen.packing import BF16
+from strop.backends.cpu.codegen.paired import accumulate_paired, paired_dot
 from strop.backends.cpu.codegen.vector import Vec, concatenate
 from strop.backends.cpu.target import Target
 from strop.ir.size import ceil_div
@@ -67,6 +68,7 @@ DOTS = {
     "pmaddwd of bytes": Instruction(I16, I8, I32, 2, lambda s, x, w: _pmaddwd(s, x, w.cast(I16)), 1, cost=1.7),
     "sdot": Instruction(I8, I8, I32, 4, lambda s, x, w: s.call("aarch64.neon.sdot.v4i32.v16i8", s, w, x)),
     "smmla": Instruction(I8, I8, I32, 8, lambda s, x, w: s.call("aarch64.neon.smmla.v4i32.v16i8", s, x, w), pixels=2),
+    "paired": Instruction(I8, I8, I32, 4, paired_dot, cost=4),
     "widening": Instruction(I16, I16, I32, 1, lambda s, x, w: s + w.cast(I32) * x.cast(I32), spare_registers=2),
 }
 
@@ -101,8 +103,8 @@ class Dot:
     @functools.cached_property
     def steps_per_load(self) -> int:
         """AArch64 multiplies by one element of a register, so one load of activations serves several steps."""
-        by_element = "neon" in self.target.features and self.instruction.pixels == 1
-        return max(16 // (self.depth * self.instruction.activations.itemsize), 1) if by_element else 1
+        is_arm = "neon" in self.target.features
+        return max(16 // (self.depth * self.instruction.activations.itemsize), 1) if is_arm else 1
 
     @functools.cached_property
     def unrolls(self) -> bool:
@@ -111,7 +113,7 @@ class Dot:
 
     @functools.cached_property
     def starts_from_bias(self) -> bool:
-        return self.lanes == self.target.lanes
+        return self.fold == 1
 
     def variants(self) -> list["Dot"]:
         return [replace(self, fold=fold) for fold in (1, 2, 4) if fold == 1 or self.target.lanes // fold >= 4]
@@ -129,23 +131,36 @@ class Dot:
     def fits(self, pixels: int, vectors: int, spare: int = 0) -> bool:
         """Whether a tile stays in registers."""
         rows = self.rows(pixels)
+        if self.name == "paired":  # two registers of inputs for each row, and some for weights and products
+            return rows * (vectors + 2) + 9 + spare <= self.target.registers
         activations = rows if "neon" in self.target.features else 1
+        activations *= 3 if self.name == "smmla" else 1  # two pixels, and the vector that they are zipped into
         weights = vectors if rows > 1 else 1
-        spare += (
-            self.instruction.spare_registers
-            + (self.target.name == "portable" and self.name.startswith("fma"))
-            + 2 * (self.name == "smmla")
-        )
+        spare += self.instruction.spare_registers + (self.target.name == "portable" and self.name.startswith("fma"))
         return rows * vectors + weights + activations + spare <= self.target.registers
+
+    def first_sums(self, function: Function, pixels: int, columns: int, bias: Pointer | None) -> list[Vec]:
+        """[row][vector]. On Arm, each row loads the bias anew: a copy between registers would take a vector pipe."""
+        places = list(enumerate(self.widths(columns))) * self.rows(pixels)
+        if bias is None:
+            return [function.constant(0, self.instruction.sums, width) for _, width in places]
+        if self.instruction.pixels == 2:
+            return [(bias + v * self.lanes).load(2).shuffle([0, 1, 0, 1]) for v, _ in places]
+        return [(bias + v * self.lanes).load(width, anew="neon" in self.target.features) for v, width in places]
 
     def accumulate(self, sums: list[Vec], pixels: Sequence[Pointer], weights: Pointer, steps: int) -> None:
         """Take `steps` steps. `sums` is [row][vector]; `weights` is [step][vector][lane][depth]."""
+        if self.name == "paired":
+            accumulate_paired(sums, pixels, weights, steps)
+            return
         vectors, size = len(sums) // self.rows(len(pixels)), self.lanes * self.depth
         step = 0
         while step < steps:
-            count = self.steps_per_load if step + self.steps_per_load <= steps else 1
+            count = min(self.steps_per_load, 1 << (steps - step).bit_length() - 1)
+            skipped = int(count == 1 < self.steps_per_load and step > 0)  # LLVM would load a lone element by ld1r
+            step, count = step - skipped, count + skipped
             loaded: dict[int, Vec] = {}
-            for element in range(count):
+            for element in range(skipped, count):
                 start = weights + (step + element) * vectors * size
                 columns = [(start + v * size).load(size * sums[v].width // self.target.lanes) for v in range(vectors)]
                 for row in range(self.rows(len(pixels))):
@@ -156,11 +171,13 @@ class Dot:
                     for v, column in reversed(list(enumerate(columns, row * vectors))):
                         sums[v] = self.instruction.apply(sums[v], x.lanes(0, column.width), column)
             step += count
+            if step < steps:
+                weights.function.settle(sums)
 
     def _load(self, pixels: Sequence[Pointer], row: int, step: int, count: int) -> Vec:
         if self.instruction.pixels == 2:
             pair = (pixels[min(2 * row + i, len(pixels) - 1)] + step * self.depth for i in (0, 1))
-            return concatenate([pixel.pinned(I64).load() for pixel in pair]).bitcast(I8)
+            return concatenate([pixel.pinned(I64).load(count) for pixel in pair])
         pointer = pixels[row] + step * self.depth
         if self.instruction.depth == 1:
             return pointer.load(count * self.fold)
@@ -169,7 +186,7 @@ class Dot:
     def _spread(self, loaded: Vec, element: int) -> Vec:
         """One step's activations, repeated for every output channel."""
         if self.instruction.pixels == 2:
-            return loaded
+            return loaded.shuffle([element, loaded.width // 2 + element]).bitcast(I8)
         if self.fold == 2:
             return loaded.bitcast(I64).splat(self.lanes).bitcast(self.instruction.activations)
         repeated = loaded.shuffle([element * self.fold + i % self.fold for i in range(self.target.lanes)])

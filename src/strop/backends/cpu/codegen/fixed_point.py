@@ -68,7 +68,7 @@ class _Constants:
     def __init__(self, phase: Phase, lower: Lower, multiplier: Expr, shift: Expr) -> None:
         self._phase, self._lower = phase, lower
         loads = [part.attribute for part in (multiplier, shift) if part.kind == "load"]
-        self._access, self._key = next(iter(loads), None), tuple(access.tensor for access in loads)
+        self.access, self._key = next(iter(loads), None), tuple(access.tensor for access in loads)
         arrays = [p.attribute.tensor.data if p.kind == "load" else p.attribute for p in (multiplier, shift)]
         self.known = (
             {multiplier.kind, shift.kind} <= {"const", "load"}
@@ -81,13 +81,30 @@ class _Constants:
             self.s = np.where(self.m == 0, 1, -shifts)
 
     def __call__(self, name: str, values: Array, dtype: DType = I32) -> Vec:
-        if self._access is None or (values == values[0]).all():
+        if self.access is None or (values == values[0]).all():
             return self._phase.constant(values[0], dtype)
         table = self._phase.table((self._key, name), lambda: values.astype(dtype))
-        return self._lower(expr.load(table, self._access.index, self._access.guards))
+        return self._lower(expr.load(table, self.access.index, self.access.guards))
 
 
-def rescaled(phase: Phase, scaling: Scaling, lower: Lower) -> Vec:
+def rescaled_reach(phase: Phase, rescale: Expr, lower: Lower) -> float:
+    """A bound on the magnitude of a rescaled value."""
+    source, multiplier, shift = rescale.args
+    constants = _Constants(phase, lower, multiplier, shift)
+    if not constants.known or constants.s.min() < 0:
+        return _reach(rescale)
+    ratios = constants.m * 2.0 ** (-31 - constants.s)
+    for (total, channel), reaches in phase.reaches.items():
+        by_channel = constants.access and constants.access.index == channel and ratios.size == reaches.size
+        if total is source and (by_channel or ratios.size == 1):
+            return float((reaches * ratios).max()) + 2
+    return _reach(source) * float(ratios.max()) + 2
+
+
+def rescaled(phase: Phase, scaling: Scaling, lower: Lower, bare: bool = False) -> Vec:
+    """If `bare`, the caller adds the offset and applies the floor."""
+    if bare:
+        scaling = Scaling(scaling.rescale, 0, None if scaling.floor is None else scaling.floor - scaling.offset)
     source, multiplier, shift = scaling.rescale.args
     x, constants = lower(source), _Constants(phase, lower, multiplier, shift)
     twice = scaling.rescale.attribute is Rounding.TWICE
@@ -103,7 +120,7 @@ def rescaled(phase: Phase, scaling: Scaling, lower: Lower) -> Vec:
         result = _from_quadruple(phase, x, constants, scaling)
     else:
         result = _in_general(x, lower(multiplier), lower(shift), twice) + scaling.offset
-    return result if scaling.floor is None else result.max(scaling.floor)
+    return result if bare or scaling.floor is None else result.max(scaling.floor)
 
 
 def _in_general(x: Vec, multiplier: Vec, shift: Vec, twice: bool) -> Vec:

@@ -54,10 +54,11 @@ class Pointer:
         """This address if `condition` holds, otherwise `other`."""
         return Pointer(self.function, self.function.compute(f"select {condition}, {self}, {other}"), self.dtype)
 
-    def load(self, width: int = 1) -> Vec:
+    def load(self, width: int = 1, anew: bool = False) -> Vec:
+        """With `anew`, even if a register holds the value already."""
         stored = U8 if self.dtype == BOOL else self.dtype
-        emit = self.function.compute if self.read_only else self.function.perform
-        name = emit(f"load {vector_type(stored, width)}, {self}, align 1")
+        emit = self.function.compute if self.read_only and not anew else self.function.perform
+        name = emit(f"load {'volatile ' * anew}{vector_type(stored, width)}, {self}, align 1")
         return Vec(self.function, name, stored, width).cast(self.dtype)
 
     def store(self, value: Vec) -> None:
@@ -123,6 +124,18 @@ class Function:
 
     def constant(self, value: float, dtype: DType = I64, width: int = 1) -> Vec:
         return constant(self, value, dtype).splat(width)
+
+    def settle(self, values: Sequence[Vec]) -> None:
+        """On Arm, have these vectors computed before any later load. It costs no instruction.
+
+        Left alone, LLVM starts all the work of an unrolled loop early, and spills what it then has to hold.
+        """
+        if "neon" not in self.target.features:
+            return
+        pieces = [x.lanes(at, 4) for x in values if x.width > 1 and not x.is_literal for at in range(0, x.width, 4)]
+        if pieces:
+            constraints, operands = ",".join("w" * len(pieces)), ", ".join(map(str, pieces))
+            self.write(f'call void asm sideeffect "", "{constraints}"({operands})')
 
     def local(self, dtype: DType, count: int = 1) -> Pointer:
         """A small array on the stack."""

@@ -10,6 +10,7 @@ import numpy as np
 from strop.artifact.native import Status
 from strop.backends.cpu.codegen.fixed_point import match_rescale, rescaled
 from strop.backends.cpu.codegen.lanes import LANE, Lanes, lane
+from strop.backends.cpu.codegen.narrowing import narrowed
 from strop.backends.cpu.codegen.phase import Phase
 from strop.backends.cpu.codegen.tables import looked_up
 from strop.backends.cpu.codegen.vector import INSTRUCTIONS, Vec
@@ -50,6 +51,8 @@ class Lowering:
         return self._known[node]
 
     def _lower(self, node: Expr) -> Vec:
+        if "neon" in self.phase.target.features and (narrow := narrowed(self.phase, node, self.value)):
+            return narrow
         if scaling := match_rescale(node):
             return rescaled(self.phase, scaling, self.value)
         match node.kind:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.artifact.alignment import aligned_empty
+from strop.backends.cpu.codegen.paired import in_paired_order
 from strop.backends.cpu.codegen.transforms import TRANSFORMS
 from strop.ir.types import F16, F32, U16, U32, Array, DType
 
@@ -20,6 +21,7 @@ class Packing:
     A panel is `columns` output channels; a group's last one is only as wide as it needs, in whole vectors of `lanes`.
     A run is a stretch of taps and inputs that is contiguous in the activations, and a step takes `depth` of them.
     `centre` is subtracted from every weight.
+    If `paired`, the weights of each run are then put in the order of `paired.py`.
     With `winograd`, the 3x3 weights are first transformed for tiles of that size, and a panel is
     [position][step][column][depth], each position counting as a group.
     """
@@ -32,6 +34,7 @@ class Packing:
     columns: int
     centre: int = 0
     winograd: int = 0
+    paired: bool = False
 
     def pack(self, weights: Array) -> Array:
         return pack(weights, self)
@@ -69,6 +72,10 @@ def pack(weights: Array, packing: Packing) -> Array:
     for block in blocks:
         steps = block.reshape(*block.shape[:3], -1, packing.depth)
         steps = steps.transpose(*((1, 0) if packing.winograd else (0, 1)), 3, 2, 4)
+        if packing.paired:
+            steps = in_paired_order(steps.reshape(*steps.shape[:2], packing.runs, -1, *steps.shape[3:])).reshape(
+                steps.shape
+            )
         into = by_group[:, start : start + block.size // len(by_group)].reshape(steps.shape)
         if packing.depth > 1 and steps.dtype == into.dtype and steps.strides[-1] == steps.itemsize:
             step = f"V{packing.depth * steps.itemsize}"  # NumPy moves these whole several times faster

@@ -10,6 +10,7 @@ from strop.artifact.native import Register, Status
 from strop.backends.cpu.codegen.function import Function, Pointer
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.target import Target
+from strop.ir.expr import Expr
 from strop.ir.graph import Value
 from strop.ir.index import Index
 from strop.ir.size import ceil_div, is_open
@@ -70,6 +71,8 @@ class Phase(Function):
         self.share = Share(Vec(self, "%part", I64), Vec(self, "%parts", I64))
         self.arguments: dict[Argument, str] = {}
         self.scratch_bytes = 0
+        self.reaches: dict[tuple[Expr, Index], Array] = {}
+        """Bounds on the magnitude of a convolution's sums, one for each value of the index of their channel."""
         self._tables: dict[Hashable, Value] = {}
         self._in_scratch: dict[Value | Packed, Pointer] = {}
 

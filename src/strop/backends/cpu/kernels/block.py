@@ -109,7 +109,7 @@ class BlockFamily(CpuFamily):
         fusions.append("none")
         fusion = fusions[0] if by_rows else "channels" if head and typical(head.width) >= 5 else "none"
         rows = 1 if weights <= L1_BYTES // 2 else 2 if fusion == "rows" else 4
-        unroll = unroll_options(middle, *self._dense)
+        unroll = unroll_options(machine, middle, *self._dense)
         default = BlockSchedule(fusion, rows, AUTO, 0, AUTO, AUTO, threads, unroll[0])
         most_pixels = machine.target.registers // 2
         pixels = {ceil_div(width, ceil_div(width, n)) for n in (4, 8, 12, 16) if n <= most_pixels}
@@ -149,5 +149,5 @@ class BlockFamily(CpuFamily):
         return [*before, pipeline(machine, stages, plan), *after]
 
     def _alone(self, conv: Convolution, tile: str, schedule: BlockSchedule) -> Phase:
-        direct = replace(default_direct(conv, schedule.threads), tile=tile, split=schedule.split)
+        direct = replace(default_direct(conv, self.machine, schedule.threads), tile=tile, split=schedule.split)
         return dense_phase(conv, self.machine, replace(direct, unroll_epilogue=schedule.unroll_epilogue))

@@ -37,10 +37,17 @@ class ConvSchedule(Schedule):
     unroll_epilogue: bool = False
 
 
-def unroll_options(*convs: Convolution) -> tuple[bool, ...]:
-    """Unrolling doubles the compile time, so by default it is for epilogues that run often and after few products."""
+def unroll_options(machine: Machine, *convs: Convolution) -> tuple[bool, ...]:
+    """Unrolling doubles the compile time, so by default it is for epilogues that run often and after few products.
+
+    Arm's vectors are short, so there it takes fewer outputs to repay that.
+    """
     long = [conv for conv in convs if conv.has_long_epilogue]
-    often = sum(typical(c.sums.type.size) for c in long if typical(c.macs) <= 64 * typical(c.sums.type.size)) >= 500_000
+    most_products, least_outputs = (512, 30_000) if "neon" in machine.target.features else (64, 500_000)
+    outputs = sum(
+        typical(c.sums.type.size) for c in long if typical(c.macs) <= most_products * typical(c.sums.type.size)
+    )
+    often = outputs >= least_outputs
     return (often, not often) if long else (False,)
 
 
@@ -87,7 +94,7 @@ def dense_phase(conv: Convolution, machine: Machine, schedule: ConvSchedule) -> 
     return pipeline(machine, [stage], Plan(band, channel_parts, unrolled=schedule.unroll_epilogue))
 
 
-def default_direct(conv: Convolution, threads: int) -> ConvSchedule:
+def default_direct(conv: Convolution, machine: Machine, threads: int) -> ConvSchedule:
     size = conv.weights.type.nbytes
     return ConvSchedule(
         0,
@@ -96,7 +103,7 @@ def default_direct(conv: Convolution, threads: int) -> ConvSchedule:
         AUTO,
         threads,
         prefetch=size >= 64 * 1024 or typical(conv.group.output.type.nbytes) >= L2_BYTES,
-        unroll_epilogue=unroll_options(conv)[0],
+        unroll_epilogue=unroll_options(machine, conv)[0],
     )
 
 
@@ -142,7 +149,7 @@ class ConvFamily(CpuFamily):
         conv, machine = self._conv, self.machine
         cycles: dict[int, float] = {0: typical(dense_cycles(conv, machine))}
         products = [dense_product(conv, machine, conv.is_pointwise)]
-        default = default_direct(conv, self.default_threads)
+        default = default_direct(conv, machine, self.default_threads)
         if sizes := winograd_sizes(conv, machine):
             cycles |= {size: self._winograd_cycles(size) for size in sizes}
             if size := min(cycles, key=cycles.__getitem__):
@@ -156,7 +163,7 @@ class ConvFamily(CpuFamily):
             "split": (AUTO, "rows", "channels")[: 3 if machine.threads > 1 else 1],
             "threads": self.thread_options,
             "prefetch": (default.prefetch, not default.prefetch),
-            "unroll_epilogue": tuple(dict.fromkeys((default.unroll_epilogue, *unroll_options(conv)))),
+            "unroll_epilogue": tuple(dict.fromkeys((default.unroll_epilogue, *unroll_options(machine, conv)))),
         }
         return Space(default, options, self._allows)
 

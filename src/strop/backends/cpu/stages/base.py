@@ -64,6 +64,8 @@ class Sink:
         phase, conv, formula = self.phase, self.conv, self.formula
         start, first_pixel = self.image.row(y).pinned(), self.first_pixel(y)
         width = max(phase.target.lanes, 16 if formula.dtype.itemsize == 1 else 1)
+        if "neon" in phase.target.features and not conv.is_float:
+            phase.reaches[conv.total, Index.of(conv.channel)] = conv.reaches
 
         def finish(x: Index, channel: Index, sums: Vec) -> None:
             bindings = {conv.pixel: first_pixel + x, conv.channel: channel + lane(sums.width)}

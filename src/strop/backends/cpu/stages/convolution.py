@@ -11,6 +11,7 @@ import numpy as np
 from strop.backends.cpu.codegen.fixed_point import shifted
 from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.packing import BF16, BiasPacking, fits_bfloat16, fits_float16
+from strop.backends.cpu.codegen.paired import pairs_fit
 from strop.backends.cpu.codegen.phase import Packed, Phase
 from strop.backends.cpu.codegen.tiles import LONGEST_SUM
 from strop.ir import expr
@@ -30,11 +31,10 @@ _sixteen_bit_types: WeakKeyDictionary[Value, str | None] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class Encoding:
-    """How a stage wants its activations: as `dtype`, an integer less `shift`, and only its `low_byte`."""
+    """How a stage wants its activations: as `dtype`, and if they are integers, less `shift`."""
 
     dtype: DType
     shift: int = 0
-    low_byte: bool = False
 
     def of(self, x: Expr) -> Expr:
         if x.dtype == F32 and self.dtype == BF16:
@@ -42,8 +42,7 @@ class Encoding:
             return (expr.where(x.equals(x), bits + 0x7FFF + (bits >> 16 & 1), 0x7FC00000) >> 16).cast(BF16)
         if x.kind == "load" and {x.dtype, self.dtype} == {I8, U8}:
             return (x.cast(U8) ^ 0x80).cast(self.dtype)
-        x = shifted(x, -self.shift) if self.shift else x
-        return (x.cast(I32) & 0xFF if self.low_byte else x).cast(self.dtype)
+        return (shifted(x, -self.shift) if self.shift else x).cast(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -120,12 +119,30 @@ class Convolution:
             return int(low), int(high)
         return int(self.weight_data.min()), int(self.weight_data.max())
 
+    @property
+    def weight_centre(self) -> int:
+        """What to subtract from weights that span at most 256 values, so that they fit int8."""
+        return max(self.weight_range[1] - 127, 0) + min(self.weight_range[0] + 128, 0)
+
+    @cached_property
+    def pairs_fit(self) -> bool:
+        """Whether the centred weights, and the centre that window sums are multiplied by, suit `paired.py`."""
+        least = self.weight_data.reshape(self.outputs, -1) == self.weight_centre - 128
+        return abs(self.weight_centre) < 128 and pairs_fit(least)
+
     @cached_property
     def largest_sum(self) -> int:
         """A bound on the magnitude of any partial sum of integer products."""
         if self.input.dtype == I16:
             return 2**15 * int(np.abs(self.weight_data.astype(I32)).sum((1, 2, 3), I64).max())
         return 255 * max(map(abs, self.weight_range)) * math.prod(self.weights.shape[1:])
+
+    @cached_property
+    def reaches(self) -> Array:
+        """For each output channel, a bound on the magnitude of its integer `total`."""
+        farthest = max(abs(int(limit) - self.op.zero_point) for limit in expr.limits(self.input.dtype))
+        magnitudes = np.abs(self.weight_data.astype(I32)).sum((1, 2, 3), I64)
+        return np.asarray(magnitudes * farthest + np.abs(self.bias.astype(I64)))
 
     @property
     def is_depthwise(self) -> bool:

@@ -61,7 +61,7 @@ def dense_product(conv: Convolution, machine: Machine, flat: bool) -> Product:
     else:
         low, high = conv.weight_range
         bytes_ = conv.input.dtype.itemsize == 1 and high - low <= 255 and low >= -255 and high <= 255
-        name = target.dot if bytes_ else sixteen_bit_dot(target)
+        name = target.dot if bytes_ and (target.dot != "paired" or conv.pairs_fit) else sixteen_bit_dot(target)
         if name == "pmaddwd" and conv.weights.dtype == I8 and _may_wait_for_weights(conv):
             name = "pmaddwd of bytes"
     pixels, stride = conv.pixel.extent if flat else conv.width, conv.input.shape[3] * conv.window.strides[1]
@@ -106,7 +106,7 @@ class Dense(Stage):
         dtype, shift, self._centre = dot.instruction.activations, conv.op.zero_point, 0
         if dtype.itemsize == 1:
             shift = int(expr.limits(conv.input.dtype)[0] - expr.limits(dtype)[0])
-            self._centre = max(conv.weight_range[1] - 127, 0) + min(conv.weight_range[0] + 128, 0)
+            self._centre = conv.weight_centre
         self._summing = replace(product, pixels=min(bounds(self.width)[1], product.pixels), outputs=1).tile(AUTO)
         depth = max(dot.depth, self._summing.dot.depth if self._centre else 1)
         height = (self.height - 1) * row_stride + window.spans[0]
@@ -205,7 +205,7 @@ class Dense(Stage):
         packing = Packing(
             dot.instruction.weights, groups, self.product.runs, dot.depth, dot.lanes, tile.columns, centre
         )
-        return phase.pointer(Packed(weights, packing))
+        return phase.pointer(Packed(weights, replace(packing, paired=dot.name == "paired")))
 
     def _sums(
         self,
@@ -223,11 +223,7 @@ class Dense(Stage):
         vectors, steps = ceil_div(outputs, dot.lanes), ceil_div(product.length, dot.depth)
         tap_rows, tap_columns = window.size[0], product.runs // window.size[0]
         run_size, stride = steps * vectors * dot.lanes * dot.depth, source.pixel_stride
-        sums = [
-            (bias + v * dot.lanes).load(width) if bias else phase.constant(0, dot.instruction.sums, width)
-            for v, width in enumerate(dot.widths(outputs))
-        ]
-        sums *= dot.rows(tile.pixels)
+        sums = dot.first_sums(phase, tile.pixels, outputs, bias)
 
         def take_run(start: Pointer, tap_row: Index | int, tap_column: Index | int) -> None:
             start = (start + (x * window.strides[1] + tap_column * window.dilations[1]) * stride).pinned()

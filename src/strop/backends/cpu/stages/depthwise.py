@@ -11,13 +11,14 @@ from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.sweep import sweep
 from strop.backends.cpu.codegen.tiling import Tiles
+from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Panels, Rows, Sink, Stage, Write, panels_of
 from strop.backends.cpu.stages.convolution import Convolution
 from strop.backends.cpu.stages.taps import taps_for
 from strop.ir import expr
 from strop.ir.index import Index, Var, within
 from strop.ir.size import ceil_div, is_open, larger, smaller
-from strop.ir.types import I32, I64, U32
+from strop.ir.types import I32, I64
 
 _MAX_BORDER_TILES = 6
 
@@ -161,14 +162,20 @@ class Depthwise(Stage):
         conv, window, taps, channel = self.conv, self.conv.window, self._taps, first_channel + part.start
         pixels = stretch.tiles.length
         table = phase.table(self, lambda: np.pad(taps.weights(), ((0, 0), (0, -conv.outputs % 16))))
+        first = (phase.pointer(phase.table((self, "start"), taps.start)) + channel).pinned()
         weights, tap_stride = (phase.pointer(table) + channel).pinned(), table.shape[1]
-        sums = [(weights + (table.shape[0] - 1) * tap_stride).load(part.count)] * pixels
-        left, padding = x * window.strides[1] - self._left, phase.constant(taps.padding * 0x01010101, U32, part.count)
+        sums = [first.load(part.count, anew="neon" in phase.target.features) for _ in range(pixels)]
+        waiting: list[list[tuple[Vec, Vec]]] = [[] for _ in range(pixels)]
+        left = x * window.strides[1] - self._left
         uses = sorted(
             (pixel * window.strides[1] + tap * window.dilations[1], pixel, tap)
             for pixel in range(pixels)
             for tap in range(window.size[1])
         )
+
+        def add_waiting(*pixels: int) -> None:
+            for pixel in filter(waiting.__getitem__, pixels):
+                sums[pixel], waiting[pixel] = taps.accumulate(sums[pixel], waiting[pixel]), []
 
         def take_rows(starts: Sequence[Pointer], number: Index | int) -> None:
             starts = [(start + left * pixel_stride + part.start).pinned() for start in starts]
@@ -180,19 +187,25 @@ class Depthwise(Stage):
                 if stretch.padding != "static" or 0 <= left.offset + column < self.intake.width:
                     seen = taps.joined([place.load(part.count) for place in places])
                 elif taps.padding:
-                    seen = padding.cast(I32)
+                    seen = taps.outside(phase, part.count)
                 else:
                     continue
                 for (_, pixel, tap), term in itertools.product(users, range(taps.terms)):
                     weight = weights + ((number * window.size[1] + tap) * taps.terms + term) * tap_stride
-                    sums[pixel] = taps.accumulate(sums[pixel], seen, weight.load(part.count))
+                    waiting[pixel].append((seen, weight.load(part.count)))
+                    if len(waiting[pixel]) == taps.batch:
+                        add_waiting(pixel)
+                if window.strides[1] > 1:  # few columns are shared, so there are too many to hold
+                    phase.settle(sums)
 
         if isinstance(rows, Pointer):
             with phase.loop(window.size[0], sums) as row:
                 take_rows([(rows + row).load_pointer(taps.encoding.dtype)], row)
+                add_waiting(*range(pixels))
         else:
-            for number, first in enumerate(range(0, len(rows), taps.depth)):
-                take_rows(rows[first : first + taps.depth], number)
+            for number, top in enumerate(range(0, len(rows), taps.depth)):
+                take_rows(rows[top : top + taps.depth], number)
+            add_waiting(*range(pixels))
         sums = sums if conv.is_float else [total.cast(I32) for total in sums]
         if (late := taps.late_bias()) is not None:
             bias = phase.pointer(phase.table((self, "bias"), lambda: late))
