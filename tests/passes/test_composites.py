@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from strop.passes.attention import matches
-from tests.support.onnx_models import OnnxWriter, floats, nodes_of
+from tests.support.onnx_models import OnnxWriter, check, floats, nodes_of, parsed
 
 LOWEST = np.finfo("f4").min
 f4 = np.float32
@@ -176,3 +176,13 @@ def test_norms_are_found(spell, centred):
     session = w.check(spell(w, w.floats(6, 6, 6)))
     assert [node.op.centred for node in nodes_of(session, "Norm")] == centred
     assert bool(nodes_of(session, "Reduce")) != bool(centred)
+
+
+def test_heads_that_share_an_axis_with_a_free_batch_stay_one_kernel():
+    model = parsed("""g (float[n, s, 16] x) => (float[n, s, 16] y) {
+        keys = Transpose <perm = [0, 2, 1]> (x)
+        scores = MatMul(x, keys)
+        weights = Softmax(scores)
+        y = MatMul(weights, x)
+    }""")
+    assert nodes_of(check(model, [floats(np.random.default_rng(0), 6, 5, 16)], ["CpuAcc"]), "Attention")

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from strop.ir.graph import Node, Value, layers_of
+from strop.ir.size import is_open
 from strop.ir.types import Shape
 from strop.ops.arithmetic import Add, Maximum, Mul, Neg, Not, Select, Sub
 from strop.ops.attention import Attention
@@ -37,7 +38,8 @@ def _shape_of_scores(match: Match) -> Shape:
     for view in views:
         if len(view) == 4 and view[2] == shape[-2] and view[0] * view[1] == math.prod(shape[:-2]):
             return (*view[:2], *shape[-2:])
-    return (math.prod(shape[:-3]), math.prod(shape[-3:-2]), *shape[-2:])
+    batch, heads = math.prod(shape[:-3]), math.prod(shape[-3:-2])
+    return (batch * heads, 1, *shape[-2:]) if is_open(heads) else (batch, heads, *shape[-2:])  # kernels fix the heads
 
 
 def _operands(b: Rewriter, match: Match, scores: "_Scores") -> tuple[Value, Value, Value]:
