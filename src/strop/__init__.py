@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from strop.errors import Error
+from strop.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from strop.api.compile import compile
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from strop.importers.network import Network
     from strop.profiling.timeline.decoder import Timeline
 
-__version__ = "0.1.0"
 __all__ = ["Error", "Network", "Runtime", "Session", "Timeline", "compile", "load", "profile", "tune"]
 
 # Loaded on first use, so that `strop --help` does not wait for NumPy.

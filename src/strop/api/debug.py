@@ -3,13 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from strop.api.session import Session
-from strop.compiler.regions import Intermediate
 from strop.errors import refusing_exhaustion
 from strop.ir.types import Array, TensorInfo
 from strop.plan.backend import Backend
+
+if TYPE_CHECKING:
+    from strop.compiler.regions import Intermediate
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def _spelt(values: Any) -> str:
     return f"{values:g}" if isinstance(values, float) else f"{values:d}"
 
 
-def intermediates(session: Session, arrays: list[Array], only: str | None = None) -> list[Intermediate]:
+def intermediates(session: Session, arrays: list[Array], only: str | None = None) -> list["Intermediate"]:
     """As `Compiler.intermediates`, for a run from the present state, which stays as it is."""
     compiler = session._check_open().compiling("give its layers' outputs").compiler
     return refusing_exhaustion(compiler.intermediates)(session.engine.model, arrays + session.engine.state, only)

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from strop.api.inputs import Shapes, checked_shapes, implied_shapes
 from strop.artifact.compiled import CompiledModel
-from strop.artifact.container import Damaged
+from strop.artifact.container import Damaged, TooNew
 from strop.errors import Error, Unavailable, refusing_exhaustion
 from strop.files import FilePath
 from strop.ir.model import Model
@@ -43,7 +43,7 @@ class Opened:
     provider: "Provider | None" = None
     cached_network: FilePath | None = None
     compiled: CompiledModel | None = None
-    loading_options: tuple[object, ...] = ()
+    loading_options: tuple[Any, ...] = ()
 
     def compiling(self, purpose: str) -> "Provider":
         if self.provider is None:
@@ -78,7 +78,11 @@ def recipe_for(
 
     names, checked = placement.backend_names(backends), placement.checked_options(*options)
     limits = checked_memory_limit(memory_limit), placement.checked_max_sizes(max_sizes)
-    source = load_model(model) if isinstance(model, Model | Built) else ModelFile(*model_data(model))
+    source: Model | ModelFile
+    if isinstance(model, ModelFile):  # the command line has read it already
+        source = model
+    else:
+        source = load_model(model) if isinstance(model, Model | Built) else ModelFile(*model_data(model))
     tuned = None
     if tuning is not None:
         from strop.tuning.file import read_tuning
@@ -136,22 +140,31 @@ def open_compiled(
     threads, memory_limit, watch = checked_threads(threads), checked_memory_limit(memory_limit), Watch()
     name = "the compiled model" if isinstance(source, CompiledModel) else source
     with watch.timing("import"):
+        compiled = source if isinstance(source, CompiledModel) else checked_compiled(source)
+        assert compiled.model is not None
         try:
-            compiled = source if isinstance(source, CompiledModel) else read_compiled(source)
-            if compiled.origin or compiled.model is None:
-                raise Error(f"{name} is a cached network, not a compiled file; give it to Session with its model")
             build = best_build(compiled.builds)
-        except Damaged as error:
-            raise Error(f"cannot load {name}: {error}. Copy or compile it again") from None
         except Unavailable as error:
             raise Unavailable(f"cannot run {name} here: {error}. Compile it for this machine") from None
         regions = [CompiledRegion.load(data, threads_to_use(threads)) for data in build.regions]
-    engine = Engine(StoredModel(compiled.model, _no_model), build.backends, None, watch, regions, memory_limit)
+    engine = Engine(StoredModel(compiled.model, no_model), build.backends, None, watch, regions, memory_limit)
     signature = regions[0].data.signature
     shapes = None if signature.dims else [type_.shape for type_ in signature.types[: len(engine.model.inputs)]]
     options = threads, memory_limit, state or compiled.state
     return Opened(engine, threads or usable_cpus(), shapes, options[2], compiled=compiled, loading_options=options)
 
 
-def _no_model() -> Model:
+def checked_compiled(path: FilePath) -> CompiledModel:
+    """The content of a compiled file, whichever machine it is for."""
+    try:
+        compiled = read_compiled(path)
+    except Damaged as error:
+        cure = "" if isinstance(error, TooNew) else "; copy or compile it again"
+        raise Error(f"cannot load {path}: {error}{cure}") from None
+    if compiled.origin or compiled.model is None:
+        raise Error(f"{path} is a cached network, not a compiled file; give it to Session with its model")
+    return compiled
+
+
+def no_model() -> Model:
     raise Error("a compiled file has only the inputs and outputs that it was compiled with; use the model itself")

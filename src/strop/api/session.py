@@ -31,6 +31,7 @@ from strop.runtime.garbage import abandoned
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from strop.artifact.compiled import CompiledModel
     from strop.importers import ModelSource
     from strop.profiling.profiler import Profiler
     from strop.tuning.lookup import Lookup
@@ -312,7 +313,7 @@ class Session:
 
 
 def load(
-    path: FilePath,
+    path: "FilePath | CompiledModel",
     threads: int | None = None,
     *,
     memory_limit: int | None = None,

@@ -5,11 +5,12 @@ import numbers
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 
 from strop.api.auto import Contender, contenders, fastest, fingerprint
 from strop.api.inputs import Inputs, Shapes, checked_inputs, checked_shapes, implied_shapes
+from strop.api.remote import connected
 from strop.compiler.binding import bound_region
 from strop.compiler.cache import lasting_cache
 from strop.compiler.placement import AUTO, backend_names, checked_options, create_backends
@@ -20,7 +21,10 @@ from strop.ir.model import Model
 from strop.ir.types import Array, TensorType
 from strop.passes import simplify
 from strop.plan.backend import Backend
+from strop.plan.deadline import Deadline, OutOfTime
 from strop.plan.program import compile_program
+from strop.remote.link import Command, LinkDropped
+from strop.remote.runner import HERE, Runner
 from strop.runtime.cpus import usable_cpus
 from strop.tuning.entries import Timing, Tuning
 from strop.tuning.file import editing, read_tuning, update_tuning
@@ -28,7 +32,8 @@ from strop.tuning.levels import level_named
 from strop.tuning.race import block_stopwatch, take_turns
 from strop.tuning.report import Placement, Progress, Report
 from strop.tuning.samples import tolerance, with_samples
-from strop.tuning.trial import CandidateCache, OutOfTime
+from strop.tuning.timers import outputs_of
+from strop.tuning.trial import CandidateCache
 from strop.tuning.tuner import Job, Tuner
 from strop.tuning.workload import Build, Stage
 
@@ -56,17 +61,19 @@ def tune(
     progress: Callable[[Progress], None] | None = None,
     cache: bool | FilePath = True,
     plugins: FilePath | None = None,
+    remote: Command | None = None,
 ) -> Report:
     """Find the fastest kernels for `model` on this machine, and add them to the tuning file at `path`.
 
     `budget` bounds the call, in seconds. `inputs` are as for `Session.run`; random ones are used otherwise.
     The file is saved after every kernel, and a later call goes on from there.
+    With `remote`, a command such as "ssh pi@board python3", kernels are compiled here and measured on that board.
     """
     began, effort, names = time.monotonic(), level_named(level), backend_names(backends)
     if budget is not None and not (isinstance(budget, numbers.Real) and budget > 0):
         raise Error(f"the tuning budget is a number of seconds above 0, not {budget!r}")
-    candidates = CandidateCache(lasting_cache(cache))
-    options = replace(checked_options(threads, device, fp16, fast_math), cache=candidates)
+    candidates, compiling = CandidateCache(lasting_cache(cache)), Deadline()
+    options = replace(checked_options(threads, device, fp16, fast_math), cache=candidates, deadline=compiling)
     read_tuning(path, missing_ok=effort.number > 0)
     loaded = load_model(model)
     loaded.check()
@@ -80,28 +87,43 @@ def tune(
         if loaded.deciding:
             name = loaded.inputs[loaded.deciding[0]].name
             raise Error(f"the values of input {name!r} decide the model's shapes; give real ones with inputs= or -d")
-    choices = contenders(fingerprint(loaded, [t.shape for t in types]), options) if names == AUTO else []
-    first = choices[0].backends if choices else create_backends(names, options, plugins)
-    tuning = update_tuning(path, Tuning()) if effort.number else read_tuning(path)
-    deadline = candidates.deadline = began + (budget or math.inf)
-    job = Job(path, tuning, effort, candidates, tolerance(options), deadline, progress or (lambda _: None))
-    report = Report(str(path), effort.name)
-    try:
-        if inputs is None:
-            stages = with_samples(types, lambda samples: _stages(loaded, samples, first))[1]
-        else:
-            stages = _stages(loaded, arrays, first)
-        if choices:
-            _tune_and_place(job, stages, choices, report)
-        else:
-            report = Tuner(job, stages, first, options.threads or usable_cpus()).run()
-    except OutOfTime:
-        report.finished = False
+    with nullcontext() if remote is None else connected(remote, names, options) as board:
+        runner, options = (board.runner, board.options) if board else (HERE, options)
+        choices = contenders(fingerprint(loaded, [t.shape for t in types]), options) if names == AUTO else []
+        first = choices[0].backends if choices else create_backends(names, options, plugins)
+        tuning = update_tuning(path, Tuning()) if effort.number else read_tuning(path)
+        deadline = compiling.at = began + (budget or math.inf)
+        job = Job(
+            path,
+            tuning,
+            effort,
+            candidates,
+            compiling,
+            runner,
+            tolerance(options),
+            deadline,
+            progress or (lambda _: None),
+        )
+        report = Report(str(path), effort.name)
+        try:
+            if inputs is None:
+                stages = with_samples(types, lambda samples: _stages(loaded, samples, first, runner))[1]
+            else:
+                stages = _stages(loaded, arrays, first, runner)
+            if choices:
+                _tune_and_place(job, stages, choices, report)
+            else:
+                report = Tuner(job, stages, first, options.threads or usable_cpus()).run()
+        except OutOfTime:
+            report.finished = False
+        except LinkDropped as error:
+            raise LinkDropped(f"{error}; what was measured is kept in {path}, and the same command resumes") from None
+    report.board = str(board or "")
     report.seconds = time.monotonic() - began
     return report
 
 
-def _stages(model: Model, inputs: list[Array], backends: Sequence[Backend]) -> list[Stage]:
+def _stages(model: Model, inputs: list[Array], backends: Sequence[Backend], runner: Runner) -> list[Stage]:
     """Runs as much of the model as it takes to know every shape, and that its integer inputs are valid indices."""
     stages, arrays = [], [*inputs, *model.state]
     rest: Model | None = model
@@ -111,7 +133,7 @@ def _stages(model: Model, inputs: list[Array], backends: Sequence[Backend]) -> l
         rest = region.rest
         if rest is not None or any(array.dtype.kind in "iu" and array.itemsize > 1 for array in arrays):
             with closing(compile_program(stages[-1].graph, backends)) as program:
-                arrays = program.run(arrays)
+                arrays = runner.call(outputs_of, program, arrays)
     return stages
 
 
@@ -153,7 +175,7 @@ def _tune_and_place(job: Job, stages: Sequence[Stage], choices: Sequence[Contend
 def _place(job: Job, stages: Sequence[Stage], choices: Sequence[Contender], level: int) -> None:
     """If time runs out while compiling, those that are ready are still timed."""
     schedules = {key: entry.schedule for key, entry in job.tuning.entries.items()}
-    job.cache.deadline = job.deadline - min(PLACEMENT_SECONDS, (job.deadline - time.monotonic()) / 5)
+    job.compiling.at = job.deadline - min(PLACEMENT_SECONDS, (job.deadline - time.monotonic()) / 5)
     with ExitStack() as stack:
         stopwatches = {}
         with suppress(OutOfTime):

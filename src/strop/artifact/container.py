@@ -4,7 +4,7 @@
     constants   each on a cache line
     index       a pickle of (sections by name, each constant's offset, type and shape by key), padded to whole blocks
 
-The checksum covers all that follows the header's block. Numbers are little-endian.
+The checksum covers the version, where the index starts, and all that follows the header. Numbers are little-endian.
 """
 
 import io
@@ -31,6 +31,10 @@ _CHUNK = 256 * _BLOCK
 
 class Damaged(Error):
     """An artifact that cannot be used. The message says why, and leaves the file's name to the caller."""
+
+
+class TooNew(Damaged):
+    """A later release wrote it."""
 
 
 def encode(value: object, constants: dict[bytes, Constant]) -> bytes:
@@ -76,11 +80,12 @@ def _in_blocks(pieces: Iterable[Array]) -> Iterator[Array]:
             carried = piece[whole:]
 
 
-def _checksum(chunks: Iterable[Array], start: int) -> int:
+def _checksum(chunks: Iterable[Array], index_start: int) -> int:
     """The CRC of each block's sum of 64-bit words, which NumPy takes at the speed of memory."""
+    crc = zlib.crc32(struct.pack("<QQ", VERSION, index_start))
     for chunk in chunks:
-        start = zlib.crc32(chunk.view("<u8").reshape(-1, _BLOCK // 8).sum(1).astype("<u8").data, start & 0xFFFFFFFF)
-    return start
+        crc = zlib.crc32(chunk.view("<u8").reshape(-1, _BLOCK // 8).sum(1).astype("<u8").data, crc)
+    return crc
 
 
 def _read_in_chunks(stream: io.BufferedIOBase) -> Iterator[Array]:
@@ -100,14 +105,14 @@ class Container:
         if data.size < _HEADER.size:
             raise Damaged("it is cut short")
         magic, version, checksum, index_start, size = _HEADER.unpack_from(data.data)
-        if magic == MAGIC and version > VERSION:
-            raise Damaged(f"it is of format version {version}, and this Strop reads up to {VERSION}; upgrade Strop")
+        whole = data.size == size and (size - _HEADER.size) % _BLOCK == 0
+        chunks = _read_in_chunks(stream) if stream else [data[_HEADER.size :]]
+        sums_up = whole and _checksum(chunks, index_start) == checksum
+        if magic == MAGIC and version > VERSION and not sums_up:  # if it does, only the version's field is damaged
+            raise TooNew(f"it is of format version {version}, and this Strop reads up to {VERSION}; upgrade Strop")
         if data.size < size:
             raise Damaged(f"it is cut short or damaged: it has {data.size} of {size} bytes")
-        whole = data.size == size and (size - _HEADER.size) % _BLOCK == 0
-        header = _HEADER.pack(MAGIC, VERSION, checksum, index_start, size)
-        chunks = _read_in_chunks(stream) if stream else [data[_HEADER.size :]]
-        if not whole or header != data[: _HEADER.size].tobytes() or _checksum(chunks, index_start) != checksum:
+        if not sums_up or data[: _HEADER.size].tobytes() != _HEADER.pack(MAGIC, VERSION, checksum, index_start, size):
             raise Damaged("it is damaged: its checksum does not match")
         self._data, self._home = data, home
         self.sections, self._table = pickle.loads(data[index_start:].data)

@@ -4,6 +4,7 @@ import argparse
 import functools
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,19 +13,24 @@ from strop.api.session import Session
 from strop.artifact.step import Step
 from strop.cli.attention import attention_lines
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs, with_random_inputs
-from strop.cli.models import add_model_arguments, open_model
-from strop.cli.options import add_session_arguments, session_keywords
+from strop.cli.models import add_model_arguments, open_model, reads_whole_file
+from strop.cli.options import add_memory_argument, add_session_arguments, backend_list, session_keywords
+from strop.cli.sizes import compiled_size_lines, model_size_lines
+from strop.cli.source import add_compiled_argument, compiled_interface, open_compiled_file
 from strop.cli.table import table
 from strop.cli.terminal import say
 from strop.compiler.binding import bound_region
-from strop.errors import Error
+from strop.errors import Error, Unavailable
 from strop.ir.graph import Graph, layers_of
 from strop.ir.model import Model
+from strop.ir.size import is_open
 from strop.ir.spelling import spelt
 from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
 from strop.ops.interpreter import evaluate
 from strop.profiling.report.costs import costliest_layer
 from strop.profiling.text import short_name, shortened
+from strop.runtime.cpu.host import why_not_runnable
+from strop.runtime.files import best_build
 
 _WIDEST_CELL = 90
 
@@ -39,14 +45,20 @@ class _Bound(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "With -c, it also lists the steps on those backends, and the reason for each fallback."
-    parser.add_argument("model", metavar="MODEL", help="a .tflite, .onnx or .armnn file")
+    model = parser.add_mutually_exclusive_group(required=True)
+    model.add_argument("model", nargs="?", metavar="MODEL", help="a .tflite, .onnx or .armnn file")
+    add_compiled_argument(model)
     parser.add_argument("--tuning-path", metavar="FILE", help="list the steps as this tuning file makes them")
     add_model_arguments(parser)
     add_session_arguments(parser)
+    add_memory_argument(parser)
     add_input_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.compiled:
+        say(*_compiled(arguments))
+        return 0
     model = open_model(arguments.model, arguments)
     infos = shaped_inputs(arguments, model.inputs)
     given = read_input_sets(arguments, infos, model)
@@ -55,6 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
         model.check()
         if not given and not with_steps and (missing := _why_unbound(model, infos)):
             say(*_description(model, infos, None), f"MACs are not counted: {missing}")
+            say(*_sizes(arguments, model, None))
             return 0
         bind = functools.partial(_bound, model)
         arrays, bound = (given[0], bind(given[0])) if given else with_random_inputs(infos, bind)
@@ -62,13 +75,65 @@ def run(arguments: argparse.Namespace) -> int:
         say(*_description(model, infos, None))
         raise
     say(*_description(model, infos, bound))
+    say(*_sizes(arguments, model, arrays))
     if with_steps:
         keywords: dict[str, Any] = session_keywords(arguments) | {"shapes": [array.shape for array in arrays]}
-        with Session(model, tuning=arguments.tuning_path, **keywords) as session:
+        source = arguments.model if reads_whole_file(arguments) else model
+        with Session(source, tuning=arguments.tuning_path, **keywords) as session:
             if model.deciding or bound_region(model, arrays + list(model.state)).rest:
                 session.run(arrays)
             say(*_steps(session.steps), *([str(session.tuning)] if session.tuning else []))
     return 0
+
+
+def _compiled(arguments: argparse.Namespace) -> list[str]:
+    """A file for another machine is shown too. The steps are those of the target that would run here, or the first."""
+    compiled = open_compiled_file(arguments)
+    model, build = compiled_interface(compiled), compiled.builds[0]
+    with suppress(Unavailable):
+        build = best_build(compiled.builds)
+    targets = []
+    for each in compiled.builds:
+        if (platform := each.platform) is None:
+            targets.append(("any processor", "any system", "runs here"))
+        else:
+            verdict = "cannot run here" if why_not_runnable(platform) else "runs here" if each is build else ""
+            targets.append((f"cpu:{platform.name}", f"{platform.architecture} {platform.system}", verdict))
+    regions = [build.regions[0]]
+    while regions[-1].successors:
+        regions.append(regions[-1].successors[0])
+    steps = [step for region in regions for step in region.program.description.get().steps]
+    fed_back = [f"Fed back: {output} to {name}" for name, output in (compiled.state or {}).items()]
+    return [
+        "Targets:",
+        *table(targets, "<<<"),
+        *_description(model, model.inputs, None),
+        *fed_back,
+        *compiled_size_lines(build.regions),
+        *_steps(steps),
+    ]
+
+
+def _sizes(arguments: argparse.Namespace, model: Model, arrays: list[Array] | None) -> list[str]:
+    """Without -c, only what the model's own layers need is found, since no kernel is compiled."""
+    from strop.compiler.ahead import fitting_shapes
+    from strop.compiler.placement import AUTO, backend_names, checked_options, create_backends
+
+    if all(info.is_fixed for info in model.inputs) or (arrays is None and model.deciding):
+        return []
+    names = backend_names(backend_list(arguments.compute or ["CpuRef"]))
+    options = checked_options(arguments.number_of_threads, arguments.device, False, arguments.enable_fast_math)
+    backends = create_backends(
+        backend_names(None) if names == AUTO else names, options, arguments.dynamic_backends_path
+    )
+    lines = functools.partial(model_size_lines, model, backends=backends)
+    try:
+        if arrays is not None:
+            return lines(arrays)
+        pairs = zip(model.inputs, fitting_shapes(model, {}), strict=True)
+        return with_random_inputs([replace(info, shape=shape) for info, shape in pairs], lines)[1]
+    except Error as error:
+        return [f"Sizes are not known: {error}"]
 
 
 def _description(model: Model, inputs: Sequence[TensorInfo], bound: _Bound | None) -> list[str]:
@@ -146,7 +211,7 @@ def _steps(steps: Sequence[Step]) -> list[str]:
             step.backend,
             step.kernel + " (tuned)" * step.tuned,
             " ".join(spelt(value.shape) for value in step.graph.outputs),
-            f"{step.macs:,}" if step.macs else "",
+            "" if step.macs == 0 else step.macs if is_open(step.macs) else f"{step.macs:,}",
             _layers(step),
         )
         for number, step in enumerate(steps, 1)

@@ -18,6 +18,7 @@ from strop.errors import Error
 COMMANDS = {
     "run": "run a model, with the flags of Arm NN's ExecuteNetwork",
     "inspect": "show a model's inputs, outputs, operators and steps",
+    "compile": "write a model as a file that runs without the compiler, or as C",
     "compare": "run a model in two configurations and find where they differ",
     "tune": "find the fastest kernels for models on this machine",
     "tuning": "show or merge tuning files",
@@ -46,6 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except (Error, OSError) as error:
         return _refuse(str(error))
+    except ModuleNotFoundError as error:  # after `pip install --no-deps`, which is enough for --compiled alone
+        return _refuse(
+            f"this needs the module {error.name}, which is missing; run 'pip install strop' to get all of it"
+        )
     except MemoryError:
         return _refuse("out of memory; use smaller shapes or a machine with more")
     except KeyboardInterrupt:

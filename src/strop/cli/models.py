@@ -19,9 +19,14 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def reads_whole_file(args: argparse.Namespace) -> bool:
+    """Whether the model is the one that `Session` would make of the file by itself."""
+    return not (args.subgraph_number or args.signature or args.parse_unsupported)
+
+
 def open_model(path: str, args: argparse.Namespace) -> Model:
     model = load_model(path)
-    if not (args.subgraph_number or args.signature or args.parse_unsupported):
+    if reads_whole_file(args):
         return model
     from strop.importers.tflite.model import TFLiteModel
 

@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+_BYTE_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
-def add_session_arguments(parser: argparse.ArgumentParser) -> None:
+
+def add_session_arguments(parser: argparse.ArgumentParser, several_devices: bool = False) -> None:
     group = parser.add_argument_group("backends")
     group.add_argument(
         "-c",
@@ -21,11 +23,27 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
         "--number-of-threads", type=count, default=0, metavar="N", help="CpuAcc's threads (default: one for each CPU)"
     )
     group.add_argument("-b", "--dynamic-backends-path", metavar="FOLDER", help="look for plug-in backends here too")
-    group.add_argument("--device", help="the device to use, as 'strop devices' names it")
+    if several_devices:
+        help = "the targets to compile for, such as cpu:dotprod,cpu:neon (default: this processor)"
+        group.add_argument("--device", type=comma_list, action="extend", metavar="DEVICES", help=help)
+    else:
+        group.add_argument("--device", help="the device to use, as 'strop devices' names it")
     group.add_argument("--fp16-turbo-mode", action="store_true", help="compute in half precision where that pays")
     group.add_argument("--enable-fast-math", action="store_true", help="allow kernels that trade accuracy for speed")
     group.add_argument(
         "-s", "--input-tensor-shape", type=shapes, metavar="SHAPES", help="one shape for each input: 1,3,320,320:1,8"
+    )
+
+
+def add_memory_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--memory-limit", type=byte_count, metavar="BYTES", help="refuse a model that needs more memory, as 512M or 2G"
+    )
+
+
+def add_remote_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--remote", metavar="COMMAND", help="compile here and measure on a board, as in 'ssh pi@board python3'"
     )
 
 
@@ -39,6 +57,7 @@ def session_keywords(args: argparse.Namespace) -> dict[str, Any]:
         "fast_math": args.enable_fast_math,
         "shapes": args.input_tensor_shape,
         "plugins": args.dynamic_backends_path,
+        "memory_limit": getattr(args, "memory_limit", None),
     }
     return {name: value for name, value in keywords.items() if value}
 
@@ -65,6 +84,14 @@ def positive(text: str) -> int:
     if not text.strip().isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
     return int(text)
+
+
+def byte_count(text: str) -> int:
+    """An argument that is a number of bytes. K, M and G are powers of 1024."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]?)(?:I?B)?", text.strip().upper())
+    if not found or (size := int(float(found[1]) * _BYTE_UNITS[found[2]])) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of bytes, such as 512M or 2G")
+    return size
 
 
 def non_negative(text: str) -> float:

@@ -4,11 +4,6 @@ import sys
 import time
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.progress import Progress as Bar
-
-from strop.api.tune import tune
 from strop.files import FilePath
 from strop.importers import ModelSource
 from strop.profiling.text import printable
@@ -19,6 +14,13 @@ LOG_SECONDS = 10
 
 def tune_with_bar(model: ModelSource, path: FilePath, level: str | int, **keywords: Any) -> Report:
     """`strop.tune`. The bar is redrawn only between timings, which a thread of its own would disturb."""
+    # Imported only now, since `strop bench --compiled` runs with NumPy alone.
+    from rich.console import Console
+    from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import Progress as Bar
+
+    from strop.api.tune import tune
+
     console = Console(stderr=True)
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     bar = Bar("Tuning", *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal)

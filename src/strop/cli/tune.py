@@ -6,7 +6,7 @@ from pathlib import Path
 
 from strop.cli.inputs import add_input_arguments, read_input_sets, shaped_inputs
 from strop.cli.models import add_model_arguments, open_model
-from strop.cli.options import add_session_arguments, seconds, session_keywords
+from strop.cli.options import add_remote_argument, add_session_arguments, seconds, session_keywords
 from strop.cli.progress import tune_with_bar
 from strop.cli.terminal import say
 from strop.errors import Error
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the tuning file to make or add to (default, for one model: its name with .tuning.json, in this folder)",
     )
     add_effort_arguments(parser, default_level="normal")
+    add_remote_argument(parser)
     add_input_arguments(parser)
     add_model_arguments(parser)
     add_session_arguments(parser)
@@ -47,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     path = arguments.tuning_path or f"{Path(arguments.models[0]).stem}.tuning.json"
     models = [open_model(name, arguments) for name in arguments.models]
     for name, model in zip(arguments.models, models, strict=True):
-        keywords = session_keywords(arguments)
+        keywords = session_keywords(arguments) | {"remote": arguments.remote}
         infos = shaped_inputs(arguments, model.inputs)
         if "shapes" in keywords:
             keywords["shapes"] = [info.shape for info in infos]

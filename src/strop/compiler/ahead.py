@@ -9,7 +9,7 @@ import numpy as np
 from strop.artifact.program import RegionData
 from strop.compiler.binding import bound_region
 from strop.compiler.regions import Compiler
-from strop.errors import Error
+from strop.errors import Error, InvalidModel
 from strop.ir.concrete import Concrete
 from strop.ir.graph import layers_of
 from strop.ir.model import Model
@@ -39,15 +39,20 @@ def compiled_ahead(
     if numbers := [model.inputs[i].name for i in model.deciding if model.inputs[i].dtype != BOOL]:
         raise Error(f"the value of input {numbers[0]!r} decides the model's graph; give a sample with inputs= or -d")
     exact = shapes is not None
-    chosen = _fitting_shapes(model, maxima) if shapes is None else shapes
+    chosen = fitting_shapes(model, maxima) if shapes is None else shapes
     types = [TensorType(info.dtype, shape) for info, shape in zip(model.inputs, chosen, strict=True)]
-    regions = with_samples(types, lambda arrays: explorer.regions((), [*arrays, *model.state], exact))[1]
+    try:
+        regions = with_samples(types, lambda arrays: explorer.regions((), [*arrays, *model.state], exact))[1]
+    except InvalidModel as error:
+        if any(type_.dtype.kind == "i" and type_.dtype.itemsize >= 4 for type_ in types):
+            raise Error(f"{error}. The inputs were random; give a sample with inputs= or -d") from None
+        raise
     if not exact and model.default_shapes and regions[0].signature.dims:  # a session would start with this one too
         regions = compiled_ahead(compiler, model, model.default_shapes, None, maxima) + regions
     return regions
 
 
-def _fitting_shapes(model: Model, maxima: Mapping[str, int]) -> Sequence[Shape]:
+def fitting_shapes(model: Model, maxima: Mapping[str, int]) -> Sequence[Shape]:
     """Any shapes that the model takes. They only show which sizes must agree, and the program serves the others too."""
     if unknown := [info.name for info in model.inputs if info.shape is None]:
         raise Error(f"input {unknown[0]!r} has an unknown rank; give shapes=, or a sample with inputs=")

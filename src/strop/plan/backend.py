@@ -5,6 +5,7 @@ from typing import Protocol, runtime_checkable
 
 from strop.artifact.schedule import Chooser
 from strop.ir.graph import Graph, Node
+from strop.plan.deadline import NEVER, Deadline
 from strop.runtime.executable import Executable
 
 
@@ -30,7 +31,8 @@ class NoCache:
 class Options:
     """What the user asked of the backends. `threads=None` leaves the number to the backend.
 
-    `system` is set when the code is for a compiled file, and so perhaps for another machine.
+    `system` is set when the code is for a compiled file, and so perhaps for another machine. `processor` names that
+    machine's, if it is a remote board. A slow compile should call `deadline.check()` between its kernels.
     """
 
     threads: int | None = None
@@ -39,6 +41,8 @@ class Options:
     fast_math: bool = False
     cache: CodeCache = field(default_factory=NoCache)
     system: str | None = None
+    processor: str | None = None
+    deadline: Deadline = field(default=NEVER, repr=False, compare=False)
 
     def device_among(self, *drivers: str) -> str | None:
         """The entry of `device`, a list such as "cuda:0,cpu:avx2", that names one of `drivers`."""

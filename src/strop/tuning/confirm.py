@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
+from strop.plan.deadline import OutOfTime
 from strop.tuning.race import Sample, ratio, take_turns
 from strop.tuning.search import Finalist
-from strop.tuning.trial import OutOfTime
 from strop.tuning.workload import Build, DistinctKernel
 
 FEWEST_ROUNDS = 7
@@ -49,7 +49,7 @@ class Confirmation:
             return {}, self.current
         with ExitStack() as unless_kept:
             tuned = unless_kept.enter_context(closing(self.rebuild(winners)))
-            stopwatches = {build: build.stopwatch() for build in (self.current, tuned)}
+            stopwatches = {build: build.timer.seconds for build in (self.current, tuned)}
             times = self._rounds(stopwatches, min((1 - _HEATS) * self.seconds, self.target - time.monotonic()))
             whole = ratio(times[tuned], times[self.current])
             logger.debug("with %d new schedules, the model takes %s", len(winners), whole)

@@ -8,6 +8,7 @@ from functools import partial
 from strop.artifact.schedule import OPEN, Chooser, Problem, S, Space
 from strop.artifact.step import Step, tuning_label
 from strop.plan.backend import Backend
+from strop.runtime.cpu.host import processor_id
 from strop.tuning.entries import Entry, Key, Tuning, schedules_in
 
 _STALE = "it was tuned by another version of Strop, whose kernels differ; tune again"
@@ -37,10 +38,11 @@ class Lookup:
         if not space.options:
             return space.default
         key, label = Key.of(backend, problem), tuning_label(backend.name, problem)
-        for schedule in schedules_in(space, [entry.schedule for entry in self._entries_for(key)]):
+        entries = [*self._entries_for(key), *self._entries_for(_as_tuned_remotely(key))]
+        for schedule in schedules_in(space, [entry.schedule for entry in entries]):
             self._found[label] = "hit"
             return schedule
-        is_stale = key._replace(family_version=0) in self._any_version
+        is_stale = any(each._replace(family_version=0) in self._any_version for each in (key, _as_tuned_remotely(key)))
         self.recall({label: _STALE if is_stale else self._why_missing(key)})
         return space.default
 
@@ -49,7 +51,7 @@ class Lookup:
         if not entries:
             return f"it holds nothing for {key.backend}; tune with that backend"
         same = [other for other in entries if (other.family, other.problem) == (key.family, key.problem)]
-        if same or key.device not in {other.device for other in entries}:
+        if same or {key.device, _as_tuned_remotely(key).device}.isdisjoint(other.device for other in entries):
             devices = " or ".join(repr(device) for device in sorted({other.device for other in same or entries})[:3])
             return (
                 f"it was tuned for {devices}, and this session is {key.device!r}; tune again here, with these options"
@@ -102,3 +104,8 @@ class Lookup:
 
     def __str__(self) -> str:
         return f"Tuning file {self.name}: {self.hits} hits, {self.misses} misses, {self.stale} stale"
+
+
+def _as_tuned_remotely(key: Key) -> Key:
+    """The key that a tuner on another machine gave this one's entry: it had no LLVM here to name the processor."""
+    return key._replace(device=f"{processor_id()}, {key.device.partition(', ')[2]}") if key.backend == "CpuAcc" else key

@@ -37,6 +37,7 @@ class Report:
 
     `candidates` were tried by this call, and `discarded` of them were refused by the device or gave another output.
     `finished` is false if the budget ended first. `placements`, for backends="auto", has the one to be used first.
+    `board` describes the remote board, if one was measured.
     """
 
     path: str
@@ -49,6 +50,7 @@ class Report:
     speedup: float = 1
     finished: bool = False
     placements: tuple[Placement, ...] = ()
+    board: str = ""
 
     def lines(self) -> list[str]:
         gain = (
@@ -59,6 +61,8 @@ class Report:
             lines = [f"Tuned at level {self.level} in {self.seconds:.1f} s: {self.candidates} candidates{discarded}"]
         else:
             lines = [f"Nothing to search at level {self.level}"]
+        if self.board:
+            lines.insert(0, f"Measured on the board: {self.board}")
         if self.kernels:
             lines.append(gain)
         elif self.finished:

@@ -10,14 +10,17 @@ from typing import NamedTuple
 
 from strop.artifact.schedule import Schedule
 from strop.errors import ScheduleRefused
+from strop.plan.deadline import OutOfTime
+from strop.remote.link import LinkDropped
+from strop.remote.runner import HERE, Runner
 from strop.runtime.cpus import usable_cpus
 from strop.runtime.executable import Executable
 from strop.tuning.entries import choices_of, schedules_in
 from strop.tuning.levels import Level
 from strop.tuning.race import LEAST_GAIN, Ratio, Stopwatch, race
-from strop.tuning.samples import agree, with_samples
 from strop.tuning.strategy import Strategy, digest
-from strop.tuning.trial import CacheFlusher, OutOfTime, compile_with, is_on_device, step_stopwatch
+from strop.tuning.timers import CacheFlusher, StepSample, StepTimer
+from strop.tuning.trial import compile_with
 from strop.tuning.workload import DistinctKernel
 
 ROUNDS = 15
@@ -37,7 +40,8 @@ class Finalist(NamedTuple):
 class Outcome:
     """The result of one kernel's search.
 
-    `finalists` gave right outputs and beat the schedule in use, the fastest first.
+    `finalists` gave right outputs and beat the schedule in use, the fastest first. `dropped` is set if the link to
+    a board ended the search.
     """
 
     visited: list[str] = field(default_factory=list)
@@ -45,13 +49,14 @@ class Outcome:
     finalists: list[Finalist] = field(default_factory=list)
     exhausted: bool = False
     batch_seconds: float = 0
+    dropped: LinkDropped | None = None
 
 
-class _Runner(NamedTuple):
-    """A compiled candidate, and the function that times it."""
+class _Candidate(NamedTuple):
+    """A compiled schedule, and what times it."""
 
     executable: Executable
-    stopwatch: Stopwatch
+    timer: StepTimer
 
 
 class Search:
@@ -61,13 +66,19 @@ class Search:
     """
 
     def __init__(
-        self, kernel: DistinctKernel, level: Level, flusher: CacheFlusher | None, tolerance: float, deadline: float
+        self,
+        kernel: DistinctKernel,
+        level: Level,
+        flusher: CacheFlusher | None,
+        tolerance: float,
+        deadline: float,
+        runner: Runner,
     ):
         self._kernel, self._level, self._flusher = kernel, level, flusher
-        self._tolerance, self._deadline = tolerance, deadline
+        self._tolerance, self._deadline, self._runner = tolerance, deadline, runner
         self._graph = kernel.steps[0].graph
         self._compiled: list[Executable] = []
-        self._leaders: dict[Schedule, tuple[float, _Runner]] = {}
+        self._leaders: dict[Schedule, tuple[float, _Candidate]] = {}
         self._outcome = Outcome()
 
     def run(self, visited: Sequence[str], wants: Callable[[int], int]) -> Outcome:
@@ -76,6 +87,8 @@ class Search:
             self._search(visited, wants)
         except OutOfTime:
             pass
+        except LinkDropped as error:
+            self._outcome.dropped = error
         finally:
             for executable in self._compiled:
                 executable.close()
@@ -85,13 +98,13 @@ class Search:
         kernel, outcome, space = self._kernel, self._outcome, self._kernel.space
         default = self._compile(space.default)
         assert default is not None
-        self._inputs, self._expected = with_samples([value.type for value in self._graph.inputs], default.run)
+        self._sample = self._runner.keep(StepSample, default, [value.type for value in self._graph.inputs])
         in_use = default if kernel.schedule == space.default else self._compile(kernel.schedule) or default
-        reference = step_stopwatch(in_use, self._inputs, self._flusher)
+        reference = self._timer(in_use).seconds
         starts = [choices_of(space, schedule) for schedule in (space.default, *space.seeds)]
         strategy = Strategy(space, kernel.schedule, schedules_in(space, starts), set(visited))
         # A device's compiler runs on every core at once. LLVM takes one kernel at a time, while Python writes the next.
-        width = min(usable_cpus(), LARGEST_BATCH if is_on_device(default) else 2)
+        width = min(usable_cpus(), LARGEST_BATCH if kernel.on_device else 2)
         with ThreadPoolExecutor(width) as pool:
             while (count := min(wants(len(outcome.visited)), max(width, 2))) > 0:
                 began = time.monotonic()
@@ -101,26 +114,28 @@ class Search:
                 if len(batch) < count:
                     outcome.exhausted = True
                     break
-        self._hold_final(reference, is_on_device(default))
+        self._hold_final(reference, kernel.on_device)
 
     def _try(
         self, batch: dict[Schedule, Executable | None], reference: Stopwatch, strategy: Strategy[Schedule]
     ) -> None:
-        runners = {schedule: runner for schedule, built in batch.items() if (runner := self._runner(built))}
+        candidates = {schedule: found for schedule, built in batch.items() if (found := self._candidate(built))}
         best = min([1.0, *(score for score, _ in self._leaders.values())])
-        ratios = race(reference, {s: runner.stopwatch for s, runner in runners.items()}, ROUNDS, self._deadline, best)
-        if len(ratios) < len(runners):
+        ratios = race(
+            reference, {s: each.timer.seconds for s, each in candidates.items()}, ROUNDS, self._deadline, best
+        )
+        if len(ratios) < len(candidates):
             raise OutOfTime
         for schedule, executable in batch.items():
             score = ratios[schedule].median if schedule in ratios else math.inf
-            if score < 1 and not self._is_right(schedule, runners[schedule].executable):
+            if score < 1 and not self._is_right(schedule, candidates[schedule].timer):
                 score = math.inf
             logger.debug("%s: %s takes %.3f of the time", self._kernel.problem.description, schedule, score)
             strategy.tell(score)
             self._outcome.visited.append(digest(schedule))
             self._outcome.discarded += score == math.inf
             if score < 1:
-                self._leaders[schedule] = (score, runners[schedule])
+                self._leaders[schedule] = (score, candidates[schedule])
             elif executable:
                 self._release(executable)
         for schedule in sorted(self._leaders, key=lambda s: self._leaders[s][0])[self._level.finalists + 2 :]:
@@ -129,7 +144,7 @@ class Search:
 
     def _hold_final(self, reference: Stopwatch, on_device: bool) -> None:
         """The fastest of many was partly lucky, so the leaders are timed afresh."""
-        leaders = {schedule: runner.stopwatch for schedule, (_, runner) in self._leaders.items()}
+        leaders = {schedule: each.timer.seconds for schedule, (_, each) in self._leaders.items()}
         ratios: dict[Schedule, Ratio] = race(reference, leaders, self._level.rounds, self._deadline) if leaders else {}
         if len(ratios) == len(leaders):
             # On the host, the verdict on each step comes later, inside the model.
@@ -139,24 +154,27 @@ class Search:
         ahead = [Finalist(schedule, score) for schedule, score in scores.items() if score < 1 - LEAST_GAIN]
         self._outcome.finalists = sorted(ahead, key=lambda finalist: finalist.ratio)[: self._level.finalists]
 
-    def _is_right(self, schedule: Schedule, executable: Executable) -> bool:
-        if agree(executable.run(self._inputs), self._expected, self._tolerance):
+    def _is_right(self, schedule: Schedule, timer: StepTimer) -> bool:
+        if timer.is_right(self._tolerance):
             return True
         logger.info("%s: discarded %s, whose output differs", self._kernel.problem.description, schedule)
         return False
 
-    def _runner(self, executable: Executable | None) -> _Runner | None:
+    def _timer(self, executable: Executable) -> StepTimer:
+        return self._runner.keep(StepTimer, executable, self._sample, self._flusher, self._runner is not HERE)
+
+    def _candidate(self, executable: Executable | None) -> _Candidate | None:
         """A device may refuse a schedule only when it is first launched."""
         if time.monotonic() > self._deadline:
             raise OutOfTime
         if executable is None:
             return None
         try:
-            stopwatch = step_stopwatch(executable, self._inputs, self._flusher)
-            stopwatch()
+            timer = self._timer(executable)
+            timer.seconds()
         except ScheduleRefused:
             return None
-        return _Runner(executable, stopwatch)
+        return _Candidate(executable, timer)
 
     def _compile(self, schedule: Schedule) -> Executable | None:
         executable = compile_with(self._kernel.backend, self._graph, self._kernel.problem, schedule)

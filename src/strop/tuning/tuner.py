@@ -4,11 +4,13 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from strop.files import FilePath
 from strop.plan.backend import Backend
+from strop.plan.deadline import Deadline, OutOfTime
+from strop.remote.runner import Runner
 from strop.tuning.confirm import Confirmation
 from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
 from strop.tuning.file import replace_entries
@@ -17,7 +19,8 @@ from strop.tuning.pace import ConfirmationBudget, SearchBudget
 from strop.tuning.race import SHORTEST, take_turns, timed
 from strop.tuning.report import Progress, Report
 from strop.tuning.search import Finalist, Search
-from strop.tuning.trial import CORE_CACHE_BYTES, CacheFlusher, CandidateCache, OutOfTime
+from strop.tuning.timers import CORE_CACHE_BYTES, CacheFlusher
+from strop.tuning.trial import CandidateCache, compile_reader
 from strop.tuning.workload import Build, DistinctKernel, Stage
 
 PROFILE_ROUNDS = 31
@@ -36,13 +39,16 @@ SEARCHING = 0.9
 class Job:
     """What one call of `strop.tune` was asked to do.
 
-    `tuning` is the content of the file at `path`, kept up to date. `cache` is the one that the backends use.
+    `tuning` is the content of the file at `path`, kept up to date. `cache` and `compiling` are the backends' cache and
+    deadline. `runner` makes the measurements.
     """
 
     path: FilePath
     tuning: Tuning
     level: Level
     cache: CandidateCache
+    compiling: Deadline
+    runner: Runner
     tolerance: float
     deadline: float
     progress: Callable[[Progress], None]
@@ -56,7 +62,7 @@ class Tuner:
         self._report = Report(str(job.path), job.level.name)
         self._kernels: list[DistinctKernel] = []
         self._finalists: dict[DistinctKernel, list[Finalist]] = {}
-        self._flushers: dict[str, CacheFlusher] = {}
+        self._flushers: dict[str, CacheFlusher | None] = {}
         self._other_seconds = self._done = 0.0
         self._reserve = ConfirmationBudget(job.level, job.deadline)
         self._began = time.monotonic()
@@ -64,7 +70,7 @@ class Tuner:
 
     def run(self) -> Report:
         job, report = self._job, self._report
-        job.cache.deadline = job.deadline
+        job.compiling.at = job.deadline
         try:
             with self._stack:
                 self._tune()
@@ -72,7 +78,7 @@ class Tuner:
         except OutOfTime:
             self._finalists = {}
         finally:
-            job.cache.deadline, job.cache.trying = math.inf, False
+            job.compiling.at, job.cache.trying = math.inf, False
         report.kernels, report.speedup = len(self._kernels), self._speedup()
         report.improved = sum(kernel.schedule != kernel.space.default for kernel in self._kernels)
         return report
@@ -141,7 +147,9 @@ class Tuner:
 
         flusher = self._flusher(kernel)
         self._job.cache.trying = True
-        outcome = Search(kernel, level, flusher, self._job.tolerance, deadline).run(entry.visited, wants)
+        outcome = Search(kernel, level, flusher, self._job.tolerance, deadline, self._job.runner).run(
+            entry.visited, wants
+        )
         self._job.cache.trying = False
         self._reserve.compile = outcome.batch_seconds or self._reserve.compile
         self._report.candidates += len(outcome.visited)
@@ -156,6 +164,8 @@ class Tuner:
             visited=() if complete else (*entry.visited, *outcome.visited),
         )
         self._save({kernel: entry})
+        if outcome.dropped:
+            raise outcome.dropped
 
     def _confirm(self) -> None:
         finalists = {kernel: found for kernel, found in self._finalists.items() if found}
@@ -165,10 +175,10 @@ class Tuner:
             raise OutOfTime
         self._tell(self._done, "confirming in the whole model")
         job = self._job
-        job.cache.deadline = job.deadline + GRACE * (job.deadline - self._began)
-        confirmation = Confirmation(self._build, self._rebuild, job.level.confirming, job.deadline, job.cache.deadline)
+        job.compiling.at = job.deadline + GRACE * (job.deadline - self._began)
+        confirmation = Confirmation(self._build, self._rebuild, job.level.confirming, job.deadline, job.compiling.at)
         winners, build = confirmation.run(finalists)
-        job.cache.deadline = job.deadline
+        job.compiling.at = job.deadline
         entries = {kernel: replace(self._entry(kernel), finalists=()) for kernel in finalists}
         for kernel, winner in winners.items():
             speedup = 1 if winner.schedule == kernel.space.default else entries[kernel].speedup / winner.ratio
@@ -189,7 +199,7 @@ class Tuner:
         schedules = {key: entry.schedule for key, entry in self._job.tuning.entries.items()}
         schedules |= {kernel.key: choices_of(kernel.space, found.schedule) for kernel, found in changes.items()}
         began = time.monotonic()
-        build = Build(self._stages, self._backends, schedules)
+        build = Build(self._stages, self._backends, schedules, self._job.runner)
         if changes:
             build.run()
             self._reserve.rebuild = max(time.monotonic() - began, SHORTEST)
@@ -217,8 +227,9 @@ class Tuner:
         if kernel.on_device or traffic < CORE_CACHE_BYTES:
             return None
         if kernel.backend.name not in self._flushers:
-            flusher = self._stack.enter_context(closing(CacheFlusher(kernel.backend, self._threads)))
-            self._flushers[kernel.backend.name] = flusher
+            if reader := compile_reader(kernel.backend, self._threads):
+                self._stack.callback(reader[0].close)
+            self._flushers[kernel.backend.name] = self._job.runner.keep(CacheFlusher, *reader) if reader else None
         return self._flushers[kernel.backend.name]
 
     def _speedup(self) -> float:

@@ -13,11 +13,11 @@ from strop.ir.graph import Graph
 from strop.ir.types import Array
 from strop.plan.backend import Backend
 from strop.plan.program import compile_program
+from strop.remote.runner import HERE, Runner
 from strop.runtime.executable import DeviceExecutable
 from strop.runtime.program import Program
 from strop.tuning.entries import Choices, Key, schedules_in
-from strop.tuning.race import Stopwatch, timed, warmed
-from strop.tuning.trial import is_on_device
+from strop.tuning.timers import ModelTimer
 
 
 class Stage(NamedTuple):
@@ -50,16 +50,23 @@ class DistinctKernel:
 class Build:
     """Every stage of a model, compiled with the given schedules and with defaults for the rest."""
 
-    def __init__(self, stages: Sequence[Stage], backends: Sequence[Backend], schedules: Mapping[Key, Choices]) -> None:
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        backends: Sequence[Backend],
+        schedules: Mapping[Key, Choices],
+        runner: Runner = HERE,
+    ) -> None:
         def choose(backend: Backend, problem: Problem, space: Space[S], /) -> S:
             return next(iter(schedules_in(space, [schedules.get(Key.of(backend, problem), {})])), space.default)
 
-        self.stages, self.programs = stages, list[Program]()
+        self.programs: list[Program] = []
         self._backends = {backend.name: backend for backend in backends}
         with ExitStack() as unfinished:
             for stage in stages:
                 self.programs.append(compile_program(stage.graph, backends, lambda backend: partial(choose, backend)))
                 unfinished.callback(self.programs[-1].close)
+            self.timer = runner.keep(ModelTimer, self.programs, [stage.inputs for stage in stages])
             self.close = unfinished.pop_all().close
 
     def kernels(self) -> list[DistinctKernel]:
@@ -74,42 +81,24 @@ class Build:
                             tunable.problem,
                             tunable.space,
                             tunable.schedule,
-                            is_on_device(executable),
+                            isinstance(executable, DeviceExecutable),
                         )
                         found.setdefault(kernel.key, kernel).steps.append(step)
         return list(found.values())
 
     def run(self) -> None:
-        for program, stage in zip(self.programs, self.stages, strict=True):
-            program.run(stage.inputs)
+        self.timer.run()
 
     def profiler(self, kernels: Sequence[DistinctKernel]) -> Callable[[], Mapping[DistinctKernel | None, float]]:
         """Gives the seconds of each of `kernels`, which may be another build's, in one warm run. None has the rest."""
-        owners = {(kernel.backend.name, kernel.problem): kernel for kernel in kernels}
+        known = {(kernel.backend.name, kernel.problem): kernel for kernel in kernels}
+        steps = (step for program in self.programs for step in program.steps)
+        owners = [known.get((step.backend, step.tunable.problem)) if step.tunable else None for step in steps]
 
         def profile() -> Mapping[DistinctKernel | None, float]:
-            self.run()
-            seconds: defaultdict[DistinctKernel | None, float] = defaultdict(float)
-            for program, stage in zip(self.programs, self.stages, strict=True):
-                for step, (start, end) in zip(program.steps, program.run_timed(stage.inputs)[1], strict=True):
-                    owner = owners.get((step.backend, step.tunable.problem)) if step.tunable else None
-                    seconds[owner] += (end - start) / 1e9
-            return seconds
+            totals: defaultdict[DistinctKernel | None, float] = defaultdict(float)
+            for owner, seconds in zip(owners, self.timer.step_seconds(), strict=True):
+                totals[owner] += seconds
+            return totals
 
         return profile
-
-    def stopwatch(self) -> Stopwatch:
-        """Times the model without its transfers to and from a device, which no schedule changes."""
-        if not any(is_on_device(executable) for program in self.programs for executable in program.executables):
-            return warmed(self.run)
-        parts: list[Stopwatch] = []
-        for program, stage in zip(self.programs, self.stages, strict=True):
-            arrays = dict(enumerate(stage.inputs))
-            for part, executable in zip(program.data.partitions, program.executables, strict=True):
-                inputs = [arrays[slot] for slot in part.inputs]
-                arrays.update(zip(part.outputs, executable.run(inputs), strict=True))
-                if isinstance(executable, DeviceExecutable):
-                    parts.append(executable.stopwatch(inputs))
-                else:
-                    parts.append(partial(timed, partial(executable.run, inputs)))
-        return lambda: sum(part() for part in parts)

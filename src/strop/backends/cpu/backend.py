@@ -40,13 +40,13 @@ class CpuAcc:
             self.machine = Machine(select_target(device), threads_to_use(options.threads), options.fast_math)
         else:
             self.machine = Machine(named_target(device, options.system), options.threads or 4, options.fast_math)
-        self._cache = options.cache
+        self._cache, self._deadline, self._processor = options.cache, options.deadline, options.processor
 
     @property
     def identity(self) -> str:
         machine = self.machine
         precision = "fast math" if machine.fast_math else "exact"
-        return f"{processor_name()}, {machine.target.name}, {precision}, threads {machine.threads}"
+        return f"{self._processor or processor_name()}, {machine.target.name}, {precision}, threads {machine.threads}"
 
     def declines(self, node: Node) -> str | None:
         if isinstance(node.op, Control):
@@ -82,7 +82,7 @@ class CpuAcc:
         compiled = {
             kernel: Compiled(phases, kernel.worth(schedule), step)
             for step, ((kernel, schedule), phases) in enumerate(
-                zip(chosen, compile_kernels(chosen, self._cache), strict=True)
+                zip(chosen, compile_kernels(chosen, self._cache, self._deadline), strict=True)
             )
         }
         executable = NativeExecutable(self._assembled(routine, compiled), self.machine.threads)

@@ -18,6 +18,7 @@ from strop.backends.cpu.target import Target
 from strop.ir.graph import Value
 from strop.ir.size import current_assumptions
 from strop.plan.backend import CodeCache
+from strop.plan.deadline import NEVER, Deadline
 from strop.plan.reuse import Identity, Reference, reference, referent
 
 _Stored: TypeAlias = tuple[Reference, Layout | None] | int
@@ -40,7 +41,9 @@ def driver_code(target: Target) -> DriverCode:
     return DriverCode(*(compile_function(source, target) for source in driver_sources(target)))
 
 
-def compile_kernels(chosen: Sequence[tuple[CpuFamily, Schedule]], cache: CodeCache) -> list[list[CompiledPhase]]:
+def compile_kernels(
+    chosen: Sequence[tuple[CpuFamily, Schedule]], cache: CodeCache, deadline: Deadline = NEVER
+) -> list[list[CompiledPhase]]:
     """Workers compile each kernel while the next is being written."""
     assumed = current_assumptions()
     known = (list(assumed.hints), assumed.equal, list(assumed.margins)) if assumed and assumed.hints else None
@@ -59,10 +62,12 @@ def compile_kernels(chosen: Sequence[tuple[CpuFamily, Schedule]], cache: CodeCac
             else:
                 blobs[key] = blob
     aside = len(missing) >= _WORTH_WORKERS
-    started = {
-        key: _started(kernel.emit(schedule), values, aside) for key, (kernel, schedule, values) in missing.items()
-    }
+    started = {}
+    for key, (kernel, schedule, values) in missing.items():
+        deadline.check()
+        started[key] = _started(kernel.emit(schedule), values, aside)
     for key, result in started.items():
+        deadline.check()
         blobs[key] = result()
         cache.put(key, blobs[key])
     loaded = {key: pickle.loads(blob) for key, blob in blobs.items()}

@@ -44,6 +44,7 @@ class AdaptingExecutable(GpuExecutable):
     def _compile(self, kept: frozenset[Value]) -> tuple[Lowered, Loaded]:
         device, target, cache = self._device, self._device.target, self._options.cache
         while True:
+            self._options.deadline.check()
             lowered = lower(self._graph, target, self._choose, self._options.fp16, kept, cache)
             try:
                 try:

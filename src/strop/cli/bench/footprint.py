@@ -6,13 +6,15 @@ import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from strop.api.profile import sample_inputs
 from strop.api.session import Session
-from strop.cli.bench.latency import sample_inputs
 from strop.errors import Error
-from strop.importers import ModelSource
+from strop.ir.types import Shape
+from strop.remote.link import Command, running
 
 
 class Footprint(NamedTuple):
@@ -22,11 +24,16 @@ class Footprint(NamedTuple):
     peak_bytes: int
 
 
-def footprint_in_new_process(model: ModelSource, keywords: dict[str, Any]) -> Footprint:
+def footprint_in_new_process(
+    open_session: Callable[[], Session], shapes: Sequence[Shape] | None = None, remote: Command | None = None
+) -> Footprint:
+    if remote is not None:
+        with running(remote) as runner:
+            return runner.call(_footprint, open_session, shapes)
     # With this process's import path, the new one imports nothing from the working folder.
     script = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as module; module.serve()"
     command = [sys.executable, "-c", script, *sys.path]
-    done = subprocess.run(command, input=pickle.dumps((model, keywords), 5), capture_output=True)
+    done = subprocess.run(command, input=pickle.dumps((open_session, shapes), 5), capture_output=True)
     if done.returncode:
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Error(f"the process that measures memory failed with status {done.returncode}: {last}")
@@ -34,15 +41,18 @@ def footprint_in_new_process(model: ModelSource, keywords: dict[str, Any]) -> Fo
 
 
 def serve() -> None:
+    print(json.dumps(_footprint(*pickle.load(sys.stdin.buffer))))
+
+
+def _footprint(open_session: Callable[[], Session], shapes: Sequence[Shape] | None) -> Footprint:
     """The first load imports the backend and fills the kernel cache. The second is the one that is timed."""
-    model, keywords = pickle.load(sys.stdin.buffer)
-    with Session(model, **keywords) as session:
-        session.run(sample_inputs(session))
+    with open_session() as session:
+        sample_inputs(session, shapes)
     peak = peak_memory()
     start = time.perf_counter()
-    with Session(model, **keywords) as session:
-        session.steps  # noqa: B018 (binds a free batch dimension)
-        print(json.dumps(Footprint(time.perf_counter() - start, peak)))
+    with open_session() as session:
+        session._compile_ahead()  # binds a free batch dimension
+        return Footprint(time.perf_counter() - start, peak)
 
 
 def peak_memory() -> int:

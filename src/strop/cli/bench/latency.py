@@ -1,13 +1,13 @@
-"""Times two sessions in alternating blocks, from NumPy arrays to NumPy arrays."""
+"""Times one session, or two in alternating blocks, from NumPy arrays to NumPy arrays."""
 
 import statistics
+from collections.abc import Sequence
 from functools import partial
 
-from strop.api.inputs import implied_shapes
+from strop.api.profile import sample_inputs
 from strop.api.session import Session
-from strop.ir.types import Array, TensorType
+from strop.ir.types import Array, Shape
 from strop.tuning.race import Ratio, block, ratio, take_turns, timed
-from strop.tuning.samples import with_samples
 
 SECONDS = 1.5
 BLOCKS = 30
@@ -15,10 +15,11 @@ FEWEST_BLOCKS = 6
 """Enough for a confidence interval."""
 
 
-def sample_inputs(session: Session) -> list[Array]:
-    shapes = implied_shapes(session.inputs)
-    types = [TensorType(info.dtype, shape) for info, shape in zip(session.inputs, shapes, strict=True)]
-    return with_samples(types, session.run)[0]
+def latency(session: Session, shapes: Sequence[Shape] | None, iterations: int | None) -> list[float]:
+    """The seconds of each run."""
+    return block(
+        partial(session.run, sample_inputs(session, shapes)), iterations or FEWEST_BLOCKS, 0 if iterations else SECONDS
+    )
 
 
 def compare_latency(before: Session, after: Session, iterations: int | None) -> tuple[list[float], list[float], Ratio]:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -48,53 +48,82 @@ class Result(NamedTuple):
     untuned: Measured
     tuned: Measured
     speedup: Ratio
+    remote: bool = False
 
     @property
     def interval(self) -> tuple[float, float] | None:
         """None after too few runs."""
         return (round(self.speedup.low, 4), round(self.speedup.high, 4)) if math.isfinite(self.speedup.high) else None
 
+    @property
+    def method(self) -> str:
+        load = "from a compiled file" if self.remote else "with a warm kernel cache"
+        return f"Tuned at level {self.level}. Load is {load}; peak memory is the whole process's."
 
-def _rows(results: Sequence[Result]) -> list[Sequence[str]]:
-    rows: list[Sequence[str]] = [HEADINGS]
-    for result in results:
-        interval = "{:.2f} to {:.2f}".format(*result.interval) if result.interval else "too few runs"
-        rows.append([printable(result.model), "untuned", *result.untuned.cells(), ""])
-        rows.append(["", "tuned", *result.tuned.cells(), f"{result.speedup.median:.2f}x ({interval})"])
-    return rows
+    def rows(self) -> list[Sequence[str]]:
+        interval = "{:.2f} to {:.2f}".format(*self.interval) if self.interval else "too few runs"
+        return [
+            [printable(self.model), "untuned", *self.untuned.cells(), ""],
+            ["", "tuned", *self.tuned.cells(), f"{self.speedup.median:.2f}x ({interval})"],
+        ]
+
+    def record(self) -> dict[str, object]:
+        return {
+            **self._asdict(),
+            "tuning_seconds": round(self.tuning_seconds, 2),
+            "untuned": self.untuned._asdict(),
+            "tuned": self.tuned._asdict(),
+            "speedup": round(self.speedup.median, 4),
+            "speedup_interval": self.interval,
+        }
 
 
-def _footnotes(results: Sequence[Result], notes: Sequence[str]) -> list[str]:
+class CompiledResult(NamedTuple):
+    """The one row of a compiled file."""
+
+    model: str
+    backends: list[str]
+    device: str
+    compiled: Measured
+
+    @property
+    def method(self) -> str:
+        return "Peak memory is the whole process's."
+
+    def rows(self) -> list[Sequence[str]]:
+        return [[printable(self.model), "compiled", *self.compiled.cells(), ""]]
+
+    def record(self) -> dict[str, object]:
+        return {**self._asdict(), "compiled": self.compiled._asdict()}
+
+
+Results: TypeAlias = Sequence[Result | CompiledResult]
+
+
+def _rows(results: Results) -> list[Sequence[str]]:
+    return [HEADINGS, *(row for result in results for row in result.rows())]
+
+
+def _footnotes(results: Results, notes: Sequence[str]) -> list[str]:
     devices = dict.fromkeys(f"{', '.join(result.backends)} on {result.device}." for result in results)
-    method = f"Tuned at level {results[0].level}. Load is with a warm kernel cache; peak memory is the whole process's."
-    return [*devices, method, *notes]
+    return [*devices, results[0].method, *notes]
 
 
-def _table(results: Sequence[Result], notes: Sequence[str]) -> str:
+def _table(results: Results, notes: Sequence[str]) -> str:
     return "\n".join([*table(_rows(results), "<<>>>>><"), "", *_footnotes(results, notes)])
 
 
-def _markdown(results: Sequence[Result], notes: Sequence[str]) -> str:
+def _markdown(results: Results, notes: Sequence[str]) -> str:
     headings, *rows = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in _rows(results)]
     return "\n".join([headings, "|---|---|--:|--:|--:|--:|--:|---|", *rows, "", *_footnotes(results, notes)])
 
 
-def _json(results: Sequence[Result], notes: Sequence[str]) -> str:
-    records = [
-        {
-            **result._asdict(),
-            "tuning_seconds": round(result.tuning_seconds, 2),
-            "untuned": result.untuned._asdict(),
-            "tuned": result.tuned._asdict(),
-            "speedup": round(result.speedup.median, 4),
-            "speedup_interval": result.interval,
-        }
-        for result in results
-    ]
+def _json(results: Results, notes: Sequence[str]) -> str:
+    records = [result.record() for result in results]
     return json.dumps({"format": "strop-bench", "version": JSON_VERSION, "notes": notes, "results": records}, indent=2)
 
 
-FORMATS: dict[str, Callable[[Sequence[Result], Sequence[str]], str]] = {
+FORMATS: dict[str, Callable[[Results, Sequence[str]], str]] = {
     "table": _table,
     "markdown": _markdown,
     "json": _json,

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 def holds_picture(path: str) -> bool:
     """Whether the file begins as one of the common formats that no text could be taken for."""
+    if not find_spec("PIL"):  # on a board with NumPy alone
+        return False
     from PIL import Image
 
     try:

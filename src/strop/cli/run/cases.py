@@ -30,6 +30,8 @@ def read_rows(outer: argparse.Namespace) -> dict[int, argparse.Namespace]:
             if any(name in given for name in _FOR_THE_WHOLE_FILE):
                 raise Error("-t, -a, -j and -k apply to all the rows; move them to the command line")
             rows[line] = argparse.Namespace(**shared | given)
+            if parsed["model"] or parsed["model_path"]:
+                rows[line].compiled = None
             rows[line].model_path = parsed["model"] or rows[line].model_path
             settle(rows[line])
     return rows

@@ -5,25 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from strop.api.session import Session
 from strop.cli.difference import Difference
 from strop.cli.files.arrays import is_array_file
 from strop.cli.files.tensors import read_tensor, spelt_values
 from strop.cli.options import backend_list
 from strop.cli.run.outputs import Outputs
+from strop.cli.source import Source
 from strop.cli.terminal import say
-from strop.ir.model import Model
 from strop.ir.types import Array, TensorInfo
 
 
 class Comparisons:
     """The files and reference sessions that each iteration's outputs are compared with."""
 
-    def __init__(self, args: argparse.Namespace, model: Model) -> None:
+    def __init__(self, args: argparse.Namespace, source: Source) -> None:
         self._files = args.compare_output or []
         lists = [args.compare_output_with_backend, args.compare_with_tflite and ["CpuRef"]]
         self._sessions = [
-            Session(model, backend_list(words), device=args.device, plugins=args.dynamic_backends_path)
+            source.session(backend_list(words), device=args.device, plugins=args.dynamic_backends_path)
             for words in lists
             if words
         ]

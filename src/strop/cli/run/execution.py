@@ -24,6 +24,7 @@ from strop.cli.run.flags import warn_of_legacy
 from strop.cli.run.iterations import iterate
 from strop.cli.run.outputs import Outputs
 from strop.cli.run.report import Report, time_line
+from strop.cli.source import open_source
 from strop.cli.terminal import say
 from strop.errors import Error
 from strop.files import writing
@@ -39,7 +40,8 @@ def execute(args: argparse.Namespace, runtime: Runtime, began: float) -> float:
     """Refuses what it can before any timing line is printed. Returns the time at which shutting down began."""
     level = level_named(args.tuning_level or 0)
     parsing_began = time.perf_counter()
-    model = open_model(args.model_path, args)
+    source = open_source(args.model_path, args)
+    model = source.model
     parsing = time.perf_counter() - parsing_began
     model.check()
     infos = shaped_inputs(args, model.inputs)
@@ -47,20 +49,20 @@ def execute(args: argparse.Namespace, runtime: Runtime, began: float) -> float:
     sets = read_input_sets(args, infos, model, report.note) or [_zeros(infos)]
     if report.answer_first:  # each picture gets its answer
         args.iterations = max(args.iterations, len(sets))
-    outputs, comparisons = Outputs(args, model, report), Comparisons(args, model)
+    outputs, comparisons = Outputs(args, model, report), Comparisons(args, source)
     if args.reuse_buffers and max(len(sets), outputs.sets) > 1:
         raise Error("-R takes one set of input files and one of output files; drop -R, or the other sets")
     keywords: dict[str, Any] = session_keywords(args) | {"shapes": [array.shape for array in sets[0]]}
     if args.serialize_to_armnn:
         from strop.cli.run.serializing import serialize_to_armnn
 
-        serialize_to_armnn(args.model_path, model, keywords)
+        serialize_to_armnn(args.model_path, open_model(args.model_path, args), keywords)
         return time.perf_counter()
     tuning_lines = _tune(args, model, keywords, sets[0]) if level.number else []
 
     loading_began = time.perf_counter()
     cached = None if args.save_cached_network else args.cached_network_filepath
-    with Session(model, tuning=args.tuning_path, cached_network=cached, **keywords) as session:
+    with source.session(tuning=args.tuning_path, cached_network=cached, **keywords) as session:
         watch(args, runtime, session)
         optimizing, compiling = _spent(session, "bind", "simplify"), _spent(session, "compile")
         starting = parsing_began - began + time.perf_counter() - loading_began - optimizing - compiling
@@ -95,6 +97,7 @@ def _tune(args: argparse.Namespace, model: Model, keywords: dict[str, Any], arra
     from strop.cli.progress import tune_with_bar
 
     inputs = arrays if args.input_tensor_data or model.deciding else None  # zeros would time too well
+    keywords = {name: value for name, value in keywords.items() if name != "memory_limit"}
     report = tune_with_bar(
         model, args.tuning_path, args.tuning_level, budget=args.tuning_budget, inputs=inputs, **keywords
     )

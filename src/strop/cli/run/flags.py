@@ -5,8 +5,17 @@ import logging
 
 from strop.cli.inputs import add_input_arguments
 from strop.cli.models import add_model_arguments
-from strop.cli.options import add_session_arguments, comma_list, count, non_negative, positive, seconds
+from strop.cli.options import (
+    add_memory_argument,
+    add_session_arguments,
+    comma_list,
+    count,
+    non_negative,
+    positive,
+    seconds,
+)
 from strop.cli.profiling_options import add_profiling_arguments
+from strop.cli.source import add_compiled_argument
 from strop.errors import Error
 
 logger = logging.getLogger(__name__)
@@ -30,9 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model = parser.add_mutually_exclusive_group()
     model.add_argument("-m", "--model-path", metavar="MODEL", help="a .tflite, .onnx or .armnn file")
     model.add_argument("model", nargs="?", metavar="MODEL", help="the same, without -m")
+    add_compiled_argument(model)
     parser.add_argument("-t", "--test-cases", metavar="CSV", help="run each row of this file as a command line")
     add_model_arguments(parser)
     add_session_arguments(parser)
+    add_memory_argument(parser)
     add_input_arguments(parser)
     _add_outputs(parser)
     _add_timing(parser)
@@ -107,9 +118,9 @@ def _add_legacy(parser: argparse.ArgumentParser) -> None:
 
 def settle(args: argparse.Namespace) -> None:
     """Refuse flags that contradict each other, and put old spellings in terms of the present ones."""
-    args.model_path = args.model_path or args.model
+    args.model_path = args.compiled or args.model_path or args.model
     for broken, message in (
-        (not args.model_path, "no model was given; name one with -m MODEL"),
+        (not args.model_path, "no model was given; name one with -m MODEL, or a compiled file with --compiled"),
         (args.tuning_level and not args.tuning_path, "Option 'tuning-level' requires option 'tuning-path'."),
         (args.tuning_budget and not args.tuning_level, "Option 'tuning-budget' requires option 'tuning-level'."),
         (

@@ -20,6 +20,7 @@ from strop.ops.contraction import Conv
 from strop.ops.window import Window
 from strop.plan.backend import Backend, Options
 from strop.profiling.report.profile import Peak
+from strop.remote.runner import HERE, Runner
 from strop.tuning.samples import with_samples
 
 _KIB, _MIB = 1 << 10, 1 << 20
@@ -49,19 +50,24 @@ def cpu_peak(threads: int | None = None, device: str | None = None) -> Peak:
 
 @cache
 def _processor_peak(machine: Machine) -> Peak:
+    return measured_peak(machine, processor_name(), HERE)
+
+
+def measured_peak(machine: Machine, processor: str, runner: Runner) -> Peak:
+    """That of the runner's processor, which `machine` describes."""
     target, threads = machine.target, machine.threads
     float_dots = ["fma", "bf16"] if machine.fast_math and "avx512bf16" in target.features else ["fma"]
     sizes = sorted((16 * _KIB * threads, 128 * _KIB * threads, 2 * _MIB * threads, 256 * _MIB))
-    probes = [partial(cpu.products_per_second, machine, dot) for dot in (target.dot, *float_dots)]
-    probes += [partial(cpu.bytes_per_second, machine, size) for size in sizes[:-1]]
+    probes = [partial(cpu.products_per_second, machine, dot, runner) for dot in (target.dot, *float_dots)]
+    probes += [partial(cpu.bytes_per_second, machine, size, runner) for size in sizes[:-1]]
     # Another tenant of the core can spoil all the trials of one probe, so each has several turns.
     integer, *best = np.max([[probe() for probe in probes] for _ in range(_ROUNDS)], axis=0).tolist()
     return Peak(
-        f"{processor_name()}, {target.name}, threads {threads}",
+        f"{processor}, {target.name}, threads {threads}",
         f"{', '.join(float_dots)} and {target.dot} between registers, and vector loads",
         2 * max(best[: len(float_dots)]),
         2 * integer,
-        tuple(zip(sizes, [*best[len(float_dots) :], cpu.bytes_per_second(machine, sizes[-1])], strict=True)),
+        tuple(zip(sizes, [*best[len(float_dots) :], cpu.bytes_per_second(machine, sizes[-1], runner)], strict=True)),
     )
 
 

@@ -3,8 +3,11 @@
 import ctypes
 import functools
 import platform
+import re
 import struct
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__
 
@@ -15,7 +18,7 @@ HOST_SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 _YMM_STATE, _ZMM_STATE = 0x06, 0xE6
-_X86_FEATURES = {
+X86_FEATURES = {
     # LLVM's name: CPUID's leaf, subleaf, register and bit, and the state that the system must save
     "fma": (1, 0, _ECX, 12, _YMM_STATE),
     "f16c": (1, 0, _ECX, 29, _YMM_STATE),
@@ -30,6 +33,8 @@ _X86_FEATURES = {
     "avx512vnni": (7, 0, _ECX, 11, _ZMM_STATE),
     "avx512bf16": (7, 1, _EAX, 5, _ZMM_STATE),
 }
+AARCH64_CAPABILITIES = {"dotprod": (16, 20), "i8mm": (26, 13)}
+"""The entry of Linux's auxiliary vector, which is AT_HWCAP or AT_HWCAP2, and its bit."""
 _CPUID, _XGETBV = "0fa2", "0f01d0"
 
 
@@ -66,7 +71,7 @@ def _x86_features() -> dict[str, bool]:
             leaves[7, 1] = _ask(_CPUID, 7, 1)
     return {
         name: bool(leaves.get((leaf, subleaf), [0] * 4)[register] >> bit & 1) and saved & state == state
-        for name, (leaf, subleaf, register, bit, state) in _X86_FEATURES.items()
+        for name, (leaf, subleaf, register, bit, state) in X86_FEATURES.items()
     }
 
 
@@ -76,9 +81,8 @@ def _aarch64_features() -> dict[str, bool]:
     found["fullfp16"] = bool(__cpu_features__.get("ASIMDHP"))
     system = ctypes.CDLL(None) if sys.platform in ("linux", "darwin") else None
     if system and sys.platform == "linux":
-        hwcap, hwcap2 = 16, 26
-        found["dotprod"] |= bool(system.getauxval(hwcap) >> 20 & 1)
-        found["i8mm"] = bool(system.getauxval(hwcap2) >> 13 & 1)
+        for name, (entry, bit) in AARCH64_CAPABILITIES.items():
+            found[name] = found.get(name, False) or bool(system.getauxval(entry) >> bit & 1)
     elif system:
         answer, size = ctypes.c_int(0), ctypes.c_size_t(4)
         system.sysctlbyname(b"hw.optional.arm.FEAT_I8MM", ctypes.byref(answer), ctypes.byref(size), None, 0)
@@ -94,10 +98,26 @@ def host_features() -> frozenset[str]:
 
 
 @functools.cache
+def processor_id() -> str:
+    """The make and model of the processor, as a board without the compiler files its tuning under."""
+    if host_architecture() == "x86_64":
+        return f"x86_64 cpuid {_ask(_CPUID, 1)[_EAX]:x}"
+    parts: set[str] = set()
+    with suppress(OSError):
+        parts.update(re.findall(r"^CPU part\s*: (\w+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    return f"{host_architecture()} part {'+'.join(sorted(parts)) or 'unknown'}"
+
+
+@functools.cache
 def host_identity() -> str:
     """Differs between machines for which the compiler would write different code."""
     family_and_model = _ask(_CPUID, 1)[_EAX] if host_architecture() == "x86_64" else 0
     return f"{HOST_SYSTEM} {host_architecture()} {family_and_model:x} {' '.join(sorted(host_features()))}"
+
+
+def host_platform() -> Platform:
+    """This machine, under the name of its processor, with every feature that it has."""
+    return Platform(processor_id(), host_architecture(), HOST_SYSTEM, tuple(sorted(host_features())))
 
 
 def why_not_runnable(wanted: Platform) -> str | None:
