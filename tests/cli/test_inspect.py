@@ -20,7 +20,7 @@ def test_tensors_operators_and_macs(strop):
     Path("conv.tflite").write_bytes(model.finish(model.op("RELU", y, shape=(1, 8, 8, 4), name="features")))
     lines = words(strop("inspect conv.tflite -s 2,8,8,3").out)
     assert lines[:4] == ["Inputs:", "image [2,8,8,3] float32", "Outputs:", "features [2,8,8,4] float32"]
-    assert lines[-3:] == ["CONV_2D 1 13,824", "RELU 1", "total 2 13,824"]
+    assert lines[6:11] == ["CONV_2D 1 13,824", "RELU 1", "total 2 13,824", "Sizes:", "batch is open"]
     assert "x [1,4] int8 scale 0.5, zero point 1" in words(strop("inspect byte.tflite").out)
 
 

@@ -1,21 +1,17 @@
 """CpuAcc in an AArch64 Python under emulation, on processors with and without dot products."""
 
-import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.pythons import PROCESSORS, aarch64_folder, aarch64_python
+
 ROOT = Path(__file__).parents[2]
-PROCESSORS = {"neon": "cortex-a72", "dotprod": "neoverse-n1", "i8mm": "max,sve=off,pauth=off"}
 
 
 def emulate(target, *arguments):
-    if not (os.environ.get("STROP_AARCH64") and shutil.which("qemu-aarch64")):
-        pytest.skip("install qemu-user, run .ci/aarch64 FOLDER and set STROP_AARCH64=FOLDER")
-    folder = Path(os.environ["STROP_AARCH64"]).resolve()
-    command = ["qemu-aarch64", "-cpu", PROCESSORS[target], "-L", folder / "root", folder / "root/usr/bin/python3.11"]
+    folder, command = aarch64_folder(), aarch64_python(target)
     environment = {"PYTHONPATH": f"{folder}/site:{ROOT}/src:{ROOT}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     result = subprocess.run([*command, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -114,6 +114,7 @@ class CpuAcc:
         steps = [Step(self.name, "toy", [node], Tunable(p, SPACE, choose(p, SPACE))) for node, p in problems.items()]
         for unit in [steps] if WORLD.whole_programs else [[step] for step in steps]:
             kernels = [(step.nodes[0].output.type.size, step.tunable.schedule) for step in unit]
+            self.options.deadline.check()
             if self.options.cache.get(key := f"{self.identity} {WORLD.version} {kernels}") is None:
                 WORLD.pass_time(WORLD.compile_seconds * len(kernels))
                 WORLD.compiled += kernels
@@ -157,6 +158,11 @@ class Executable:
 
 
 class DeviceExecutable(Executable):
+    kept_in_float32 = ()
+
+    def run_on_device(self, tensors):
+        return Executable.run(self, tensors)
+
     def run(self, inputs):
         WORLD.pass_time(WORLD.transfer_seconds)
         return super().run(inputs)

@@ -1,0 +1,54 @@
+"""Commands that start other Pythons: one that has NumPy alone, and emulated ones."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import strop
+
+PROCESSORS = {"neon": "cortex-a72", "dotprod": "neoverse-n1", "i8mm": "max,sve=off,pauth=off"}
+
+
+def _site(folder, numpy_home):
+    """What `pip install --no-deps strop numpy` would leave."""
+    folder.mkdir(exist_ok=True)
+    for package in (Path(strop.__file__).parent, *numpy_home.glob("numpy*")):
+        if not (folder / package.name).exists():
+            (folder / package.name).symlink_to(package)
+    return ["env", f"PYTHONPATH={folder}", "OPENBLAS_NUM_THREADS=1"]
+
+
+def bare_python(folder, emulated_cpu=None):
+    """This Python with nothing but Strop and NumPy, perhaps on another x86-64 processor."""
+    if emulated_cpu and not (shutil.which("qemu-x86_64") and os.uname().machine == "x86_64"):
+        pytest.skip("this needs an x86-64 machine with qemu-user")
+    emulator = ["qemu-x86_64", "-cpu", emulated_cpu] if emulated_cpu else []
+    return [*_site(folder / "bare", Path(np.__file__).parents[1]), *emulator, sys.executable, "-S"]
+
+
+def aarch64_folder():
+    if not (os.environ.get("STROP_AARCH64") and shutil.which("qemu-aarch64")):
+        pytest.skip("install qemu-user, run .ci/aarch64 FOLDER and set STROP_AARCH64=FOLDER")
+    return Path(os.environ["STROP_AARCH64"]).resolve()
+
+
+def aarch64_python(target):
+    """An emulated Python on a processor for which `target` is the best."""
+    root = aarch64_folder() / "root"
+    return ["qemu-aarch64", "-cpu", PROCESSORS[target], "-L", str(root), str(root / "usr/bin/python3.11")]
+
+
+def bare_aarch64_python(folder, target):
+    return [*_site(folder / "bare-aarch64", aarch64_folder() / "site"), *aarch64_python(target), "-S"]
+
+
+def output_of(*command, status=0, **keywords):
+    """Both streams of a command that must end with this status."""
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **keywords)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
