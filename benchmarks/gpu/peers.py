@@ -96,21 +96,21 @@ def _arrays(outputs):
     return [x.float().cpu().numpy() for x in (outputs if isinstance(outputs, tuple) else [outputs])]
 
 
-def _as(x, dtype):
-    layout = torch.channels_last if x.shape[1:] == IMAGE else torch.preserve_format
+def _as(x, dtype, layout=torch.preserve_format):
     return x.to(dtype, memory_format=layout) if x.is_floating_point() else x.clone()
 
 
 def engines(model, inputs, fp16, turn):
-    """Eager PyTorch and torch.compile, both channels-last and replayed as a CUDA graph. TF32 is off."""
+    """Eager PyTorch and torch.compile, both replayed as a CUDA graph. TF32 is off, and convnets are channels-last."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     dtype = torch.float16 if fp16 else torch.float32
-    model = copy.deepcopy(model).to(dtype=dtype, memory_format=torch.channels_last)
+    layout = torch.preserve_format if isinstance(model, FirstOutput | Decoder) else torch.channels_last
+    model = copy.deepcopy(model).to(dtype=dtype, memory_format=layout)
     with turn:  # cuDNN times its algorithms now
-        eager = _replayed(model, [_as(x, dtype) for x in inputs], inputs)
+        eager = _replayed(model, [_as(x, dtype, layout) for x in inputs], inputs)
     compiled = torch.compile(model, dynamic=False, options={"freezing": True})
-    return {"eager": eager, "torch.compile": _replayed(compiled, [_as(x, dtype) for x in inputs], inputs)}
+    return {"eager": eager, "torch.compile": _replayed(compiled, [_as(x, dtype, layout) for x in inputs], inputs)}
 
 
 def _replayed(model, resident, inputs):

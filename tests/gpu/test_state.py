@@ -35,12 +35,10 @@ def advance(sessions, *lengths, **keywords):
         assert_meets_contract(*(session.run(inputs, **keywords) for session in sessions))
 
 
-def test_it_stays_on_the_device_until_it_outgrows_its_memory(sessions, monkeypatch):
-    advance(sessions, 70, 1, 1)
+def test_it_stays_on_the_device_as_it_grows(sessions, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Resident, "__array__", lambda *_, **__: pytest.fail("the state came to the host"))
-        advance(sessions, *[1] * 9)
-    advance(sessions, 200, 1, 1, 3)
+        advance(sessions, 7, *[1] * 9, 200, 1, 1, 3)
 
 
 def test_it_can_be_read_copied_and_reset(sessions):

@@ -87,8 +87,9 @@ class GpuFunction:
 
 @dataclass(frozen=True)
 class OpenClProgram:
-    """The source of all of a partition's kernels, and the `binary` that the driver `built_by` made of it, if any."""
+    """The source of the kernels `names`, and the `binary` that the driver `built_by` made of it, if any."""
 
+    names: tuple[str, ...]
     source: str = field(repr=False)
     binary: bytes = field(default=b"", repr=False)
     built_by: str = ""
@@ -132,7 +133,7 @@ class GpuPartition:
 
     address: str
     target: GpuTarget
-    program: OpenClProgram | None
+    programs: tuple[OpenClProgram, ...]
     buffers: tuple[GpuBuffer, ...]
     launches: tuple[GpuLaunch, ...]
     inputs: tuple[GpuTensor, ...]

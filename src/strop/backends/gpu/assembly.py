@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from strop.artifact.constants import Constant, constant_of
 from strop.artifact.gpu import GpuBuffer, GpuFunction, GpuLaunch, GpuPartition, GpuTensor, OpenClProgram
@@ -11,9 +12,12 @@ from strop.backends.gpu.render.dialect import program
 from strop.backends.gpu.render.source import FAULTS, SIZES, KernelSource, cache_key
 from strop.backends.gpu.slots import plan_slots
 from strop.ir.graph import Value
-from strop.ir.size import is_open, typical
+from strop.ir.size import ceil_div, is_open, typical
 from strop.plan.backend import CodeCache
 from strop.runtime.gpu.drivers.protocol import Device
+
+_KERNELS_PER_PROGRAM = 4
+_MOST_PROGRAMS = 8
 
 
 def assemble(lowered: Lowered, device: Device, cache: CodeCache, afresh: bool = False) -> GpuPartition:
@@ -65,27 +69,31 @@ def assemble(lowered: Lowered, device: Device, cache: CodeCache, afresh: bool = 
 
 def _compiled(
     sources: Sequence[KernelSource], lowered: Lowered, device: Device, cache: CodeCache, afresh: bool
-) -> tuple[OpenClProgram | None, Mapping[str, bytes]]:
-    """The OpenCL program, or each CUDA kernel's machine code by name."""
+) -> tuple[tuple[OpenClProgram, ...], Mapping[str, bytes]]:
+    """The OpenCL programs, or each CUDA kernel's machine code by name."""
     target = lowered.settings.target
     if not sources:
-        return None, {}
+        return (), {}
     if target.language == "cuda":
         from strop.backends.gpu import nvrtc
 
-        return None, nvrtc.compile_all(sources, target, cache, afresh)
+        return (), nvrtc.compile_all(sources, target, cache, afresh)
     from strop.runtime.gpu.drivers.opencl import OpenClDevice
 
     assert isinstance(device, OpenClDevice)
-    # All go into one program: starting the compiler takes longer than a kernel does.
-    text = program(target, {source.name: source.text for source in sources}.values())
-    key = cache_key(device.compiler, text)
-    if not afresh and (binary := cache.get(key)):
-        return OpenClProgram(text, binary, device.compiler), {}
-    built = device.build(text)
-    if built.binary:
-        cache.put(key, built.binary)
-    return built, {}
+    # A GPU's driver builds several programs at once. Each has a few kernels, since starting the compiler takes time.
+    texts = {source.name: source.text for source in sources}
+    count = min(ceil_div(len(texts), _KERNELS_PER_PROGRAM), _MOST_PROGRAMS) if target.is_gpu else 1
+    shares = (tuple(texts)[first::count] for first in range(count))
+    programs = [OpenClProgram(names, program(target, map(texts.__getitem__, names))) for names in shares]
+    keys = {each: cache_key(device.compiler, each.source) for each in programs}
+    cached = {each: binary for each, key in keys.items() if not afresh and (binary := cache.get(key))}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        built = list(pool.map(device.build, [each for each in programs if each not in cached]))
+    for each in built:
+        if each.binary:
+            cache.put(cache_key(device.compiler, each.source), each.binary)
+    return (*built, *(replace(each, binary=binary, built_by=device.compiler) for each, binary in cached.items())), {}
 
 
 def _constant(source: KernelSource) -> Constant | None:

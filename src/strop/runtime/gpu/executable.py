@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,13 @@ class GpuExecutable(StoredExecutable):
             yield
 
     def planned_bytes(self, sizes: Sizes) -> tuple[int, int]:
+        return self._host_bytes[0], evaluated(self._host_bytes[1], sizes)
+
+    @cached_property
+    def _host_bytes(self) -> tuple[int, int]:
         partition = self.partition
         weights = sum(buffer.constant.array.nbytes for buffer in partition.buffers if buffer.constant)
-        return weights, sum(evaluated(each.type.nbytes, sizes) for each in (*partition.inputs, *partition.outputs))
+        return weights, sum(each.type.nbytes for each in (*partition.inputs, *partition.outputs))
 
     def _ready_for(self, sizes: Sizes) -> Loaded:
         self._loaded.resize(sizes)

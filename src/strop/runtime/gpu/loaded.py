@@ -1,9 +1,8 @@
 """A GPU partition on a device: its kernels, its constants, and the memory that its runs use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
-from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,6 +17,8 @@ from strop.runtime.gpu.drivers import fork
 from strop.runtime.gpu.drivers.protocol import Device, Launch, Upload, out_of_memory
 from strop.runtime.gpu.workspace import Recording, Resident, Workspace
 
+T = TypeVar("T", bound=Hashable)
+
 _SMALLEST_BUFFER = 16
 """A guarded load reads a tensor's first bytes where it has nothing to read, even if the tensor is empty."""
 _MOST_RECORDINGS = 128
@@ -31,6 +32,11 @@ class Loaded:
         constants = {number: each.constant for number, each in enumerate(partition.buffers) if each.constant}
         self._free_bytes = device.memory_bytes - sum(constant.array.nbytes for constant in constants.values())
         self._block_counts = list(dict.fromkeys(launch.blocks for launch in partition.launches))
+        # A model has few distinct sizes, so each is evaluated once in a run.
+        varying = {number: each.sizes for number, each in enumerate(partition.buffers) if not each.constant}
+        self._buffer_sizes, kinds = _distinct(varying.values())
+        self._buffer_kinds = dict(zip(varying, kinds, strict=True))
+        self._types, self._type_kinds = _distinct(each.type for each in (*partition.inputs, *partition.outputs))
         self._capacities(dict.fromkeys(partition.dims, 0))
         self._handles: list[Any] = device.load(partition)
         self._workspace: Workspace | None = None
@@ -42,9 +48,10 @@ class Loaded:
 
     def _capacities(self, *runs: Sizes) -> dict[int, int]:
         """The bytes that each buffer without constants needs for any of `runs`."""
-        most = cache(lambda size: max(evaluated(size, sizes) for sizes in runs))
-        buffers = enumerate(self.partition.buffers)
-        needed = {n: max(_SMALLEST_BUFFER, *map(most, each.sizes)) for n, each in buffers if not each.constant}
+        most = [
+            max(_SMALLEST_BUFFER, *(evaluated(n, run) for n in sizes for run in runs)) for sizes in self._buffer_sizes
+        ]
+        needed = {number: most[kind] for number, kind in self._buffer_kinds.items()}
         if sum(needed.values()) > self._free_bytes:
             raise out_of_memory(self.device)
         return needed
@@ -70,7 +77,10 @@ class Loaded:
             ]
             workspace.recordings[key] = Recording(self.queue, launches)
         self.recording = workspace.recordings[key]
-        self.inputs, self.outputs = _sized(partition.inputs, sizes), _sized(partition.outputs, sizes)
+        types = [concrete_type(type_, sizes) for type_ in self._types]
+        pairs = zip((*partition.inputs, *partition.outputs), self._type_kinds, strict=True)
+        tensors = [GpuTensor(each.name, types[kind], each.stored, each.buffer) for each, kind in pairs]
+        self.inputs, self.outputs = tensors[: len(partition.inputs)], tensors[len(partition.inputs) :]
         if partition.sizes is not None:
             with self.queue:
                 self.ports[partition.sizes].send(np.array([sizes[dim] for dim in partition.dims], I32))
@@ -86,9 +96,13 @@ class Loaded:
         capacities = self._capacities(sizes, roomy)
         if old:
             capacities = {number: max(size, old.capacities[number]) for number, size in capacities.items()}
-            self._workspace = None
+        if old and not old.residents:  # its memory is freed first
             old.close()
+            old = self._workspace = None
         self._workspace = Workspace(self.partition, self.device, capacities)
+        if old:
+            with closing(old):
+                self._workspace.take_residents(old)
         return self._workspace
 
     @property
@@ -174,6 +188,8 @@ def _rounded_up(size: int) -> int:
     return size + -size % step
 
 
-def _sized(tensors: Sequence[GpuTensor], sizes: Sizes) -> list[GpuTensor]:
-    types = {type_: concrete_type(type_, sizes) for type_ in {tensor.type for tensor in tensors}}
-    return [GpuTensor(tensor.name, types[tensor.type], tensor.stored, tensor.buffer) for tensor in tensors]
+def _distinct(things: Iterable[T]) -> tuple[list[T], list[int]]:
+    """Each different thing once, and for each of `things` its position among those."""
+    positions: dict[T, int] = {}
+    kinds = [positions.setdefault(thing, len(positions)) for thing in things]
+    return list(positions), kinds

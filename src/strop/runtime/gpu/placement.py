@@ -39,6 +39,7 @@ def load_partition(partition: GpuPartition) -> GpuExecutable:
     try:
         return GpuExecutable(Loaded(partition, device))
     except BadImage:
-        if not partition.program:
+        if not partition.programs:
             raise
-        return GpuExecutable(Loaded(replace(partition, program=replace(partition.program, built_by="")), device))
+        from_source = tuple(replace(program, built_by="") for program in partition.programs)
+        return GpuExecutable(Loaded(replace(partition, programs=from_source), device))

@@ -38,7 +38,7 @@ class Resident:
     def __init__(self, type_: TensorType, port: Port, queue: Queue, turn: AbstractContextManager[Any]) -> None:
         self.shape, self.dtype, self.ndim = type_.shape, type_.dtype, len(type_.shape)
         self.port: Port | None = port
-        self._type, self._queue, self._turn = type_, queue, turn
+        self.type, self.queue, self._turn = type_, queue, turn
         self._array: Array | None = None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -46,9 +46,9 @@ class Resident:
             if self._array is None:
                 if self.port is None:
                     raise Error("the session's state was lost with its GPU; call reset_state")
-                with self._queue:
-                    self.port.request(self._type.nbytes)
-                    self._queue.finish()
+                with self.queue:
+                    self.port.request(self.type.nbytes)
+                    self.queue.finish()
                     self._array = self.port.received().view(self.dtype).reshape(self.shape)
         return np.array(self._array, dtype, copy=copy)
 
@@ -92,6 +92,18 @@ class Workspace:
         """Exchange the ports of two buffers."""
         self.ports[one], self.ports[other] = self.ports[other], self.ports[one]
         self.capacities[one], self.capacities[other] = self.capacities[other], self.capacities[one]
+
+    def take_residents(self, old: "Workspace") -> None:
+        """Copy them over from a workspace whose buffers are no larger."""
+        ports = {port: self.ports[number] for number, port in old.ports.items()}
+        moving = [(resident, resident.port) for resident in old.residents if resident.port]
+        with self.queue:
+            for resident, port in moving:
+                self.queue.copy(ports[port].buffer, port.buffer, resident.type.nbytes)
+            self.queue.finish()
+        for resident, port in moving:
+            resident.port, resident.queue = ports[port], self.queue
+        self.residents, old.residents = old.residents, WeakSet()
 
     def close(self) -> None:
         for resident in list(self.residents):

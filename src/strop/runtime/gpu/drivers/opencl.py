@@ -6,7 +6,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal
@@ -148,27 +148,31 @@ class OpenClDevice:
         """All that a program's binary depends on besides its source."""
         return f"{self.identity}; {self._options}"
 
-    def build(self, source: str) -> OpenClProgram:
+    def build(self, program: OpenClProgram) -> OpenClProgram:
         """A CPU's driver gives no binary: it keeps its own cache, and would compile every kernel again to make one."""
         if not self.target.is_gpu:
-            return OpenClProgram(source)
+            return program
         with self._building():
-            built = self._build(source)
+            built = self._build(program.source)
             built.all_kernels()  # some drivers compile only when a kernel is made
-            return OpenClProgram(source, bytes(built.get_info(cl.program_info.BINARIES)[0]), self.compiler)
+            return replace(program, binary=bytes(built.get_info(cl.program_info.BINARIES)[0]), built_by=self.compiler)
 
     def load(self, partition: GpuPartition) -> list[Any]:
-        if not (program := partition.program):
-            return []
+        if any(program.binary and program.built_by != self.compiler for program in partition.programs):
+            logger.warning("%s cannot use the compiled kernels, and builds them from their source", self.address)
         with self._building():
-            if program.built_by == self.compiler:
-                try:
-                    return self._kernels(self._build([self.handle], [program.binary]), partition)
-                except cl.Error:
-                    raise BadImage(f"{self.address} does not accept the compiled kernels; compile again") from None
-            if program.binary:
-                logger.warning("the kernels were built by another driver, so %s builds them again", self.address)
-            return self._kernels(self._build(program.source), partition)
+            homes: dict[str, Any] = {}
+            for program in partition.programs:
+                homes.update(dict.fromkeys(program.names, self._loaded(program)))
+            return self._kernels(homes, partition)
+
+    def _loaded(self, program: OpenClProgram) -> Any:
+        if program.built_by != self.compiler:
+            return self._build(program.source)
+        try:
+            return self._build([self.handle], [program.binary])
+        except cl.Error:
+            raise BadImage(f"{self.address} does not accept the compiled kernels") from None
 
     @contextmanager
     def _building(self) -> Iterator[None]:
@@ -181,10 +185,10 @@ class OpenClDevice:
             reason = " ".join([*str(error).split(), *str(error.__cause__ or "").split()])
             raise ScheduleRefused(f"{self.address} could not build a kernel: {reason}") from None
 
-    def _kernels(self, built: Any, partition: GpuPartition) -> list[Any]:
+    def _kernels(self, homes: Mapping[str, Any], partition: GpuPartition) -> list[Any]:
         """Each launch has a kernel object of its own, which keeps its arguments."""
         functions = [launch.function for launch in partition.launches]
-        kernels = [cl.Kernel(built, function.name) for function in functions]
+        kernels = [cl.Kernel(homes[function.name], function.name) for function in functions]
         for kernel, function in zip(kernels, functions, strict=True):
             most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.handle)
             if function.threads > most:
@@ -236,6 +240,10 @@ class OpenClQueue:
 
     def port(self, size: int) -> "_StagedPort | _MappedPort":
         return (_MappedPort if self.device.handle.host_unified_memory else _StagedPort)(self, size)
+
+    def copy(self, to: Buffer, source: Buffer, size: int) -> None:
+        if size:
+            cl.enqueue_copy(self.queue, to, source, byte_count=size)
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         self._set_arguments(launches)

@@ -70,6 +70,8 @@ class Queue(Protocol):
 
     def port(self, size: int) -> Port: ...
 
+    def copy(self, to: Buffer, source: Buffer, size: int) -> None: ...
+
     def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
         """A call that enqueues all of `launches`."""
 
