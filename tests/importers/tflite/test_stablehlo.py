@@ -113,3 +113,18 @@ def test_case(index):
     operands = model.input((), "int32"), model.input((3,))
     y = model.op("STABLEHLO_CASE", *operands, dtype="float32", shape=(3,), branch_subgraph_indices=branches)
     assert_like_litert(model.finish(y), [np.array(index, np.int32), noise((3,))])
+
+
+@pytest.mark.parametrize(("direction", "expected"), [(3, [4, 1, 5, 3, 2, 0]), (5, [0, 2, 3, 1, 5, 4])])
+def test_sort_in_the_total_order(direction, expected):
+    """PyTorch's topk is converted to this, which LiteRT cannot run."""
+    keys = np.float32([[-3, 2, -0.0, 0.0, np.nan, 2]] * 2).T.copy()
+    values, model = np.arange(12, dtype=np.int32).reshape(6, 2), ModelWriter()
+    inner = model.subgraph()
+    pair = [inner.input((), dtype) for dtype in ("float32", "float32", "int32", "int32")][:2]
+    test = inner.returns(
+        inner.op("STABLEHLO_COMPARE", *pair, dtype="bool", comparison_direction=direction, compare_type=2)
+    )
+    inputs, outputs = ([make((6, 2), dtype) for dtype in ("float32", "int32")] for make in (model.input, model.tensor))
+    model.op("STABLEHLO_SORT", *inputs, outputs=outputs, dimension=0, comparator_subgraph_index=test)
+    assert_gives(model.finish(*outputs), [keys, values], [keys[expected], values[expected]])

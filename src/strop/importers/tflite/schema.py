@@ -142,6 +142,8 @@ _OPTIONS = {
         "scatter_dims_to_operand_dims:longs index_vector_dim:long unique_indices:bool "
         "update_computation_subgraph_index:int",
     ),
+    "STABLEHLO_COMPARE": (8, "comparison_direction:int compare_type:int"),
+    "STABLEHLO_SORT": (14, "dimension:long is_stable:bool comparator_subgraph_index:int"),
     "STABLEHLO_PAD": (10, "edge_padding_low:longs edge_padding_high:longs interior_padding:longs"),
     "STABLEHLO_REDUCE_WINDOW": (
         13,

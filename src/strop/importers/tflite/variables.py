@@ -42,8 +42,8 @@ def without_resources(main: Subgraph) -> tuple[Subgraph, list[Subgraph]]:
     initializers: list[Subgraph] = []
 
     def rewritten(operator: Operator) -> list[Operator]:
-        if operator.kind in ("STABLEHLO_SCATTER", "STABLEHLO_REDUCE_WINDOW"):  # their subgraph only names a function
-            return [operator]
+        if operator.kind in ("STABLEHLO_SCATTER", "STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SORT"):
+            return [operator]  # its subgraph only names a function
         inner, handle = tuple(map(threaded, operator.subgraphs)), next(iter(operator.inputs), None)
         if operator.kind == "CALL_ONCE":
             require(not operator.subgraphs[0].inputs and not operator.subgraphs[0].outputs, "CALL_ONCE has operands")

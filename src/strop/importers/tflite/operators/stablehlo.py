@@ -1,4 +1,4 @@
-"""The StableHLO operators that LiteRT runs. Its converters leave these in a model where TFLite has no equal."""
+"""The StableHLO operators that LiteRT's converters leave in a model, where TFLite has no equal."""
 
 import functools
 import math
@@ -9,18 +9,20 @@ import numpy as np
 from strop.errors import Unsupported, require
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.operators.creation import dilated
-from strop.importers.tflite.operators.indexing import indices_of, positions
+from strop.importers.tflite.operators.indexing import gathered_at, indices_of, positions
 from strop.importers.tflite.operators.movement import unstacked
 from strop.ir.graph import Value
 from strop.ir.op import Op
-from strop.ir.types import BOOL, I32, I64, Shape
+from strop.ir.types import BOOL, F32, I32, I64, Shape
 from strop.ops import arithmetic as ops
+from strop.ops.base import normalized_axis
 from strop.ops.builder import Builder, constant
-from strop.ops.elementary import Shift
+from strop.ops.elementary import BitCast, Shift
 from strop.ops.gather import Gather
 from strop.ops.movement import Broadcast, Pad
 from strop.ops.reduction import Combine, Pool
 from strop.ops.scatter import ScatterNd
+from strop.ops.selection import TopK
 from strop.ops.window import Window
 
 _COMBINES: dict[str, Combine] = {
@@ -34,6 +36,8 @@ _COMBINES: dict[str, Combine] = {
 }
 _NUMBERED_COMBINES: dict[int, Combine] = {1: "add", 2: "mul", 3: "min", 4: "max", 5: "min", 6: "max"}
 _OPS: dict[Combine, Op] = {"add": ops.Add(), "mul": ops.Mul(), "max": ops.Maximum(), "min": ops.Minimum()}
+_DIRECTIONS = (ops.Equal(), ops.NotEqual(), ops.GreaterEqual(), ops.Greater(), ops.LessEqual(), ops.Less())
+_TOTAL_ORDER = 2
 
 
 @lowers(*(f"STABLEHLO_{name}" for name in ("ADD", "MULTIPLY", "MAXIMUM", "MINIMUM", "AND", "SHIFT_LEFT")))
@@ -50,6 +54,42 @@ def _combined(b: Builder, combine: Combine, x: Value, y: Value) -> Value:
     if x.dtype == BOOL:
         return b.add(ops.Or() if combine in ("add", "max") else ops.And(), x, y)
     return b.add(_OPS[combine], x, y)
+
+
+def _comparable(b: Builder, x: Value, compare_type: int) -> Value:
+    """In the total order, -0 comes before 0 and NaNs lie at the ends. These integers are ordered so."""
+    if compare_type != _TOTAL_ORDER or x.dtype.kind != "f":
+        return x
+    bits = b.add(BitCast(I32), b.cast(x, F32)) if x.dtype.itemsize <= 4 else b.add(BitCast(I64), x)
+    return b.add(ops.Select(), b.add(ops.Less(), bits, 0), b.add(ops.Xor(), bits, int(np.iinfo(bits.dtype).max)), bits)
+
+
+@lowers("STABLEHLO_COMPARE")
+def compare(call: Call) -> Value:
+    b, direction = call.b, call.options["comparison_direction"]
+    require(0 <= direction < len(_DIRECTIONS), f"there is no comparison number {direction}")
+    return b.add(_DIRECTIONS[direction], *(_comparable(b, call.input(i), call.options["compare_type"]) for i in (0, 1)))
+
+
+@lowers("STABLEHLO_SORT")
+def sort(call: Call) -> list[Value]:
+    """Every input is put in the order of the first, and ties keep their order."""
+    b, keys, (body,) = call.b, call.input(), call.operator.subgraphs
+    test = body.operators[0] if len(body.operators) == 1 else None
+    direction = test.options.get("comparison_direction", 0) if test else 0
+    if (
+        not test
+        or list(test.inputs) != body.inputs[:2]
+        or list(test.outputs) != body.outputs
+        or not 2 <= direction <= 5
+    ):
+        raise Unsupported("its subgraph must be one comparison of the first input's elements")
+    require(all(x.shape == keys.shape for x in call.inputs), "its inputs differ in shape")
+    axis = normalized_axis(call.options["dimension"], keys.rank)
+    ranking = TopK(keys.shape[axis], axis, largest=direction <= 3)
+    _, order = b.add_many(ranking, _comparable(b, keys, test.options["compare_type"]))
+    places = [order if i == axis else positions(b, size, keys.rank - i - 1) for i, size in enumerate(keys.shape)]
+    return [gathered_at(b, x, places) for x in call.inputs]
 
 
 def _combine_of(call: Call) -> Combine | None:
