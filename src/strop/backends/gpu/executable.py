@@ -25,7 +25,9 @@ _NAMED_LAYERS = 8
 
 
 class AdaptingExecutable(GpuExecutable):
-    """With fp16, kernels report values that float16 cannot hold. The layers at fault then go back to float32 for good,
+    """A GpuExecutable that keeps its graph, so that it can change its precision.
+
+    With fp16, kernels report values that float16 cannot hold. The layers at fault then go back to float32 for good,
     and the run is repeated. `steps` keeps its length and order through that, but not its kernels.
     """
 

@@ -1,4 +1,4 @@
-"""Cuts a graph into groups: the shared fusion, then what the number of launches and of arguments asks for."""
+"""Cuts a graph into fused groups, within a device's limit on a kernel's arguments."""
 
 from collections.abc import Mapping, Sequence
 

@@ -25,7 +25,7 @@ _HEADROOM = 4
 
 @dataclass(frozen=True)
 class Precision:
-    """By default, float32 throughout."""
+    """What is rounded to float16 in one partition. By default, nothing is."""
 
     storage: Storage = field(default_factory=Storage)
     rounding: frozenset[Node] = frozenset()

@@ -51,7 +51,7 @@ def _opened(capsule: object) -> _Tensor:
     return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
 
 
-class _Disguise:
+class _FakeHostArray:
     """Device memory as a host array that is never read, so that NumPy builds the capsule and keeps the memory alive."""
 
     def __init__(self, memory: DeviceMemory, type_: TensorType) -> None:
@@ -81,7 +81,7 @@ class DeviceArray:
             raise BufferError(
                 "a Strop result can be shared on its own device, but not copied; copy it after the import"
             )
-        capsule = np.asarray(_Disguise(self._memory, self._type)).__dlpack__()
+        capsule = np.asarray(_FakeHostArray(self._memory, self._type)).__dlpack__()
         tensor = _opened(capsule)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         return capsule

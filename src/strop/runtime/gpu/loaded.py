@@ -25,7 +25,10 @@ _MOST_RECORDINGS = 128
 
 
 class Loaded:
-    """Not for use by two threads at once. Call `resize`, and then the methods of a run within `with self.queue`."""
+    """A partition on a device, for one thread at a time.
+
+    Call `resize`, and then the methods of a run within `with self.queue`.
+    """
 
     def __init__(self, partition: GpuPartition, device: Device) -> None:
         self.partition, self.device = partition, device

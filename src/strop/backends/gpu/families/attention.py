@@ -26,6 +26,8 @@ _SEEDS = 8
 
 
 class GpuAttention(GpuFamily):
+    """One attention, with the transpose after it if there is one."""
+
     name = "attention"
 
     @classmethod

@@ -19,6 +19,8 @@ _TERMS_PER_THREAD = 16
 
 
 class GpuChain(GpuFamily):
+    """A run of small groups, one after the other."""
+
     name = "chain"
 
     @classmethod

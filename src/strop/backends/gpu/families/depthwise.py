@@ -28,6 +28,8 @@ _MOST_PRODUCTS = 600
 
 @dataclass(frozen=True)
 class DepthwiseSchedule(Schedule):
+    """Each of the block's `threads` takes a patch of `rows` by `columns` pixels, and `channels` of their channels."""
+
     channels: int
     rows: int
     columns: int
@@ -35,6 +37,8 @@ class DepthwiseSchedule(Schedule):
 
 
 class GpuDepthwise(GpuFamily):
+    """One depthwise convolution, with its epilogue."""
+
     name = "depthwise"
 
     @classmethod

@@ -19,7 +19,7 @@ from strop.ops.reduction import Reduce
 
 @dataclass(frozen=True)
 class FormulaSchedule(Schedule):
-    """`split` threads of the block's `threads` share each reduction."""
+    """A thread takes `lanes` neighbouring outputs, and `split` of the block's `threads` share each reduction."""
 
     lanes: int
     threads: int
@@ -36,6 +36,8 @@ def reduction_length(anchor: Node | None) -> int:
 
 
 class GpuFormula(GpuFamily):
+    """One group that no other family takes."""
+
     name = "formula"
 
     def space(self) -> Space[FormulaSchedule]:

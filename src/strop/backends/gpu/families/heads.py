@@ -26,7 +26,7 @@ from strop.ops.movement import Transpose
 
 @dataclass(frozen=True)
 class AttentionSchedule(Schedule):
-    """A block has `row_workers * split` workers: threads, or warps on tensor cores.
+    """How attention is tiled. A block has `row_workers * split` workers: threads, or warps on tensor cores.
 
     Each takes `rows` rows and, from every chunk, `keys` keys. On tensor cores both are counted in sixteens.
     """

@@ -32,6 +32,8 @@ _MACS_OF_A_LAUNCH = 100_000
 
 
 class GpuMatrix(GpuFamily):
+    """One product, with its epilogue, and perhaps a depthwise convolution before it."""
+
     name = "matrix"
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The schedules of a product, ranked by an estimate of their time that needs only the device's limits."""
+"""The schedules of a product, ranked by an estimate of their time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

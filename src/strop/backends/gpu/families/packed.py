@@ -33,6 +33,8 @@ class PackedSchedule(Schedule):
 
 
 class GpuPacked(GpuFamily):
+    """One dense layer of packed weights, with its epilogue."""
+
     name = "packed"
 
     def __init__(self, groups: Sequence[Group], settings: GpuSettings) -> None:

@@ -22,6 +22,8 @@ _REACH = 16
 
 
 class GpuParallel(GpuFamily):
+    """A few independent groups, side by side."""
+
     name = "parallel"
 
     @classmethod

@@ -41,8 +41,9 @@ class Store:
 
 
 class Product:
-    """With bytes, the sum of `(x - zero_point) * weight` is taken as signed dot products and then corrected.
+    """The sizes and types of one group's product.
 
+    With bytes, the sum of `(x - zero_point) * weight` is taken as signed dot products and then corrected.
     Unsigned inputs have their top bit flipped, and weights that do not fit int8 have `centre` taken off.
     """
 

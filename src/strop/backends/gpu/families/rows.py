@@ -54,6 +54,8 @@ def _rows_of(anchor: Node | None) -> tuple[int, int] | None:
 
 
 class GpuRows(GpuFamily):
+    """Groups that all work on the same rows."""
+
     name = "rows"
 
     @classmethod

@@ -48,7 +48,7 @@ _PRELOADED_RESULTS = 16
 
 @dataclass(frozen=True)
 class MatrixSchedule(Schedule):
-    """Each of the algorithm's workers takes `rows` by `columns` of its units.
+    """How a product is tiled. Each of the algorithm's workers takes `rows` by `columns` of its units.
 
     A block has `row_workers * column_workers * split` workers; `split` of them share each sum. A worker takes up to
     `unroll` steps in a round of its loop. `stages` rounds are in flight in a pipeline.

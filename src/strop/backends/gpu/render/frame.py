@@ -28,7 +28,10 @@ _PREFETCHED_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Storage:
-    """`halves` are float32 tensors that are stored as float16. A value of `watched` that is not finite is a fault."""
+    """How tensors are stored.
+
+    `halves` are float32 tensors that are stored as float16. A value of `watched` that is not finite is a fault.
+    """
 
     halves: Collection[Value] = ()
     watched: Collection[Value] = ()
@@ -41,7 +44,10 @@ class Storage:
 
 
 class Frame(Writer):
-    """A one-dimensional launch. Call `await_inputs` before the first access to anything but a constant."""
+    """Writes the arguments and memory accesses of a kernel with a one-dimensional launch.
+
+    Call `await_inputs` before the first access to anything but a constant.
+    """
 
     def __init__(self, target: GpuTarget, storage: Storage, dims: Sequence[Dim], threads: int, blocks: int) -> None:
         super().__init__(dims)

@@ -1,4 +1,4 @@
-"""One kernel under construction: renders expressions, and joins neighbouring accesses into vectors."""
+"""Writes a kernel's body: renders expressions, and joins neighbouring accesses into vectors."""
 
 import functools
 import math

@@ -121,9 +121,8 @@ class Writer(ABC):
             return self.size(index.offset)
         if (base := self._known.get(index.terms)) is None:
             terms = [self._atom(atom) + (f" * {self.size(f)}" if f != 1 else "") for atom, f in index.terms]
-            base = self._known[index.terms] = (
-                terms[0] if terms[0].isalnum() and len(terms) == 1 else self.let("i32", " + ".join(terms))
-            )
+            is_one_name = len(terms) == 1 and index.terms[0][1] == 1
+            base = self._known[index.terms] = terms[0] if is_one_name else self.let("i32", " + ".join(terms))
         return f"({base} + {self.size(index.offset)})" if index.offset != 0 else base
 
     def _atom(self, atom: Atom) -> str:

@@ -1,4 +1,4 @@
-"""A driver's threads and handles do not survive `fork`: any call in the child, even a release, may hang or crash."""
+"""Keeps forked children away from the drivers. There any call, even a release, may hang or crash."""
 
 import ctypes
 import os

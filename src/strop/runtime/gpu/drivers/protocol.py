@@ -87,7 +87,7 @@ class Queue(Protocol):
 
 
 class Device(Protocol):
-    """`address` is how a user names it, such as "cuda:0"."""
+    """One GPU, as its driver offers it. `address` is how a user names it, such as "cuda:0"."""
 
     address: str
     name: str
