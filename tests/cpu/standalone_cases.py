@@ -2,10 +2,13 @@
 
 from strop.ir.types import F32, U8, TensorType
 from strop.ops import arithmetic as a
+from strop.ops.append import Append
 from strop.ops.detection import SelectDetections
+from strop.ops.movement import Concat
 from strop.ops.recipes import statistics
 
 STANDALONE = {
+    "append": (F32, U8),
     "detections": (F32, U8),
 }
 
@@ -13,6 +16,13 @@ STANDALONE = {
 class StandaloneCases:
     def tensor(self, dtype, *shape):
         return self.b.input(TensorType(dtype, shape))
+
+    def append(self, dtype):
+        shape, axis = [self.pick(1, 2, 3), self.pick(1, 5, 8), self.pick(1, 16, 37)], self.pick(0, 1, 2)
+        start, rows = self.free(self.pick(1, 6)), self.tensor(dtype, *shape)
+        self.tensor(dtype, start)
+        shape[axis] += start + self.pick(0, 3)
+        return self.b.add(Append(Concat(axis), start), self.tensor(dtype, *shape), rows)
 
     def detections(self, dtype):
         b, pick = self.b, self.pick

@@ -149,3 +149,29 @@ def test_the_dask_example_matches_a_local_run(tmp_path):
     session = strop.Session(model, threads=1)
     (outputs,) = np.load(tmp_path / "outputs.npz").values()
     np.testing.assert_array_equal(outputs, [session.run(x)[0] for x in inputs])
+
+
+FORK_WHILE_LOADING = """
+import os, sys, threading, time
+import strop
+
+def load():
+    strop.Session(sys.argv[1], threads=1, cache=False).steps
+
+threading.Thread(target=load).start()
+children = []
+for delay in (0.005, 0.02, 0.1):
+    time.sleep(delay)
+    if (child := os.fork()) == 0:
+        load()
+        os._exit(0)
+    children.append(child)
+print([os.waitpid(child, 0)[1] for child in children])
+"""
+
+
+@posix
+def test_a_child_that_is_forked_during_the_first_load_can_load_too(tmp_path):
+    write_dense_model(tmp_path / "dense.tflite", 8)
+    command = [sys.executable, "-W", "ignore", "-c", FORK_WHILE_LOADING, tmp_path / "dense.tflite"]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stdout.strip() == "[0, 0, 0]"

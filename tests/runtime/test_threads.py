@@ -38,6 +38,16 @@ def test_runs_of_a_model_with_state_take_turns():
     assert [future.result()[0][0, 0] for future in futures] == list(range(1, 51))
 
 
+def test_a_run_and_a_reset_wait_for_the_futures_of_a_model_with_state():
+    session = strop.Session(recurrent_network())
+    for _ in range(200):
+        session.run_async(ONES)
+    assert session.run(ONES)[0][0, 0] == 201
+    futures = [session.run_async(ONES) for _ in range(200)]
+    session.reset_state()
+    assert (futures[-1].result()[0][0, 0], session.run(ONES)[0][0, 0]) == (401, 1)
+
+
 def test_futures_copy_their_inputs_and_outlive_the_session():
     inputs, buffer, futures = images(20), np.empty((1, 12, 12, 8), np.float32), []
     with strop.Session(convolution_network(), threads=1) as session:

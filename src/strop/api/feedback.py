@@ -6,9 +6,11 @@ import numpy as np
 
 from strop.errors import Error
 from strop.ir.model import Model
+from strop.ir.size import is_open
 from strop.ir.spelling import listed
-from strop.ir.types import Array, TensorInfo
+from strop.ir.types import Array, TensorInfo, TensorType
 from strop.locks import ProcessLock
+from strop.runtime.engine import Engine
 
 
 class Feedback:
@@ -37,7 +39,7 @@ class Feedback:
     def free_inputs(self, model: Model) -> list[TensorInfo]:
         return [info for info in model.inputs if info.name not in self.pairs]
 
-    def completed(self, model: Model, given: Sequence[Array]) -> list[Array]:
+    def _completed(self, model: Model, given: Sequence[Array], compiled: Sequence[TensorType]) -> list[Array]:
         """All the inputs, given those that are not fed back."""
         infos = self.free_inputs(model)
         arrays = dict(zip((info.name for info in infos), given, strict=True)) | self.arrays
@@ -48,11 +50,14 @@ class Feedback:
                 for n, size in zip(info.shape or (), x.shape, strict=False)
             }
             batch = next((array.shape[0] for array in given if array.ndim >= 2), 1)
+            for info, type_ in zip(model.inputs, compiled, strict=False):  # the depth of a cache's heads may be free
+                if info.name in self.pairs and len(type_.shape) == 4 and is_open(type_.shape[2]):
+                    sizes |= {} if is_open(type_.shape[3]) else {(info.shape or ())[3]: type_.shape[3]}
             arrays |= {info.name: _first(info, sizes, batch) for info in model.inputs if info.name in self.pairs}
         return [arrays[info.name] for info in model.inputs]
 
-    def unseen(self, model: Model, wanted: Sequence[int]) -> list[int]:
-        """The positions of the outputs that nothing but the next run reads, so that they can stay on a GPU."""
+    def _unseen(self, model: Model, wanted: Sequence[int]) -> list[int]:
+        """The positions of the outputs that nothing but the next run reads, so that they can stay where they are."""
         if model.state or any(model.inputs[position].name in self.pairs for position in model.deciding):
             return []
         fed_back = set(self.pairs.values())
@@ -60,7 +65,16 @@ class Feedback:
             position for position, info in enumerate(model.outputs) if info.name in fed_back and position not in wanted
         ]
 
-    def keep(self, model: Model, results: Sequence[Array]) -> None:
+    def run(self, engine: Engine, model: Model, given: Sequence[Array], wanted: Sequence[int]) -> list[Array]:
+        """All the model's outputs. Only those at the positions `wanted` are sure to be arrays."""
+        with self.lock.current:
+            compiled = () if self.arrays or not engine.regions else engine.regions[-1].data.signature.types
+            arrays, unseen = self._completed(model, given, compiled), self._unseen(model, wanted)
+            results = engine.run(arrays if unseen else [*map(np.asarray, arrays)], model, kept=unseen)
+            self._keep(model, results)
+        return results
+
+    def _keep(self, model: Model, results: Sequence[Array]) -> None:
         named = dict(zip((info.name for info in model.outputs), results, strict=True))
         self.arrays = {past: named[present] for past, present in self.pairs.items()}
 

@@ -222,10 +222,7 @@ class Session:
         direct = dict(zip(picked, usable_directly(given, arrays), strict=True)) if given and not feedback else {}
         targets = [direct.get(position) for position in range(len(model.outputs))] if direct else ()
         if feedback:
-            with feedback.lock.current:
-                unseen = feedback.unseen(model, picked) if self._may_be_on_device else ()
-                results = self.engine.run(feedback.completed(model, arrays), model, kept=unseen)
-                feedback.keep(model, results)
+            results = feedback.run(self.engine, model, arrays, picked)
         else:
             results = self.engine.run(arrays, None if model is self.engine.model else model, targets)
         kept = {*map(id, feedback.arrays.values())} if feedback else set()

@@ -49,6 +49,14 @@ class Description(NamedTuple):
         return self._replace(steps=[step.for_storing() for step in self.steps])
 
 
+class GrowingState(NamedTuple):
+    """An input and an output that the partitions see as a buffer of this type, with the tensor in its first rows."""
+
+    input: int
+    output: int
+    buffer: TensorType
+
+
 @dataclass(frozen=True)
 class ProgramData:
     """The first slots hold the inputs. An output is a slot or a constant."""
@@ -58,6 +66,7 @@ class ProgramData:
     outputs: Deferred[list[int | Array]]
     output_types: tuple[TensorType, ...]
     description: Deferred[Description]
+    growing: Sequence[GrowingState] = ()
 
     @property
     def is_storable(self) -> bool:

@@ -98,6 +98,7 @@ class Provider:
             "fp16": recipe.options.fp16,
             "fast_math": recipe.options.fast_math,
             "max_sizes": dict(recipe.max_sizes or {}),
+            "state": dict(recipe.state or {}),
             "tuning file": recipe.tuning and hashlib.sha256(repr(recipe.tuning[0].entries).encode()).hexdigest(),
         }
 
@@ -124,7 +125,8 @@ class Provider:
     def compiler(self) -> "Compiler":
         from strop.compiler.regions import Compiler
 
-        return Compiler(self.backends, self._watch, self.lookup, self.recipe.max_sizes, self.recipe.memory_limit)
+        recipe = self.recipe
+        return Compiler(self.backends, self._watch, self.lookup, recipe.max_sizes, recipe.memory_limit, recipe.state)
 
     @property
     def weights(self) -> int:

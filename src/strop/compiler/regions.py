@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from strop.artifact.program import RegionData
 from strop.artifact.schedule import Chooser, choose_default
@@ -14,10 +14,12 @@ from strop.ir.model import Model, Region
 from strop.ir.size import Assumptions
 from strop.ir.types import Array, TensorInfo
 from strop.passes import simplify
+from strop.passes.growing_state import with_growing_state
 from strop.plan.backend import Backend, OpenBackend
 from strop.plan.program import compile_program
 from strop.runtime.engine import CompiledRegion, Route
 from strop.runtime.garbage import collecting_seldom, weight_bytes
+from strop.runtime.growing_state import GrowingProgram
 from strop.runtime.memory import check_memory
 from strop.runtime.program import Program
 from strop.runtime.watch import Watch
@@ -45,10 +47,12 @@ class Compiler:
         lookup: Lookup | None = None,
         maxima: Mapping[str, int] | None = None,
         memory_limit: int | None = None,
+        state: Mapping[str, str] | None = None,
     ) -> None:
         self.backends, self._watch, self._lookup = backends, watch, lookup
         self._maxima, self._memory_limit = maxima or {}, memory_limit
         self._closed_to_open_sizes = [each.name for each in backends if not isinstance(each, OpenBackend)]
+        self._state = state if state and backends[0].name == "CpuAcc" else {}
         self._told: set[str] = set()
         self.weights = 0
 
@@ -76,7 +80,8 @@ class Compiler:
             stopwatch.lap("simplify")
             self.weights = max(self.weights, weights := weight_bytes([graph]))
             check_memory(weights, self._memory_limit)
-            return compile_program(graph, self.backends, self._chooser), region.rest
+            fed_back = [] if before or region.rest else self._fed_back(model)
+            return self._program(graph, fed_back), region.rest
 
         with collecting_seldom():
             signature, (program, rest) = binder.build(finish)
@@ -89,6 +94,19 @@ class Compiler:
         )
         region.rest = rest
         return region
+
+    def _fed_back(self, model: Model) -> list[tuple[int, int]]:
+        """The positions of each input and output that `state` pairs."""
+        inputs, outputs = ([info.name for info in side] for side in (model.inputs, model.outputs))
+        return [(inputs.index(past), outputs.index(present)) for past, present in self._state.items()]
+
+    def _program(self, graph: Graph, fed_back: Sequence[tuple[int, int]]) -> Program:
+        on_buffers, growing = with_growing_state(graph, fed_back)
+        program = compile_program(on_buffers, self.backends, self._chooser)
+        if not growing:
+            return program
+        data = replace(program.data, growing=growing, output_types=tuple(value.type for value in graph.outputs))
+        return GrowingProgram(data, program.executables)
 
     def _tell(self, specialised: Mapping[str, str], could_be_open: bool) -> None:
         """A fallback is a warning once it has cost a second compile."""

@@ -1,6 +1,7 @@
 """Positions along a sequence, and a cache that is written at one."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class AppendToCache(Formula):
     """
 
     length: int
+    axis: ClassVar[int] = 2
 
     def infer(self, *inputs: TensorType) -> TensorType:
         past, new, starts = inputs

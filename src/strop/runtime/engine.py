@@ -19,6 +19,7 @@ from strop.ir.types import Array, Shape, TensorType
 from strop.ir.verify import check_type
 from strop.locks import ProcessLock, loading
 from strop.runtime.executable import NO_SIZES
+from strop.runtime.growing_state import GrowingProgram
 from strop.runtime.memory import check_memory
 from strop.runtime.program import Program, load_program
 from strop.runtime.records import Inference, ProgramRun
@@ -48,7 +49,10 @@ class CompiledRegion:
 
     @staticmethod
     def load(data: RegionData, threads: int) -> "CompiledRegion":
-        region = CompiledRegion(data, load_program(data.program, threads))
+        program = load_program(data.program, threads)
+        region = CompiledRegion(
+            data, GrowingProgram(data.program, program.executables) if data.program.growing else program
+        )
         region.successors = [CompiledRegion.load(each, threads) for each in data.successors]
         return region
 

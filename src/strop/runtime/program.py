@@ -94,6 +94,8 @@ class Program:
 
     def run_keeping(self, inputs: Sequence[Array], sizes: Sizes, kept: Collection[int]) -> list[Array]:
         """As `StoredExecutable.run_keeping`, for the outputs at the positions `kept`."""
+        if isinstance(self._whole, NativeExecutable):
+            return self._whole.run([*map(np.asarray, inputs)], sizes)
         slots = {slot for slot in map(self._outputs.__getitem__, kept) if isinstance(slot, int)}
         parts = iter(self.data.partitions)
 

@@ -1,5 +1,6 @@
 """The kernel families. Listing one here enrols it in compilation, tuning and the conformance tests."""
 
+from strop.backends.cpu.kernels.append import AppendFamily
 from strop.backends.cpu.kernels.attention import AttentionFamily
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.kernels.block import BlockFamily
@@ -18,6 +19,7 @@ FAMILIES: tuple[type[CpuFamily], ...] = (
     RowsFamily,
     PackedFamily,
     DetectionsFamily,
+    AppendFamily,
     FormulaFamily,
 )
 """Each takes the groups that it can from those that the families before it left."""

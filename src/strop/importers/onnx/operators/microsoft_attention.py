@@ -229,8 +229,9 @@ def group_query_attention(
 
 
 def _appended(b: Site, past: Value | None, new: Value, starts: Value, total_length: Value) -> Value:
-    """A past that has room for the total length keeps its size."""
-    past = past or slice_along(b, new, 2, slice(0))
+    """A past that has room for the total length keeps its size. An empty one need not have the heads' depth."""
+    if past is None or (past.rank == 4 and not past.shape[3] and not past.shape[2]):
+        past = slice_along(b, new, 2, slice(0))
     return b.add(AppendToCache(larger(b.number(total_length), past.shape[2])), past, new, starts)
 
 

@@ -1,0 +1,88 @@
+"""Runs a program whose state grows in place, in buffers that have room to spare."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from strop.artifact.program import ProgramData
+from strop.ir.concrete import concrete_type
+from strop.ir.size import Sizes
+from strop.ir.types import Array, Shape
+from strop.runtime.executable import NO_SIZES, Executable
+from strop.runtime.program import Program
+from strop.runtime.spans import Spans
+
+
+class Buffered:
+    """A tensor in the first rows of a buffer. It stands for an array between two runs, and `np.asarray` copies it."""
+
+    __slots__ = ("buffer", "dtype", "ndim", "shape")
+
+    def __init__(self, buffer: Array, shape: Shape) -> None:
+        self.buffer, self.shape, self.dtype, self.ndim = buffer, shape, buffer.dtype, buffer.ndim
+
+    @property
+    def view(self) -> Array:
+        return self.buffer[tuple(map(slice, self.shape))]
+
+    def copy(self) -> Array:
+        return self.view.copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.view, dtype, order="C")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.copy().__reduce__()  # type: ignore[return-value]
+
+
+class GrowingProgram(Program):
+    """Only `run_keeping` leaves the state in its buffers. The other ways to run take and give plain arrays."""
+
+    def __init__(self, data: ProgramData, executables: Sequence[Executable]) -> None:
+        super().__init__(data, executables)
+        self._run_on_buffers, self.run = self.run, self._run_copying
+        self._types = {type_ for each in data.growing for type_ in (each.buffer, data.output_types[each.output])}
+
+    def _run_copying(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> list[Array]:
+        return self.run_keeping(inputs, sizes, ())
+
+    def run_into(self, inputs: Sequence[Array], sizes: Sizes, out: Sequence[Array | None]) -> list[Array]:
+        return self.run(inputs, sizes)
+
+    def run_keeping(self, inputs: Sequence[Array], sizes: Sizes, kept: Collection[int]) -> list[Array]:
+        shapes = self._shapes(sizes)
+        arrays = self._in_buffers(inputs, shapes)
+        if self._whole:
+            out: list[Array | None] = [None] * len(self.data.output_types)
+            for each in self.data.growing:
+                out[each.output] = arrays[each.input]
+            results = self._whole.run_into(arrays, sizes, out)
+        else:
+            results = self._run_on_buffers(arrays, sizes)
+        return self._from_buffers(results, shapes, kept)
+
+    def run_timed(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> tuple[list[Array], Spans]:
+        shapes = self._shapes(sizes)
+        results, spans = super().run_timed(self._in_buffers(inputs, shapes), sizes)
+        return self._from_buffers(results, shapes, ()), spans
+
+    def _shapes(self, sizes: Sizes) -> dict[object, Shape]:
+        return {type_: concrete_type(type_, sizes).shape for type_ in self._types}
+
+    def _in_buffers(self, inputs: Sequence[Any], shapes: dict[object, Shape]) -> list[Array]:
+        arrays = list(inputs)
+        for position, _, type_ in self.data.growing:
+            past = arrays[position]
+            if not (isinstance(past, Buffered) and past.buffer.shape == shapes[type_]):
+                moved = Buffered(np.zeros(shapes[type_], type_.dtype), past.shape)
+                moved.view[...] = past.view if isinstance(past, Buffered) else past
+                past = moved
+            arrays[position] = past.buffer
+        return [*map(np.asarray, arrays)]
+
+    def _from_buffers(self, results: list[Any], shapes: dict[object, Shape], kept: Collection[int]) -> list[Array]:
+        for _, position, _ in self.data.growing:
+            present = Buffered(results[position], shapes[self.data.output_types[position]])
+            results[position] = present if position in kept else present.copy()
+        return results
