@@ -9,7 +9,7 @@ from strop.ops.arithmetic import Add, Cast, Mul, Sub
 from strop.ops.base import Movement
 from strop.ops.builder import Builder
 from strop.ops.gather import Gather
-from strop.ops.recipes.parts import part_of
+from strop.ops.recipes.parts import row_of
 from strop.ops.sequence import Iota
 from strop.ops.sizes import MOST_SIZES, applied
 
@@ -71,7 +71,7 @@ class Offsets:
 
 
 def element_of(b: Builder, numbers: Value, position: int) -> Value:
-    return b.reshape(part_of(b, b.reshape(numbers, (-1,)), 0, position, 1), ())
+    return row_of(b, b.reshape(numbers, (-1,)), position)
 
 
 def run_from(b: Builder, start: Value, length: int) -> Value:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from strop.ir.size import Size, bounds, exact_quotient, is_open, maybe, surely, terms_of
+from strop.ir.size import Size, bounds, current_assumptions, exact_quotient, is_open, maybe, surely, terms_of
 from strop.ir.types import Shape
 
 
@@ -164,6 +164,8 @@ def _is_negative(factor: int) -> bool:
         return factor < 0
     if surely(factor >= 0) or surely(factor <= 0):
         return not surely(factor >= 0)
+    if (assumed := current_assumptions()) and any(map(assumed.is_never_negative, (factor, -factor))):
+        return not assumed.is_never_negative(factor)
     return bool(factor < 0)
 
 

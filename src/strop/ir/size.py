@@ -444,6 +444,13 @@ class Assumptions:
         terms = (c * math.prod(Size({(dim,): 1}) + (dim in filled) for dim in m) for m, c in margin.terms.items())
         return _never_negative(sum(terms))
 
+    def is_never_negative(self, size: int) -> bool:
+        """Whether it is a product of sizes that are not negative, or have been assumed not to be, such as a stride."""
+        if not isinstance(size, Size) or _never_negative(size):
+            return _never_negative(size)
+        quotients = (exact_quotient(size, margin) for margin in self.margins)
+        return self._follows(size) or any(rest is not None and self.is_never_negative(rest) for rest in quotients)
+
     @contextmanager
     def in_force(self) -> Iterator[None]:
         token = _current.set(self)

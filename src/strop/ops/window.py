@@ -70,7 +70,7 @@ class Window:
 
     def trimmed(self, x: TensorType) -> "Window":
         """Without the outer taps that see only padding, where that leaves the outputs as they are."""
-        if is_open(*x.shape[1:-1]):
+        if is_open(*x.shape[1:-1]) or 0 in x.shape[1:-1]:
             return self
         sizes, pads = [], []
         axes = zip(self.size, self.strides, self.dilations, self.pads, x.shape[1:-1], self.output_shape(x), strict=True)

@@ -56,10 +56,12 @@ def test_a_loop_runs_on_every_backend(backends):
 
 def test_a_pass_slices_and_writes_at_its_number():
     text = """g (float[2,t,3] x, float[2,t] first) => (float[2,t] y, float[?,2,2,3] pairs)
-        <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[2,1] batch = {0, 1}, int64[2] last = {1, 2}> {
+        <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[2,1] batch = {0, 1},
+         int64[2] last = {1, 2}> {
         length = Shape<start=1, end=2>(x)
         n = Sub(length, one)
-        y, pairs = Loop(n, "", first) <body = b (int64 i, bool c, float[2,t] a) => (bool c, float[2,t] next, float[2,2,3] part) {
+        y, pairs = Loop(n, "", first) <body = b (int64 i, bool c, float[2,t] a)
+            => (bool c, float[2,t] next, float[2,2,3] part) {
             start = Unsqueeze(i, zero)
             end = Add(start, two)
             part = Slice(x, start, end, one)
@@ -124,7 +126,8 @@ def test_branches_and_loops_within_a_loop():
 
 def test_states_may_swap_and_pass_through():
     text = """g (float[3] x, float[3] w, int64 n) => (float[3] p, float[3] q, float[3] r) <int64[1] three = {3}> {
-        p, q, r, s = Loop(n, "", x, w, w, three) <body = b (int64 i, bool c, float[3] a, float[3] d, float[3] k, int64[1] z)
+        p, q, r, s = Loop(n, "", x, w, w, three)
+            <body = b (int64 i, bool c, float[3] a, float[3] d, float[3] k, int64[1] z)
             => (bool c, float[3] sum, float[3] old, float[3] same, int64[1] shape) {
             old = Reshape(a, z)
             sum = Sum(a, d, k)
@@ -136,9 +139,11 @@ def test_states_may_swap_and_pass_through():
 
 
 def test_a_tensor_and_a_sequence_that_only_grow():
-    text = """g (float[2,1] x, float[2,?] start) => (float[2,?] wide, float[2,?,1] deep, int64 count) <float most = {50}> {
+    text = """g (float[2,1] x, float[2,?] start) => (float[2,?] wide, float[2,?,1] deep, int64 count)
+        <float most = {50}> {
         some = SequenceConstruct(x)
-        last, wide, all = Loop("", "", x, start, some) <body = b (int64 i, bool c, float[2,1] v, float[2,?] w, seq(float[2,1]) s)
+        last, wide, all = Loop("", "", x, start, some)
+            <body = b (int64 i, bool c, float[2,1] v, float[2,?] w, seq(float[2,1]) s)
             => (bool go, float[2,1] next, float[2,?] wider, seq(float[2,1]) longer) {
             next = Add(v, v)
             wider = Concat<axis=-1>(w, next)

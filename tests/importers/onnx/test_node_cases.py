@@ -1,5 +1,6 @@
 """ONNX's own tests of each operator."""
 
+import os
 import warnings
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import strop
 from strop.errors import Unsupported
+from tests.support.open_sizes import assert_open_sizes_agree, at_other_sizes, with_free_dimensions
 
 REFUSED = {
     "test_dequantizepacked_": "GGUF's block formats",
@@ -77,3 +79,27 @@ def test_one_case_of_each_operator_passes_with_generated_kernels(cases):
     usable = (case for case in cases if is_plain(case) and not case.name.startswith((*REFUSED, *DIFFERENT)))
     chosen = {case.model.graph.node[-1].op_type: case for case in reversed(list(usable))}
     assert [case.name for case in chosen.values() if outcome(case, ["CpuAcc", "CpuRef"]) != "passed"] == []
+
+
+def with_constant_settings(case):
+    """The case's model and inputs, but for axes, sizes and scales, which become constants as in a real model."""
+    model, inputs = onnx.ModelProto(), []
+    model.CopyFrom(case.model)
+    first, *_ = arrays = list(map(as_array, case.data_sets[0][0]))
+    for value, array in zip(list(model.graph.input), arrays, strict=True):
+        if inputs and array.ndim <= 1 and (array.dtype == np.int64 != first.dtype or "resize" in case.name):
+            model.graph.initializer.append(numpy_helper.from_array(array, value.name))
+            model.graph.input.remove(value)
+        else:
+            inputs.append(array)
+    return model.SerializeToString(), inputs
+
+
+def test_cases_with_free_dimensions_agree_with_fixed_shapes_at_other_sizes(cases):
+    """One case of each operator, unless STROP_ALL_CASES is set."""
+    usable = [c for c in cases if is_plain(c) and c.model.graph.input and not c.name.startswith((*REFUSED, *DIFFERENT))]
+    chosen = {case.model.graph.node[-1].op_type: case for case in reversed(usable)}
+    for case in usable if "STROP_ALL_CASES" in os.environ else chosen.values():
+        data, inputs = with_constant_settings(case)
+        print(case.name)
+        assert_open_sizes_agree(with_free_dimensions(data), [inputs, *at_other_sizes(inputs)[:6]])

@@ -15,6 +15,10 @@ def part_of(b: Builder, x: Value, axis: int, start: int, length: int) -> Value:
     return x if length == x.shape[axis] else b.add(Slice(ranges), x)
 
 
+def row_of(b: Builder, x: Value, row: int) -> Value:
+    return b.reshape(part_of(b, x, 0, row, 1), x.shape[1:])
+
+
 def without_repeats(value: Value) -> Value:
     """A constant with size 1 on each axis along which it does not change; any other value as it is."""
     if (data := value.data) is None:

@@ -8,6 +8,7 @@ from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
+from strop.ir.size import assume_shapes_equal
 from strop.ir.types import I32, U8
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.base import normalized_axis
@@ -63,7 +64,7 @@ def packed_product(
     b.choose("bits", bits, dict.fromkeys((2, 4, 8)))
     b.choose("weight_prepacked", weight_prepacked, {0: None})
     require(groups is None, "it has group indices, which ONNX Runtime has dropped")
-    require(x.shape[-1:] == (K,), f"{x.type} does not have {K} columns")
+    require(assume_shapes_equal(x.shape[-1:], (K,)), f"{x.type} does not have {K} columns")
     scales = b.reshape(scales, (N, -1))
     if zero_points and zero_points.dtype.kind == "f":  # ONNX Runtime then multiplies floats, whatever the level
         op, zero_points = QuantizedDense(bits, block_size), b.reshape(zero_points, scales.shape)

@@ -9,7 +9,7 @@ from strop.importers.onnx.operators.windows import channels_first, channels_last
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
-from strop.ir.size import larger, smaller
+from strop.ir.size import assume_equal, larger, smaller
 from strop.ir.types import Shape
 from strop.ops.arithmetic import Add
 from strop.ops.contraction import Conv
@@ -118,7 +118,7 @@ def transposed_convolution(
 def _transposed(
     b: Site, x: Value, weights: Value, bias: Value | None, window: Window, group: int, spatial: Shape
 ) -> Value:
-    require(weights.shape[0] == x.shape[1], f"weights {weights.type} do not fit {x.type}")
+    require(assume_equal(weights.shape[0], x.shape[1]), f"weights {weights.type} do not fit {x.type}")
 
     def filters(w: Value) -> Value:
         grouped = b.reshape(w, (group, w.shape[0] // group, *w.shape[1:]))

@@ -14,6 +14,7 @@ from strop.importers.onnx.operators.reductions import without_axes
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
+from strop.ir.size import assume_equal
 from strop.ops.arithmetic import Mul
 from strop.ops.recipes.resample import take
 
@@ -55,7 +56,8 @@ def einsum(b: Site, *inputs: Value, equation: str) -> Value:
     sizes: dict[str, int] = {}
     for labels, x in zip(labelled, inputs, strict=True):
         for label, size in zip(labels, x.shape, strict=True):
-            require(size == 1 or sizes.setdefault(label, size) == size, f"the sizes of {label!r} differ")
+            fits = size == 1 or assume_equal(known := sizes.setdefault(label, size), size)
+            require(fits or assume_equal(size, 1) or assume_equal(known, 1), f"the sizes of {label!r} differ")
     if not arrow:
         right = "..." + "".join(sorted(label for label, count in counts.items() if count == 1 and label.isalpha()))
     hidden = sum(map(str.isdigit, counts)) if "..." in right else 0

@@ -38,8 +38,8 @@ def _padding_bias(b: Site, mask: Value, keys: Value, hidden: float) -> Value | N
             require(assume_equal(mask.shape[0], 2 * batch), f"the mask {mask.type} does not fit a batch of {batch}")
             firsts = b.reshape(slice_along(b, mask, 0, slice(batch, None)), (batch, 1))
             seen = b.add(And(), seen, b.add(GreaterEqual(), positions, firsts))
-    elif mask.shape[1:] == (1,) and not assume_equal(count, 1):  # ONNX Runtime takes this for a placeholder
-        return None
+    elif mask.rank == 2 and not assume_equal(mask.shape[1], count) and assume_equal(mask.shape[1], 1):
+        return None  # ONNX Runtime takes this for a placeholder
     else:
         seen = b.add(Greater(), mask, 0)
     seen = b.reshape(seen, (seen.shape[0], *(1,) * (4 - seen.rank), *seen.shape[1:]))

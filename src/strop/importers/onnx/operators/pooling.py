@@ -1,11 +1,8 @@
 """Pooling, and its inverse."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from strop.errors import require
 from strop.importers.onnx.operators import integers
@@ -13,14 +10,15 @@ from strop.importers.onnx.operators.windows import channels_first, channels_last
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
-from strop.ir.size import larger
+from strop.ir.size import larger, smaller
 from strop.ir.types import I64, Shape
-from strop.ops.arithmetic import Abs, And, Equal, Select
+from strop.ops.arithmetic import Abs, And, Equal, GreaterEqual, Select
 from strop.ops.builder import constant
 from strop.ops.functions import Pow
-from strop.ops.movement import Pad
+from strop.ops.movement import Pad, Slice, range_of
 from strop.ops.recipes import statistics
 from strop.ops.reduction import Combine, Pool
+from strop.ops.sequence import Iota
 from strop.ops.window import Window
 
 
@@ -35,7 +33,7 @@ def _overhangs(window: Window, spatial: Shape, ceil_mode: int) -> list[int]:
             overhangs.append(0)
             continue
         start = larger(-((span - size - before - after) // stride), 0) * stride
-        start -= stride if start >= size + before else 0
+        start -= stride * smaller(larger(start - size - before + 1, 0), 1)
         overhangs.append(start + span - size - before - after)
     return overhangs
 
@@ -80,18 +78,21 @@ def max_pool(
 def _positions(b: Site, x: Value, greatest: Value, window: Window, column_major: int) -> Value:
     """Where in `x`, flattened, each window first meets its greatest element."""
     if not greatest.type.size:
-        return constant(np.empty(greatest.shape, I64))
-    plane = math.prod(x.shape[2:])
-    within = np.arange(plane).reshape(x.shape[2:], order="F" if column_major else "C")
-    planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * within.ndim) * plane
-    pads = ((0, 0), (0, 0), *window.pads)
-    padded, numbers = b.add(Pad(pads), x, 0), np.pad(planes + within, pads, constant_values=-1)
+        return b.cast(greatest, I64)
+    places = b.cast(b.add(Iota(x.type.size)), I64)
+    if column_major:
+        places = b.transpose(b.reshape(places, (*x.shape[:2], *x.shape[:1:-1])), (0, 1, *range(x.rank - 1, 1, -1)))
+    pad = Pad(((0, 0), (0, 0), *window.pads))
+    padded, numbers = b.add(pad, x, 0), b.add(pad, b.reshape(places, x.shape), -1)
     found = constant(-1, I64)
     for tap in reversed(list(itertools.product(*map(range, window.size)))):
         axes = zip(tap, window.dilations, window.strides, greatest.shape[2:], strict=True)
-        seen = (slice(None), slice(None), *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes))
-        here = b.add(And(), b.add(Equal(), b.slice(padded, seen), greatest), constant(numbers[seen] >= 0))
-        found = b.add(Select(), here, constant(numbers[seen], I64), found)
+        seen = Slice(
+            (range_of(0, x.shape[0]), range_of(0, x.shape[1]), *(range_of(t * d, n, s) for t, d, s, n in axes))
+        )
+        number = b.add(seen, numbers)
+        here = b.add(And(), b.add(Equal(), b.add(seen, padded), greatest), b.add(GreaterEqual(), number, 0))
+        found = b.add(Select(), here, number, found)
     return found
 
 

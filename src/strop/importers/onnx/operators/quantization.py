@@ -9,6 +9,7 @@ from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Quantized, Site
 from strop.importers.onnx.tensors import element_type, is_computable, stored_type
 from strop.ir.graph import Value
+from strop.ir.size import assume_shapes_equal
 from strop.ir.types import F16, F32, I8, I16, U8, U16
 from strop.ops.arithmetic import Clamp, Div
 from strop.ops.base import normalized_axis
@@ -23,7 +24,9 @@ def _spread(b: Site, parameter: Value, x: Value, axis: int, block_size: int) -> 
     axis = normalized_axis(axis, x.rank)
     if block_size:
         return take(b, parameter, axis, np.arange(x.shape[axis]) // block_size)
-    require(parameter.shape == (x.shape[axis],), f"{parameter.type} does not fit axis {axis} of {x.type}")
+    require(
+        assume_shapes_equal(parameter.shape, (x.shape[axis],)), f"{parameter.type} does not fit axis {axis} of {x.type}"
+    )
     return b.reshape(parameter, [-1 if i == axis else 1 for i in range(x.rank)])
 
 

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from strop.importers.onnx.operators import integer_reductions, integers
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
@@ -12,11 +10,11 @@ from strop.ir.graph import Value
 from strop.ir.types import F64, I64
 from strop.ops.arithmetic import Abs, Add, Equal, Less, Mul, Select, Sub
 from strop.ops.base import normalized_axis
-from strop.ops.builder import constant
 from strop.ops.cumulative import Cumulative
 from strop.ops.functions import Exp, Log, Sqrt
 from strop.ops.recipes import statistics
 from strop.ops.recipes.statistics import reduce
+from strop.ops.sequence import Iota
 
 _Reducer = Callable[[Site, Value, Sequence[int]], Value]
 
@@ -89,8 +87,8 @@ def _hardmax(b: Site, x: Value, axis: int) -> Value:
     if not x.type.size:
         return x
     found = statistics.arg_extreme(b, "max", x, axis)
-    positions = np.arange(x.shape[axis]).reshape(-1, *(1,) * (x.rank - axis - 1))
-    return b.cast(b.add(Equal(), found, constant(positions, found.dtype)), x.dtype)
+    positions = b.reshape(b.add(Iota(x.shape[axis])), (x.shape[axis], *(1,) * (x.rank - axis - 1)))
+    return b.cast(b.add(Equal(), found, positions), x.dtype)
 
 
 _ALONG_AN_AXIS = {"Softmax": statistics.softmax, "LogSoftmax": statistics.log_softmax, "Hardmax": _hardmax}

@@ -1,113 +1,90 @@
-"""Resize and Upsample, one axis at a time. Coordinates are float32, as in ONNX Runtime, so that ties fall alike."""
+"""Resize and Upsample, one axis at a time. For fixed sizes, the builder folds the indices and weights to constants."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from strop.errors import require
-from strop.importers.onnx.operators.resize_open import TIE, resized_open
-from strop.importers.onnx.operators.shapes import normalized_axes
+from strop.importers.onnx.operators.resize_geometry import COORDINATES, Axis, axes_of
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
-from strop.ir.size import is_open
-from strop.ir.types import F32, F64, I64, Array, TensorType
+from strop.ir.op import Op
+from strop.ir.size import ceil_div, exact_quotient, is_open, larger, typical
+from strop.ir.types import F32, F64, TensorType
 from strop.ir.verify import check_type
-from strop.ops.arithmetic import Clamp, Select
+from strop.ops.arithmetic import Add, Clamp, Div, Equal, Greater, Less, Maximum, Mul, Or, Select, Sub
 from strop.ops.builder import constant
-from strop.ops.functions import Round
-from strop.ops.recipes.resample import blend, take
+from strop.ops.functions import Floor, Round
+from strop.ops.interpolation import CubicWeight, LinearWeight
+from strop.ops.recipes.resample import blend, repeated, take, within_axis
+from strop.ops.reduction import Reduce
+from strop.ops.sequence import Iota
 
-
-@dataclass(frozen=True)
-class _Axis:
-    size: int
-    resized: int
-    scale: np.float32
-    start: np.float32
-    end: np.float32
-
-
-def _half_pixel(x: Array, axis: _Axis) -> Array:
-    return (x + 0.5) / axis.scale - 0.5
-
-
-def _symmetric(x: Array, axis: _Axis) -> Array:
-    offset = np.float32(axis.size / 2) * (1 - axis.resized / (axis.scale * axis.size))
-    return (_half_pixel(x.astype(F64), axis) + offset).astype(F32)
-
-
-def _cropped(x: Array, axis: _Axis) -> Array:
-    if axis.resized == 1:
-        return x + (axis.start + axis.end) * 0.5 * (axis.size - 1)
-    return axis.start * (axis.size - 1) + x * (axis.end - axis.start) * (axis.size - 1) / (axis.resized - 1)
-
-
-_COORDINATES: dict[str, Callable[[Array, _Axis], Array]] = {
-    "half_pixel": _half_pixel,
-    "half_pixel_symmetric": _symmetric,
-    "pytorch_half_pixel": lambda x, axis: _half_pixel(x, axis) if axis.resized > 1 else x,
-    "align_corners": lambda x, axis: x * (axis.size - 1) / max(axis.resized - 1, 1),
-    "asymmetric": lambda x, axis: x / axis.scale,
-    "tf_half_pixel_for_nn": lambda x, axis: (x + 0.5) / axis.scale,
-    "tf_crop_and_resize": _cropped,
+_TIE = 1e-6
+"""How near to halfway a coordinate counts as halfway."""
+_ROUNDS_UP_BEYOND = {"round_prefer_floor": 0.5 + _TIE, "round_prefer_ceil": 0.5 - _TIE, "floor": 1, "ceil": 0}
+_REPEATING = {
+    ("asymmetric", "floor"),
+    ("tf_half_pixel_for_nn", "floor"),
+    *((mode, f"round_prefer_{tie}") for mode in ("half_pixel", "pytorch_half_pixel") for tie in ("floor", "ceil")),
 }
-_NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - TIE),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + TIE),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
+"""The placements and roundings by which a whole scale repeats each element."""
 _REACH = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2}
 
 
-def _kernel(distance: Array, reach: int, a: float) -> Array:
-    if reach == 1:
-        return (1 - distance).clip(0)
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+def _nearest(b: Site, x: Value, index: int, axis: Axis, at: Value, placement: str, rounding: str) -> Value:
+    times = exact_quotient(axis.resized, axis.size) if is_open(axis.size) else None
+    if (
+        times is not None
+        and not is_open(times)
+        and axis.factor in (None, times)
+        and (placement, rounding) in _REPEATING
+    ):
+        return repeated(b, x, index, times)
+    below = b.add(Floor(), at)
+    goes_up = b.add(Greater(), b.add(Sub(), at, below), b.choose("nearest_mode", rounding, _ROUNDS_UP_BEYOND))
+    return take(b, x, index, within_axis(b, b.add(Add(), below, b.cast(goes_up, at.dtype)), axis.size))
 
 
-def _taps(at: Array, size: int, reach: int, stretch: float, a: float, exclude_outside: int) -> tuple[Array, Array]:
-    """Sources and weights, [taps, outputs]. Antialiasing stretches the kernel."""
-    radius = math.ceil(reach * stretch)
-    check_type(TensorType(F64, (2 * radius, at.size)))
-    sources = np.floor(at) + np.arange(1 - radius, radius + 1)[:, None]
-    weights = _kernel(np.abs(sources - at) / stretch, reach, a)
+def _radius(axis: Axis, reach: int) -> int:
+    """The taps on each side of an antialiased sample, whose kernel is stretched by as much as the axis shrinks."""
+    if axis.factor is None:
+        return larger(ceil_div(reach * axis.size, larger(axis.resized, 1)), reach)
+    return math.ceil(reach * max(1 / axis.factor, 1))
+
+
+def _taps(b: Site, axis: Axis, at: Value, kernel: Op, antialias: bool, exclude_outside: bool) -> tuple[Value, Value]:
+    """Sources and weights, [taps, outputs]."""
+    reach = 1 if isinstance(kernel, LinearWeight) else 2
+    radius, at = _radius(axis, reach) if antialias else reach, at if at.data is None else b.cast(at, F64)
+    check_type(TensorType(F64, (2 * radius, axis.resized)))
+    steps = b.reshape(b.add(Add(), b.cast(b.add(Iota(2 * radius)), at.dtype), 1 - radius), (2 * radius, 1))
+    places = b.add(Add(), b.add(Floor(), at), steps)
+    offsets, sources = b.add(Sub(), places, at), within_axis(b, places, axis.size)
+    if antialias:
+        offsets = b.add(Div(), offsets, b.add(Maximum(), b.add(Div(), 1, b.cast(axis.scale(b), at.dtype)), 1))
+    weights = b.add(kernel, offsets)
     if exclude_outside:
-        weights = weights * ((sources >= 0) & (sources < size))
-    total = weights.sum(0)
-    used = weights.any(1) | (np.arange(2 * radius) == radius - 1)
-    return sources.clip(0, size - 1).astype(I64)[used], (weights / np.where(total, total, 1))[used]
+        weights = b.add(Mul(), weights, b.cast(b.add(Equal(), b.cast(sources, at.dtype), places), at.dtype))
+    if antialias or exclude_outside:
+        total = b.add(Reduce("add", (0,)), weights)
+        weights = b.add(Div(), weights, b.add(Select(), b.add(Equal(), total, 0), 1, total))
+    if sources.data is None or weights.data is None:
+        return sources, weights
+    used = weights.data.any(1) | (np.arange(2 * radius) == radius - 1)
+    return constant(sources.data[used]), constant(weights.data[used])
 
 
-def _axes_of(
-    b: Site, x: Value, roi: Value | None, scales: Value | None, sizes: Value | None, axes: Sequence[int], policy: str
-) -> dict[int, _Axis]:
-    chosen = normalized_axes(axes or range(x.rank), x.rank)
-    old = np.array([x.shape[axis] for axis in chosen], F32)
-    if sizes and sizes.type.size:
-        new = np.array(b.integers(sizes))
-        factors = new.astype(F32) / np.maximum(old, 1)
-        if common := b.choose(
-            "keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max}
-        ):
-            factors = np.full_like(factors, common(factors))
-            new = np.floor(factors * old + 0.5)
-    else:
-        require(scales and scales.type.size, "it has neither scales nor sizes")
-        factors = b.known(scales).astype(F32) if scales else old
-        new = np.floor(factors * old)
-    starts, ends = b.known(roi).astype(F32).reshape(2, -1) if roi else (old * 0, old * 0 + 1)
-    rows = zip(chosen, new, factors, starts, ends, strict=True)
-    found = {axis: _Axis(x.shape[axis], int(size), *rest) for axis, size, *rest in rows}
-    shape = tuple(found[axis].resized if axis in found else size for axis, size in enumerate(x.shape))
-    require(min(shape) >= 0 and (x.type.size or 0 in shape), f"{x.type} cannot be resized to {list(shape)}")
-    check_type(TensorType(x.dtype, shape))
-    return found
+def _is_unchanged(axis: Axis, placement: str) -> bool:
+    if axis.size == axis.resized == 0:
+        return True
+    if (axis.start, axis.end) != (0, 1) or axis.factor not in (None, 1):
+        return False
+    if placement == "tf_half_pixel_for_nn":  # unlike the others, it would move the samples of sizes that prove equal
+        return bool(axis.size >= axis.resized and axis.size <= axis.resized)
+    return axis.size == axis.resized
 
 
 @lowers("Resize")
@@ -131,31 +108,44 @@ def resize(
     early = b.opset < 11  # these have only scales, and one way to place samples
     if early:
         roi, scales, coordinate_transformation_mode = None, roi, "asymmetric"
-    place = b.choose("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
-    reach, dtype, cropping = b.choose("mode", mode, _REACH), x.dtype, place is _cropped
-    is_plain = not (cropping or antialias or exclude_outside or reach > 1) and keep_aspect_ratio_policy == "stretch"
-    given = sizes if sizes and sizes.type.size else None
-    if is_plain and (x.dtype == F32 or not reach) and is_open(*x.shape, *b.integers(given)):
-        chosen, rounding = normalized_axes(axes or range(x.rank), x.rank), "" if early else nearest_mode
-        return resized_open(b, x, chosen, given, scales, coordinate_transformation_mode, rounding, bool(reach))
-    resized = _axes_of(b, x, roi if cropping else None, scales, sizes, axes, keep_aspect_ratio_policy)
-    x = b.cast(x, np.promote_types(dtype, F32)) if reach else x
-    outside = np.zeros((), bool)
-    for index, axis in sorted(resized.items(), key=lambda item: (item[1].scale, -item[0])):
-        if (axis.scale == axis.end == 1 and axis.start == 0) or axis.size == axis.resized == 0:
+    placement = coordinate_transformation_mode
+    place, cropping = b.choose("coordinate_transformation_mode", placement, COORDINATES), "crop" in placement
+    reach, dtype = b.choose("mode", mode, _REACH), x.dtype
+    resized = axes_of(b, x, roi if cropping else None, scales, sizes, axes, keep_aspect_ratio_policy)
+    shape = tuple(resized[axis].resized if axis in resized else size for axis, size in enumerate(x.shape))
+    require(
+        all(size >= 0 for size in shape) and (x.type.size != 0 or 0 in shape),
+        f"{x.type} cannot be resized to {list(shape)}",
+    )
+    check_type(TensorType(dtype, shape))
+    x, outside = b.cast(x, np.promote_types(dtype, F32)) if reach else x, constant(False)
+    for index, axis in sorted(
+        resized.items(), key=lambda item: (_growth(item[1], dtype.kind != "f" and reach > 0), -item[0])
+    ):
+        if _is_unchanged(axis, placement):
             continue
-        at = place(np.arange(axis.resized, dtype=F32), axis).astype(F64)
+        at = place(b, b.cast(b.add(Iota(axis.resized)), F32), axis)
         if cropping:
-            outside = outside | ((at < 0) | (at > axis.size - 1)).reshape(-1, *(1,) * (x.rank - index - 1))
+            beyond = b.add(Or(), b.add(Less(), at, 0), b.add(Greater(), at, axis.size - 1))
+            outside = b.add(Or(), outside, b.reshape(beyond, (axis.resized, *(1,) * (x.rank - index - 1))))
         if reach:
-            stretch = max(1 / float(axis.scale), 1) if antialias and axis.resized else 1
-            x = blend(b, x, index, *_taps(at, axis.size, reach, stretch, cubic_coeff_a, exclude_outside))
+            kernel = LinearWeight() if reach == 1 else CubicWeight(cubic_coeff_a)
+            x = blend(
+                b, x, index, *_taps(b, axis, at, kernel, bool(antialias and axis.resized != 0), bool(exclude_outside))
+            )
         else:
-            rounding = ("ceil" if axis.scale < 1 else "floor") if early else nearest_mode
-            x = take(b, x, index, b.choose("nearest_mode", rounding, _NEAREST)(at).clip(0, axis.size - 1).astype(I64))
+            rounding = ("ceil" if (axis.factor or 1) < 1 else "floor") if early else nearest_mode
+            x = _nearest(b, x, index, axis, at, placement, rounding)
     if x.dtype != dtype:
         x = b.cast(b.add(Clamp(np.iinfo(dtype).min, np.iinfo(dtype).max), b.add(Round(), x)), dtype)
-    return b.add(Select(), constant(outside), extrapolation_value, x) if outside.any() else x
+    return b.add(Select(), outside, extrapolation_value, x) if outside.data is None or outside.data.any() else x
+
+
+def _growth(axis: Axis, is_rounded: bool) -> float:
+    """Axes that shrink go first. The order shows in a result that is rounded to integers, so that takes the sizes."""
+    if is_rounded and not _is_unchanged(axis, ""):
+        return axis.factor or int(axis.resized) / max(int(axis.size), 1)
+    return axis.factor or typical(axis.resized) / max(typical(axis.size), 1)
 
 
 @lowers("Upsample")

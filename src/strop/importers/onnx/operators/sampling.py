@@ -9,13 +9,14 @@ import numpy as np
 
 from strop.errors import require
 from strop.importers.onnx.operators.indexing import positions
-from strop.importers.onnx.operators.shapes import split_by
+from strop.importers.onnx.operators.shapes import expand_to, split_by
 from strop.importers.onnx.operators.windows import channels_first, channels_last, window_over
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
-from strop.ir.types import F32, I32
-from strop.ops.arithmetic import Abs, Add, Clamp, Equal, Mul, Remainder, Select, Sub
+from strop.ir.size import assume_shapes_equal
+from strop.ir.types import F32, I32, I64
+from strop.ops.arithmetic import Abs, Add, Equal, Maximum, Minimum, Mul, Remainder, Select, Sub
 from strop.ops.builder import constant
 from strop.ops.contraction import Conv
 from strop.ops.functions import Floor, Round
@@ -34,17 +35,22 @@ def _polynomial(b: Site, x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _reflected(b: Site, at: Value, low: float, high: float) -> Value:
-    if low == high:
+def _reflected(b: Site, at: Value, size: int, margin: float) -> Value:
+    if not margin and size <= 1:
         return b.add(Mul(), at, 0)
-    phase = b.add(Remainder(floored=True), b.add(Sub(), at, low), 2 * (high - low))
-    return b.add(Sub(), high, b.add(Abs(), b.add(Sub(), phase, high - low)))
+    span = b.sizes(size if margin else size - 1, at.dtype)
+    phase = b.add(Remainder(floored=True), b.add(Add(), at, margin), b.add(Mul(), span, 2))
+    return b.add(Sub(), b.add(Sub(), span, margin), b.add(Abs(), b.add(Sub(), phase, span)))
+
+
+def _clamped(b: Site, x: Value, size: int) -> Value:
+    return b.add(Minimum(), b.add(Maximum(), x, 0), size - 1)
 
 
 def _taps(b: Site, at: Value, size: int, count: int, padding: str, margin: float) -> list[tuple[Value, Value]]:
     """Along one axis: the pixels around positions, and their weights. Mirrors stand `margin` beyond the end pixels."""
     if padding == "reflection" and count == 1:
-        at = _reflected(b, at, -margin, size - 1 + margin)
+        at = _reflected(b, at, size, margin)
     if count == 1:
         pixels, weights = [b.add(Round(), at)], [constant(1, at.dtype)]
     else:
@@ -54,16 +60,16 @@ def _taps(b: Site, at: Value, size: int, count: int, padding: str, margin: float
         weights = [_polynomial(b, fraction, row) for row in (_CUBIC if count == 4 else ((-1, 1), (1, 0)))]
     taps = []
     for pixel, weight in zip(pixels, weights, strict=True):
-        pixel = _reflected(b, pixel, -margin, size - 1 + margin) if padding == "reflection" and count > 1 else pixel
-        inside = b.add(Clamp(0, size - 1), pixel)
+        pixel = _reflected(b, pixel, size, margin) if padding == "reflection" and count > 1 else pixel
+        inside = _clamped(b, pixel, size)
         weight = b.add(Select(), b.add(Equal(), inside, pixel), weight, 0) if padding == "zeros" else weight
-        taps.append((b.add(Clamp(0, size - 1), b.cast(inside, I32)), weight))  # the second clamp is for NaN
+        taps.append((_clamped(b, b.cast(inside, I32), size), weight))  # the second clamp is for NaN
     return taps
 
 
 def _sampled(b: Site, x: Value, taps: Sequence[Sequence[tuple[Value, Value]]]) -> Value:
     """[batch, *spatial, channels] at positions [batch, ...], given the taps along each spatial axis."""
-    rows, terms = b.reshape(x, (-1, x.shape[-1])), []
+    rows, terms = b.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), []
     for corner in itertools.product(*taps):
         row = b.cast(positions(b, corner[0][0].shape, 0), I32)
         for (pixel, _), size in zip(corner, x.shape[1:-1], strict=True):
@@ -79,11 +85,12 @@ def grid_sample(
 ) -> Value:
     b.choose("padding_mode", padding_mode, dict.fromkeys(("zeros", "border", "reflection")))
     rank, dtype, count = x.rank - 2, np.promote_types(x.dtype, F32), b.choose("mode", mode, _TAPS)
-    fits = grid.rank == x.rank and (grid.shape[0], grid.shape[-1]) == (x.shape[0], rank)
+    fits = grid.rank == x.rank and assume_shapes_equal((grid.shape[0], grid.shape[-1]), (x.shape[0], rank))
     require(fits and count**rank <= 256, f"the grid {grid.type} does not fit {x.type}")
     margin, taps = 0 if align_corners else 0.5, []
     for part, size in zip(split_by(b, b.cast(grid, dtype), rank + 1, [1] * rank)[::-1], x.shape[2:], strict=True):
-        at = b.add(Mul(), b.add(Add(), b.reshape(part, grid.shape[:-1]), 1), (size - 1) / 2 + margin)
+        half = b.add(Mul(), b.sizes(size - bool(align_corners), dtype), 0.5)
+        at = b.add(Mul(), b.add(Add(), b.reshape(part, grid.shape[:-1]), 1), half)
         taps.append(_taps(b, b.add(Sub(), at, margin), size, count, padding_mode, margin))
     return b.cast(channels_first(b, _sampled(b, channels_last(b, b.cast(x, dtype)), taps)), x.dtype)
 
@@ -107,19 +114,21 @@ def deformable_convolution(
     """Each tap's samples become channels of a 1x1 convolution. Offset groups are sampled as images of their own."""
     (batch, channels, *spatial), rank = x.shape, x.rank - 2
     window = window_over(tuple(spatial), kernel_shape or weights.shape[2:], strides, dilations, pads)
-    images = channels_last(b, b.reshape(x, (batch * offset_group, -1, *spatial)))
+    images = channels_last(b, b.reshape(x, (batch * offset_group, channels // offset_group, *spatial)))
     outputs = window.output_shape(images.type)
     shape = (batch * offset_group, math.prod(window.size), math.prod(outputs))
-    within, corners = np.indices(window.size).reshape(rank, -1, 1), np.indices(outputs).reshape(rank, 1, -1)
+    within = np.indices(window.size).reshape(rank, -1, 1)
     taps = []
     for axis, moved in enumerate(split_by(b, b.reshape(offsets, (*shape[:2], rank, shape[2])), 2, [1] * rank)):
-        usual = corners[axis] * window.strides[axis] + within[axis] * window.dilations[axis] - window.pads[axis][0]
+        corners = b.reshape(expand_to(b, positions(b, outputs, axis), outputs), shape[2:])
+        in_window = constant(within[axis] * window.dilations[axis], I64)
+        usual = b.add(Sub(), b.add(Add(), b.add(Mul(), corners, window.strides[axis]), in_window), window.pads[axis][0])
         taps.append(
-            _taps(b, b.add(Add(), b.reshape(moved, shape), constant(usual, x.dtype)), spatial[axis], 2, "zeros", 0)
+            _taps(b, b.add(Add(), b.reshape(moved, shape), b.cast(usual, x.dtype)), spatial[axis], 2, "zeros", 0)
         )
     samples = _sampled(b, images, taps)
     samples = b.add(Mul(), samples, b.reshape(mask, (*shape, 1))) if mask else samples
     columns = b.transpose(b.reshape(samples, (batch, offset_group, *samples.shape[1:])), (0, 3, 1, 4, 2))
-    filters = b.reshape(weights, (weights.shape[0], 1, 1, -1))
+    filters = b.reshape(weights, (weights.shape[0], 1, 1, math.prod(weights.shape[1:])))
     y = b.add(Conv(Window.valid((1, 1)), group), b.reshape(columns, (batch, 1, shape[2], channels * shape[1])), filters)
-    return channels_first(b, b.reshape(b.add(Add(), y, bias) if bias else y, (batch, *outputs, -1)))
+    return channels_first(b, b.reshape(b.add(Add(), y, bias) if bias else y, (batch, *outputs, weights.shape[0])))

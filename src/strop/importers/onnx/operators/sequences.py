@@ -14,7 +14,7 @@ from strop.ir.types import I64
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
 from strop.ops.movement import Concat
-from strop.ops.recipes.parts import part_of
+from strop.ops.recipes.parts import part_of, row_of
 from strop.ops.recipes.recurrence import stacked
 
 Tensors = tuple[Value, ...]
@@ -25,8 +25,7 @@ def _listed(b: Site, sequence: AnySequence) -> Tensors:
     """Its tensors one by one, which takes the value of its length."""
     if not isinstance(sequence, Stacked):
         return sequence
-    rows = sequence.rows
-    return tuple(b.reshape(part_of(b, rows, 0, i, 1), rows.shape[1:]) for i in range(rows.shape[0]))
+    return tuple(row_of(b, sequence.rows, i) for i in range(sequence.rows.shape[0]))
 
 
 def _position(b: Site, sequence: Tensors, position: Value, beyond: int = 0) -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from strop.ops.base import broadcast, normalized_axis
 from strop.ops.builder import constant
 from strop.ops.movement import Broadcast, Concat, Pad
 from strop.ops.recipes.parts import part_of
-from strop.ops.recipes.resample import mirrored, take
+from strop.ops.recipes.resample import mirrored, padded_with_edges, take, wrapped
+
+_PADDINGS: dict[str, Callable[..., Value]] = {"reflect": mirrored, "edge": padded_with_edges, "wrap": wrapped}
 
 
 def normalized_axes(axes: Sequence[int], rank: int) -> list[int]:
@@ -199,10 +201,15 @@ def pad(
         check_type(TensorType(x.dtype, (x.shape[axis] + sum(pair),)))
         if pair == (0, 0):
             continue
-        if mode == "reflect" and is_open(x.shape[axis], *pair) and all(amount < x.shape[axis] for amount in pair):
-            x = mirrored(b, x, axis, pair)
-            continue
-        x = take(b, x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))  # type: ignore[call-overload]
+        size = x.shape[axis]
+        if (
+            not is_open(size, *pair)
+            or not size >= 1
+            or not (mode == "edge" or all(n <= size - (mode == "reflect") for n in pair))
+        ):
+            x = take(b, x, axis, np.pad(np.arange(size), [*map(int, pair)], mode))  # type: ignore[call-overload]
+        else:
+            x = _PADDINGS[mode](b, x, axis, pair)
     return x
 
 

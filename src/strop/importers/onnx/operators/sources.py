@@ -13,7 +13,7 @@ from strop.ir.graph import Value
 from strop.ir.size import ceil_div, is_open, larger
 from strop.ir.types import F32, I64, Array, TensorType
 from strop.ir.verify import check_type
-from strop.ops.arithmetic import Add, Mul
+from strop.ops.arithmetic import Add, Equal, Mul, Sub
 from strop.ops.builder import constant
 from strop.ops.movement import Broadcast
 from strop.ops.sequence import Iota
@@ -67,4 +67,6 @@ def arithmetic_range(b: Site, start: Value, limit: Value, delta: Value, *, stash
 @lowers("EyeLike", raw=True)
 def eye_like(b: Site, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require(x.rank == 2, f"it takes a matrix, not {x.type}")
-    return constant(np.eye(x.shape[0], x.shape[1], k, element_type(dtype) if dtype else b.plain(x).dtype))
+    rows, columns = (b.cast(b.add(Iota(size)), I64) for size in x.shape)
+    on_diagonal = b.add(Equal(), b.add(Sub(), columns, b.reshape(rows, (x.shape[0], 1))), k)
+    return b.cast(on_diagonal, element_type(dtype) if dtype else b.plain(x).dtype)

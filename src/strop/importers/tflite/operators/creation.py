@@ -9,9 +9,10 @@ from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.operators.indexing import positions
 from strop.ir.graph import Value
+from strop.ir.size import assume_equal, ceil_div, is_open, larger, smaller
 from strop.ir.types import I32, TensorType
 from strop.ir.verify import check_type
-from strop.ops.arithmetic import Equal, Less, Not, Select
+from strop.ops.arithmetic import Add, Equal, Less, Mul, Not, Select
 from strop.ops.base import broadcast, normalized_axis
 from strop.ops.builder import Builder, constant
 from strop.ops.movement import Broadcast, Pad
@@ -33,7 +34,7 @@ def rank(call: Call) -> Value:
 @lowers("BROADCAST_ARGS")
 def broadcast_shape(call: Call) -> Value:
     call.await_all(0, 1)
-    return constant(broadcast(tuple(call.integers(0)), tuple(call.integers(1))), call.input().dtype)
+    return call.b.sizes(broadcast(tuple(call.integers(0)), tuple(call.integers(1))), call.input().dtype)
 
 
 @lowers("FILL")
@@ -48,7 +49,14 @@ def zeros_like(call: Call) -> Value:
 
 @lowers("RANGE")
 def arithmetic_range(call: Call) -> Value:
-    ends, dtype = call.known(0, 1, 2), call.input().dtype
+    b, dtype = call.b, call.input().dtype
+    call.await_all(0, 1, 2)
+    if dtype.kind == "i" and all(x.dtype == dtype for x in call.inputs) and is_open(*map(call.integer, (0, 1))):
+        first, end, stride = call.integer(0), call.integer(1), int(call.integer(2))
+        require(stride and (end - first) * stride >= 0, f"there is no way from {first} to {end} in steps of {stride}")
+        count = ceil_div(end - first, stride) if stride > 0 else ceil_div(first - end, -stride)
+        return b.add(Add(), b.add(Mul(), b.cast(positions(b, count), dtype), stride), first)
+    ends = call.known(0, 1, 2)
     require(dtype.kind in "if" and all(end.size == 1 and end.dtype == dtype for end in ends), "it takes three numbers")
     start, limit, step = (end.reshape(()) for end in ends)
     with np.errstate(all="ignore"):
@@ -78,7 +86,7 @@ def diagonal(call: Call) -> Value:
     length = values.shape[-1]
     around = constant(0, values.dtype) if call.kind == "MATRIX_DIAG" else call.input()
     rows, columns = around.shape[-2:] if around.rank > 1 else (length, length)
-    require(length == min(rows, columns), f"{values.type} is not the diagonal of {around.type}")
+    require(assume_equal(length, smaller(rows, columns)), f"{values.type} is not the diagonal of {around.type}")
     column = b.add(Pad((*((0, 0),) * (values.rank - 1), (0, rows - length))), values, 0)
     on_diagonal = b.add(Equal(), positions(b, rows, 1), positions(b, columns))
     return b.add(Select(), on_diagonal, b.reshape(column, (*column.shape, 1)), around)
@@ -106,5 +114,5 @@ def dilated(b: Builder, x: Value, factors: Sequence[int], fill: Value) -> Value:
             spread = b.reshape(
                 b.add(Pad(((0, 0), (0, factor - 1), (0, 0))), rows, fill), (*before, size * factor, *after)
             )
-            x = slice_along(b, spread, axis, slice(max((size - 1) * factor + 1, 0)))
+            x = slice_along(b, spread, axis, slice(larger((size - 1) * factor + 1, 0)))
     return x

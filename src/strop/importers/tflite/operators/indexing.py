@@ -15,7 +15,7 @@ from strop.importers.tflite.operators.movement import unstacked
 from strop.importers.tflite.packed import unpacked_rows
 from strop.importers.tflite.row_writes import written_at
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal
+from strop.ir.size import assume_shapes_equal, is_open
 from strop.ir.types import F32, I32, I64
 from strop.ops import arithmetic as ops
 from strop.ops.base import broadcast, normalized_axis
@@ -101,7 +101,11 @@ def strided_slice(call: Call) -> Value:
             x, part = part_of(b, x, axis, index if index >= 0 else index + size, 1), slice(None)
         else:
             if stop is not None and options["offset"]:
-                stop += slice(start, None, stride).indices(size)[0]
+                stop += (
+                    sliced_range(size, slice(start, None, stride)).start
+                    if is_open(size, start)
+                    else slice(start, None, stride).indices(size)[0]
+                )
             part = slice(start, stop, stride)
         slices.append(part)
         shape += [] if shrinks else [length_of(sliced_range(x.shape[axis], part))]

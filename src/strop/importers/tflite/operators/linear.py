@@ -10,6 +10,7 @@ from strop.importers.tflite.products import Product, add_bias, weight_scales, we
 from strop.importers.tflite.quantized import activate, centred, fused_activation, requantized
 from strop.importers.tflite.windows import empty_output
 from strop.ir.graph import Value
+from strop.ir.size import assume_equal
 from strop.ir.types import F32, I8, I16, I32, I64, Shape
 from strop.ops.arithmetic import Mul, Sub
 from strop.ops.builder import Builder, constant
@@ -81,7 +82,10 @@ def fully_connected(call: Call) -> Value:
         raise Unsupported("its weights are in a private layout; convert the model again with the default one")
     tensor, asymmetric = call.tensor(1), options["asymmetric_quantize_inputs"]
     depth = tensor.shape[1] if tensor.packing else weights.shape[1] if weights.rank == 2 else 0
-    require(depth > 0 and x.type.size % depth == 0, f"the weights {weights.type} do not fit {x.type}")
+    require(
+        depth > 0 and assume_equal(x.type.size // depth * depth, x.type.size),
+        f"the weights {weights.type} do not fit {x.type}",
+    )
     rows, total = b.reshape(x, (x.type.size // depth, depth)), None
     if tensor.packing:
         total = packed_product(b, rows, weights, tensor.packing, asymmetric)
@@ -104,7 +108,7 @@ def batch_matmul(call: Call) -> Value:
 
     left = flipped(left) if call.options["adj_x"] else left
     right = flipped(right) if call.options["adj_y"] else right
-    require(left.shape[-1] == right.shape[-2], f"{left.type} and {right.type} have no matrix product")
+    require(assume_equal(left.shape[-1], right.shape[-2]), f"{left.type} and {right.type} have no matrix product")
     if right.data is not None and math.prod(right.shape[:-2]) == 1 and call.output.dtype != I32:
         rows = b.reshape(left, (math.prod(left.shape[:-1]), left.shape[-1]))
         weights, asymmetric = flipped(b.reshape(right, right.shape[-2:])), call.options["asymmetric_quantize_inputs"]

@@ -20,12 +20,13 @@ from strop.importers.tflite.quantized import (
     single,
 )
 from strop.ir.graph import Value
+from strop.ir.size import assume_equal, is_open
 from strop.ir.types import F32
 from strop.ops.base import normalized_axis
 from strop.ops.builder import Builder, constant
 from strop.ops.movement import Broadcast, Concat, Pad
-from strop.ops.recipes.parts import slice_along
-from strop.ops.recipes.resample import take
+from strop.ops.recipes.parts import part_of
+from strop.ops.recipes.resample import mirrored, take
 
 
 def joined(b: Builder, parts: Sequence[Value], axis: int) -> Value:
@@ -38,7 +39,7 @@ def stacked(b: Builder, parts: Sequence[Value], axis: int) -> Value:
 
 def unstacked(b: Builder, x: Value, axis: int) -> list[Value]:
     shape = x.shape[:axis] + x.shape[axis + 1 :]
-    return [b.reshape(slice_along(b, x, axis, slice(i, i + 1)), shape) for i in range(x.shape[axis])]
+    return [b.reshape(part_of(b, x, axis, i, 1), shape) for i in range(x.shape[axis])]
 
 
 @lowers("RESHAPE")
@@ -56,6 +57,10 @@ def reshape(call: Call) -> Value:
 def squeeze(call: Call) -> Value:
     x = call.input()
     axes = {normalized_axis(axis, x.rank) for axis in call.options["squeeze_dims"] or ()}
+    require(
+        all(assume_equal(x.shape[axis], 1) for axis in axes) or not x.type.size,
+        f"{x.type} has an axis to squeeze that is not of size 1",
+    )
     return call.b.reshape(x, (n for axis, n in enumerate(x.shape) if (axis not in axes if axes else n < 1 or n > 1)))
 
 
@@ -118,7 +123,7 @@ def pack(call: Call) -> Value:
 def unpack(call: Call) -> list[Value]:
     x = call.input()
     axis, count = normalized_axis(call.options["axis"], x.rank), len(call.operator.outputs)
-    require(x.shape[axis] == count, f"{x.type} does not have {count} parts along axis {axis}")
+    require(assume_equal(x.shape[axis], count), f"{x.type} does not have {count} parts along axis {axis}")
     return unstacked(call.b, x, axis)
 
 
@@ -130,16 +135,16 @@ def split(call: Call) -> list[Value]:
     axis = normalized_axis(call.integer(0 if even else 2), x.rank)
     sizes = [x.shape[axis] // max(count, 1)] * count if even else call.integers(1, count)
     sizes = [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes]
-    fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
+    fits = assume_equal(sum(sizes), x.shape[axis]) and all(size >= 0 for size in sizes)
     require(fits, f"axis {axis} of {x.type} cannot be split into {sizes}")
     return [
-        slice_along(call.b, x, axis, slice(*ends)) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])
+        part_of(call.b, x, axis, *pair) for pair in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
     ]
 
 
 def _pairs(call: Call, position: int, count: int) -> tuple[tuple[int, int], ...]:
     numbers = call.integers(position, 2 * count)
-    require(min(numbers, default=0) >= 0, f"input {position} holds a negative size")
+    require(all(number >= 0 for number in numbers), f"input {position} holds a negative size")
     return tuple(zip(numbers[::2], numbers[1::2], strict=True))
 
 
@@ -160,11 +165,13 @@ def pad(call: Call) -> Value:
 def mirror_pad(call: Call) -> Value:
     x, reflect = call.input(), call.options["mode"] == "REFLECT"
     for axis, pads in enumerate(_pairs(call, 1, x.rank)):
-        require(max(pads) <= max(x.shape[axis] - reflect, 0), f"{x.type} is too small to mirror by {list(pads)}")
-        positions = np.arange(x.shape[axis])
-        x = take(
-            call.b, x, axis, np.pad(positions, pads, "reflect") if reflect else np.pad(positions, pads, "symmetric")
-        )
+        size = x.shape[axis]
+        fits = all(amount == 0 or amount <= size - reflect for amount in pads)
+        require(fits, f"{x.type} is too small to mirror by {list(pads)}")
+        if pads != (0, 0) and is_open(size, *pads):
+            x = mirrored(call.b, x, axis, pads, repeats_edge=not reflect)
+        elif pads != (0, 0):
+            x = take(call.b, x, axis, np.pad(np.arange(size), pads, "reflect" if reflect else "symmetric"))
     return x
 
 

@@ -11,6 +11,7 @@ from strop.importers.tflite.operators.movement import joined
 from strop.importers.tflite.products import add_bias, float_product, signed_weights, weight_scales
 from strop.importers.tflite.quantized import activate, fused_activation, requantized, single
 from strop.ir.graph import Value
+from strop.ir.size import assume_equal
 from strop.ir.types import F32, I32
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.recipes.linear import dense
@@ -56,7 +57,8 @@ def in_input_order(call: Call, sequence: Value) -> Value:
 def state(call: Call, position: int, batch: int, size: int) -> Value:
     value = call.input(position)
     require(
-        value.type.size == batch * size, f"its state {value.type} does not fit a batch of {batch} with {size} units"
+        assume_equal(value.type.size, batch * size),
+        f"its state {value.type} does not fit a batch of {batch} with {size} units",
     )
     return call.b.reshape(value, (batch, size))
 

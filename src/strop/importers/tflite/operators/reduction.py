@@ -3,15 +3,17 @@
 import math
 from typing import Literal
 
+import numpy as np
+
 from strop.errors import Unsupported, require
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.quantized import HUGE_RATIO, activation_range, centred, fixed_point, requantized, stored
 from strop.ir.graph import Value
 from strop.ir.primitives import Rounding
 from strop.ir.types import I32, I64
-from strop.ops.arithmetic import Add, Div, Mul, Requantize
+from strop.ops.arithmetic import Add, Div, LessEqual, Mul, Requantize, Select, Sub
 from strop.ops.base import normalized_axis
-from strop.ops.builder import constant
+from strop.ops.builder import Builder, constant
 from strop.ops.cumulative import Cumulative
 from strop.ops.movement import Broadcast
 from strop.ops.recipes.statistics import arg_extreme, reduce
@@ -54,11 +56,19 @@ def _quantized_sum(call: Call, axes: list[int], count: int) -> Value:
     if ratio >= HUGE_RATIO:
         return requantized(b, total, ratio / count if call.kind == "MEAN" else ratio, result)
     multiplier, shift = map(int, fixed_point(ratio))
-    if call.kind == "MEAN":
-        spare = min(count.bit_length() - 1, 31 + shift)
-        multiplier, shift = (multiplier << spare) // count, shift - spare
     op = Requantize(Rounding.TWICE, result.zero_point, *activation_range("NONE", result), result.dtype)
+    if call.kind == "MEAN":
+        return b.add(op, total, *_divided(b, multiplier, shift, count))
     return b.add(op, total, multiplier, shift)
+
+
+def _divided(b: Builder, multiplier: int, shift: int, count: int) -> tuple[Value, Value]:
+    """A fixed-point ratio over `count`, which may be open. The multiplier gains the greatest power of two in that."""
+    powers, divisor = constant(2 ** np.arange(min(31 + shift, 30) + 1), I64), b.sizes(count, I64)
+    fits = b.add(LessEqual(), powers, divisor)
+    power, bits = reduce(b, "max", b.add(Select(), fits, powers, 1), [0]), reduce(b, "add", b.cast(fits, I32), [0])
+    quotient = b.cast(b.add(Div(), b.add(Mul(), power, multiplier), divisor), I32)
+    return b.reshape(quotient, ()), b.reshape(b.add(Sub(), shift + 1, bits), ())
 
 
 def _quantized_product(call: Call, axes: list[int], count: int) -> Value:

@@ -6,7 +6,8 @@ import numpy as np
 
 from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
-from strop.importers.tflite.operators.indexing import indices_of
+from strop.importers.tflite.operators.indexing import indices_of, positions
+from strop.importers.tflite.operators.movement import joined
 from strop.ir.expr import identity
 from strop.ir.graph import Value
 from strop.ir.types import BOOL, F32, I64, TensorType
@@ -21,15 +22,15 @@ from strop.ops.selection import Compress, TopK, Unique
 _SEGMENT_COMBINES: dict[str, Combine] = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 
 
-def _as_second_output(call: Call, positions: Value) -> Value:
+def _as_second_output(call: Call, indices: Value) -> Value:
     dtype = call.operator.outputs[-1].dtype if len(call.operator.outputs) == 2 else np.dtype(np.int32)
-    return call.b.cast(positions, dtype)
+    return call.b.cast(indices, dtype)
 
 
 @lowers("TOPK_V2")
 def top_k(call: Call) -> Sequence[Value]:
-    values, positions = call.b.add_many(TopK(call.integer(1), call.input().rank - 1), call.input())
-    return values, _as_second_output(call, positions)
+    values, indices = call.b.add_many(TopK(call.integer(1), call.input().rank - 1), call.input())
+    return values, _as_second_output(call, indices)
 
 
 @lowers("UNIQUE")
@@ -42,8 +43,10 @@ def unique(call: Call) -> Sequence[Value]:
 def where(call: Call) -> Value:
     b, x = call.b, call.input()
     check_type(TensorType(I64, (x.type.size, x.rank)))
-    coordinates = np.indices(x.shape, I64).reshape(x.rank, x.type.size).T
-    return b.add(Compress(0), constant(coordinates), b.reshape(b.cast(x, BOOL), (x.type.size,)))
+    along = (b.cast(positions(b, size, x.rank - axis), I64) for axis, size in enumerate(x.shape))
+    columns = [b.add(Broadcast((*x.shape, 1)), each) for each in along] or [constant(np.empty(0, I64))]
+    coordinates = b.reshape(joined(b, columns, x.rank), (x.type.size, x.rank))
+    return b.add(Compress(0), coordinates, b.reshape(b.cast(x, BOOL), (x.type.size,)))
 
 
 @lowers("SCATTER_ND")
