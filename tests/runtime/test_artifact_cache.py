@@ -17,7 +17,7 @@ PROGRAM = """
 import json, sys, numpy, strop
 session = strop.Session(sys.argv[1], cache=sys.argv[2])
 total = session.run(numpy.ones((5, 64), "f4"))[0].sum()
-print(json.dumps([float(total), [name for name in ("llvmlite", "onnx", "google.protobuf", "rich") if name in sys.modules]]))
+print(json.dumps([float(total), [*{"llvmlite", "onnx", "google.protobuf", "rich"} & {*sys.modules}]]))
 """
 
 

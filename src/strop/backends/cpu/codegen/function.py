@@ -54,13 +54,11 @@ class Pointer:
         """This address if `condition` holds, otherwise `other`."""
         return Pointer(self.function, self.function.compute(f"select {condition}, {self}, {other}"), self.dtype)
 
-    def load(self, width: int = 1, anew: bool = False) -> Vec:
-        """With `anew`, even if a register holds the value already."""
-
     def differs_from(self, other: "Pointer") -> Vec:
         return Vec(self.function, self.function.compute(f"icmp ne {self}, {str(other)[4:]}"), BOOL, 1)
 
-    def load(self, width: int = 1) -> Vec:
+    def load(self, width: int = 1, anew: bool = False) -> Vec:
+        """With `anew`, even if a register holds the value already."""
         stored = U8 if self.dtype == BOOL else self.dtype
         emit = self.function.compute if self.read_only and not anew else self.function.perform
         name = emit(f"load {'volatile ' * anew}{vector_type(stored, width)}, {self}, align 1")
