@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from strop.errors import Error
+from strop.locks import loading as _loading
 from strop.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -33,5 +34,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'strop' has no attribute {name!r}")
-    with import_module("strop.locks").loading():
+    with _loading():
         return getattr(import_module(_HOMES[name]), name)
