@@ -65,13 +65,11 @@ class Attention(Composite):
         q, k, v = inputs[:3]
         fits = all(len(x.shape) == 4 and x.dtype == q.dtype for x in (q, k, v)) and q.dtype.kind == "f"
         fits = fits and assume_shapes_equal((*k.shape, k.shape[0]), (*v.shape[:3], q.shape[3], q.shape[0]))
-        require(
-            fits and k.shape[1] and q.shape[1] % k.shape[1] == 0, f"queries {q}, keys {k} and values {v} do not fit"
-        )
+        require(fits and k.shape[1] and not q.shape[1] % k.shape[1], f"queries {q}, keys {k} and values {v} do not fit")
         scores = (*q.shape[:3], k.shape[2])
         for name, x in self.named(inputs).items():
             if name in ("bias", "mask"):
-                fits = len(x.shape) == 4 and broadcast(x.shape, scores) == scores
+                fits = len(x.shape) == 4 and assume_shapes_equal(broadcast(x.shape, scores), scores)
                 fits = fits and x.dtype == (BOOL if name == "mask" else q.dtype)
             else:
                 dtype, shape = (q.dtype, q.shape[1:2]) if name == "sinks" else (I32, q.shape[:1])

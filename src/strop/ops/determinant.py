@@ -6,6 +6,7 @@ import numpy as np
 
 from strop.errors import require
 from strop.ir.op import Op
+from strop.ir.size import assume_equal
 from strop.ir.types import F64, Array, TensorType
 
 
@@ -15,7 +16,7 @@ class Determinant(Op):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
-        square = len(x.shape) >= 2 and x.shape[-1] == x.shape[-2]
+        square = len(x.shape) >= 2 and assume_equal(*x.shape[-2:])
         require(square and x.dtype.kind == "f", f"{x} does not hold square matrices of floats")
         return TensorType(x.dtype, x.shape[:-2])
 

@@ -23,7 +23,7 @@ class Fourier(Op):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         (x,) = inputs
-        fits = 0 <= self.axis < len(x.shape) - 1 and x.shape[-1] in (1, 2) and x.dtype.kind == "f"
+        fits = 0 <= self.axis < len(x.shape) - 1 and 1 <= x.shape[-1] <= 2 and x.dtype.kind == "f"
         require(fits and self.length > 0, f"{x} has no Fourier transform of length {self.length} along {self.axis}")
         size = self.length // 2 + 1 if self.one_sided and not self.inverse else self.length
         parts = 1 if self.one_sided and self.inverse else 2

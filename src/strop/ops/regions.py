@@ -7,6 +7,7 @@ import numpy as np
 
 from strop.errors import Error, require
 from strop.ir.op import Op
+from strop.ir.size import assume_shapes_equal
 from strop.ir.types import DATA_DEPENDENT, F32, I64, Array, TensorType
 from strop.ops.detection import suppress
 
@@ -24,7 +25,8 @@ class SuppressByClass(Op):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         boxes, scores, *settings = inputs
-        fits = len(scores.shape) == 3 and boxes == TensorType(F32, (scores.shape[0], scores.shape[2], 4))
+        fits = len(scores.shape) == 3 and boxes.dtype == F32
+        fits = fits and assume_shapes_equal(boxes.shape, (scores.shape[0], scores.shape[2], 4))
         require(fits, f"the boxes {boxes} do not fit the scores {scores}")
         require(all(setting.size == 1 for setting in settings), "the limit and the thresholds must be single numbers")
         return TensorType(I64, (DATA_DEPENDENT, 3))
@@ -59,8 +61,11 @@ class RoiAlign(Op):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         x, boxes, images = inputs
-        fits = len(x.shape) == 4 and len(images.shape) == 1 and boxes.shape == (*images.shape, 4)
-        require(fits and min(*self.size, *x.shape[1:3]) > 0, f"the boxes {boxes} in {images} do not fit {x}")
+        fits = len(x.shape) == 4 and len(images.shape) == 1 and assume_shapes_equal(boxes.shape, (*images.shape, 4))
+        require(
+            fits and all(size > 0 for size in (*self.size, *x.shape[1:3])),
+            f"the boxes {boxes} in {images} do not fit {x}",
+        )
         return TensorType(x.dtype, (*images.shape, *self.size, x.shape[3]))
 
     def evaluate(self, *inputs: Array) -> Array:

@@ -57,7 +57,8 @@ def call_standard(
     function = FunctionProto.FromString(encoded)
     if not function.output:
         raise Unsupported("ONNX does not define it for these inputs and attributes")
-    defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
+    declared = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
+    defaults = {name: AttributeProto.FromString(value.SerializeToString()) for name, value in declared.items()}
     computed = {name for inner in function.node for name in inner.output}
     for position, name in enumerate(function.output):
         if name not in computed or not b.wants(position):  # an output that is left out may be undefined

@@ -15,7 +15,7 @@ from strop.importers.onnx.tensors import is_computable
 from strop.importers.regions import Item, Stacked, Undecided, require_shapes, tensors_in
 from strop.ir.graph import Value
 from strop.ir.op import Op
-from strop.ir.size import is_open
+from strop.ir.size import assume_equal, is_open
 from strop.ir.types import F16, F32, I8, I32, U8, Array, DType
 from strop.ir.verify import MAX_NODES
 from strop.ops.arithmetic import Cast, Mul, Sub
@@ -93,7 +93,7 @@ class Site(Builder):
         return list(value or ())
 
     def number(self, value: Value) -> Any:
-        require(value.type.size == 1, f"{value.type} is not a single number")
+        require(assume_equal(value.type.size, 1), f"{value.type} is not a single number")
         return self.numbers(value)[0]
 
     def choose(self, attribute: str, value: object, choices: Mapping[Any, _Choice]) -> _Choice:

@@ -20,7 +20,7 @@ _SWAP = (0, 2, 1, 3)
 
 def by_token(b: Site, x: Value, heads: int) -> Value:
     """[batch, tokens, heads * depth] as [batch, tokens, heads, depth]."""
-    require(x.rank == 3 and heads > 0 and x.shape[2] % heads == 0, f"{x.type} does not split into {heads} heads")
+    require(x.rank == 3 and heads > 0 and not x.shape[2] % heads, f"{x.type} does not split into {heads} heads")
     return b.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads))
 
 

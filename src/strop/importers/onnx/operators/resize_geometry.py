@@ -62,15 +62,23 @@ def _scaled(size: int, factor: float) -> int:
     """The float32 product, rounded down. An open size is multiplied by a fraction, up to where that gives the same."""
     if factor == 1:
         return size
-    if is_open(size):
+    if is_open(size) and 0 < factor < 2**20:
         fraction = Fraction(factor).limit_denominator(4096)
-        if fraction == factor and size * fraction.numerator < 2**24:
-            return size * fraction.numerator // fraction.denominator
-        sizes = np.arange(_SIZES_CHECKED)
-        differ = np.floor(sizes.astype(F32) * F32.type(factor)) != sizes * fraction.numerator // fraction.denominator
-        if size < int(sizes[differ].min(initial=_SIZES_CHECKED)):
+        if size < _first_difference(factor, fraction):
             return size * fraction.numerator // fraction.denominator
     return int(np.floor(F32.type(factor) * F32.type(int(size))))
+
+
+def _first_difference(factor: float, fraction: Fraction) -> int:
+    """Below this size, the float32 product with `factor` and the exact one with `fraction` round down alike."""
+    above, below = fraction.as_integer_ratio()
+    if fraction == factor:
+        return 2**24 // above
+    sizes, limit = np.arange(_SIZES_CHECKED), _SIZES_CHECKED
+    if F32.type(above / below) == factor:  # errors stay under 1 / below, so only a product that is whole can differ
+        sizes, limit = sizes * below, min(_SIZES_CHECKED * below, 2**23 // above)
+    differ = np.floor(sizes.astype(F32) * F32.type(factor)) != sizes * above // below
+    return int(sizes[differ].min(initial=limit))
 
 
 def _centres(b: Site, x: Value, axis: Axis) -> Value:

@@ -10,6 +10,7 @@ from strop.importers.onnx.operators.shapes import split_by
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
+from strop.ir.size import assume_equal
 from strop.ir.types import I32
 from strop.ops.arithmetic import Add, Mul, Select
 from strop.ops.builder import constant
@@ -50,7 +51,7 @@ def rotary_embedding(
     heads = x if x.rank == 4 else by_token(b, x, num_heads)
     pairs = (rotary_embedding_dim or heads.shape[3]) // 2
     cos, sin = (slice_along(b, angles_at(b, t, positions) if positions else t, 2, slice(pairs)) for t in (cos, sin))
-    require(cos.shape[2] == pairs, f"{cos.type} does not hold {pairs} angles for each token")
+    require(assume_equal(cos.shape[2], pairs), f"{cos.type} does not hold {pairs} angles for each token")
     return b.reshape(rotated_heads(b, heads, cos, sin, interleaved, head_axis=1 if x.rank == 4 else 2), x.shape)
 
 

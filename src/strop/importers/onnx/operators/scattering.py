@@ -12,7 +12,7 @@ from strop.importers.onnx.operators.windows import pairs_of, window_over
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
-from strop.ir.size import is_open
+from strop.ir.size import assume_equal, is_open
 from strop.ir.types import F64, I32, I64, TensorType
 from strop.ir.verify import check_type
 from strop.ops.arithmetic import Add, Div, FloorDiv, Remainder
@@ -112,7 +112,10 @@ def columns_to_image(
     check_type(TensorType(I64, spatial))
     taps = math.prod(window.size)
     blocks = math.prod(window.output_shape(TensorType(I64, (1, *spatial, 1))))
-    require(x.rank == 3 and x.shape[2] == blocks and x.shape[1] % taps == 0, f"{x.type} does not hold {blocks} blocks")
+    require(
+        x.rank == 3 and assume_equal(x.shape[2], blocks) and not x.shape[1] % taps,
+        f"{x.type} does not hold {blocks} blocks",
+    )
     # What falls in the padding goes to one more pixel, which is then dropped.
     targets = [seen for _, seen in window.taps(np.arange(pixels).reshape(1, *spatial, 1), pixels)]
     columns = b.transpose(b.reshape(x, (-1, taps * blocks)), (1, 0))
