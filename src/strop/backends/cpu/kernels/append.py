@@ -1,26 +1,20 @@
 """Adds rows to a buffer, and copies the rest of it only if the output is another array."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property, partial
 
-from strop.artifact.schedule import Schedule, Space
+from strop.artifact.schedule import Space
 from strop.backends.cpu.codegen.lowering import Lowering
 from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.sweep import row_major, sweep
 from strop.backends.cpu.kernels.base import CpuFamily
-from strop.backends.cpu.kernels.standalone import DTYPES
+from strop.backends.cpu.kernels.standalone import DTYPES, ThreadsSchedule
 from strop.ir.index import Index, unflatten
 from strop.ir.types import I64
 from strop.kernel.fusion import Group
 from strop.ops.append import Append
 from strop.ops.base import Reader
 from strop.ops.sequence import AppendToCache
-
-
-@dataclass(frozen=True)
-class AppendSchedule(Schedule):
-    threads: int
 
 
 class AppendFamily(CpuFamily):
@@ -36,10 +30,10 @@ class AppendFamily(CpuFamily):
     def cycles(self) -> int:
         return self.anchor.inputs[1].type.size * len(self.nodes) // self.machine.target.lanes
 
-    def space(self) -> Space[AppendSchedule]:
-        return Space(AppendSchedule(self.default_threads), {"threads": self.thread_options})
+    def space(self) -> Space[ThreadsSchedule]:
+        return Space(ThreadsSchedule(self.default_threads), {"threads": self.thread_options})
 
-    def emit(self, schedule: AppendSchedule) -> list[Phase]:
+    def emit(self, schedule: ThreadsSchedule) -> list[Phase]:
         return [self._copying(Phase(self.machine)), self._adding(Phase(self.machine))]
 
     def _copying(self, phase: Phase) -> Phase:
