@@ -8,7 +8,8 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-INDEX_OUT_OF_RANGE = "an index is out of range in a gather; check the model's integer inputs"
+INDEX_OUT_OF_RANGE = "an index is out of range in a gather or a scatter; check the model's integer inputs"
+BOX_TOO_LARGE = "a box is too large to pool; check the model's boxes"
 MAX_ITERATIONS = 1_000_000
 ENDLESS_LOOP = f"a loop of the model has not ended after {MAX_ITERATIONS} iterations; check the inputs"
 

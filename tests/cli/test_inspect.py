@@ -26,10 +26,10 @@ def test_tensors_operators_and_macs(strop):
 
 def test_steps_with_the_reason_for_a_fallback(strop):
     model = ModelWriter()
-    found = model.op("WHERE", model.op("LESS", model.input((9,)), [0.0], dtype="bool"), dtype="int64", name="found")
-    Path("where.tflite").write_bytes(model.finish(model.op("NEG", found, name="last")))
-    out = strop("inspect -c CpuAcc CpuRef where.tflite").out
-    assert re.search(r"CpuRef .* WHERE found\n +not on CpuAcc: \w", out)
+    found = model.op("MULTINOMIAL", model.input((1, 9)), np.int32(4), dtype="int64", name="found")
+    Path("draw.tflite").write_bytes(model.finish(model.op("NEG", found, name="last")))
+    out = strop("inspect -c CpuAcc CpuRef draw.tflite").out
+    assert re.search(r"CpuRef .* MULTINOMIAL found\n +not on CpuAcc: \w", out)
     assert re.search(r"CpuAcc .* NEG last", out)
 
 

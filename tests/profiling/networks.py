@@ -35,8 +35,8 @@ def multi(pool="pool"):
 
 
 def with_fallback():
-    """No generated kernel sorts, so CpuAcc leaves the second layer to CpuRef."""
+    """No generated kernel draws classes, so CpuAcc leaves the second layer to CpuRef."""
     network = strop.Network()
     x = network.add("SQRT", network.input("input", (64, 512)), name="root")
-    network.output(network.add("TOPK_V2", x, 100, name="best")[0])
+    network.output(network.add("MULTINOMIAL", x, 100, name="best"))
     return network

@@ -53,7 +53,7 @@ def test_a_gpus_peak_comes_from_its_own_kernels():
 def test_a_fallback_carries_its_reason():
     generated, fallen = strop.profile(strop.Session(with_fallback()), runs=1, peaks=False).steps
     assert (generated.reasons, generated.bytes_moved) == ((), 2 * 64 * 512 * 4)
-    assert (fallen.backend, fallen.operators, fallen.tuned) == ("CpuRef", ("TOPK_V2",), None)
+    assert (fallen.backend, fallen.operators, fallen.tuned) == ("CpuRef", ("MULTINOMIAL",), None)
     assert "no generated kernel" in fallen.reasons[0]
 
 

@@ -1,5 +1,5 @@
 from strop.importers.onnx.operators import LOWERINGS
-from tests.support.operator_table import PAGE, may_be_interpreted, page
+from tests.support.operator_table import PAGE, mark_of, page
 
 
 def test_the_page_is_current():
@@ -7,5 +7,5 @@ def test_the_page_is_current():
 
 
 def test_operators_without_a_formula_are_marked():
-    marked = [name for name in ("Conv", "Softmax", "TopK", "LSTM") if may_be_interpreted(LOWERINGS[name].function)]
-    assert marked == ["TopK", "LSTM"]
+    marks = [mark_of(LOWERINGS[name].function) for name in ("Conv", "Softmax", "TopK", "NonZero", "Det")]
+    assert marks == ["", "", "‡", "‡", "†"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from onnx import defs
 
+from strop.backends.cpu.kernels import FAMILIES
 from strop.importers.armnn import model as armnn
 from strop.importers.onnx import functions, operators, standard
 from strop.importers.tflite import model as tflite
@@ -15,6 +16,8 @@ from strop.importers.tflite import schema
 from strop.ir.op import Op
 from strop.ops.base import Formula
 from strop.ops.composite import Composite
+from strop.ops.control import Control
+from strop.ops.counted import Counted
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 
@@ -26,10 +29,11 @@ INTRODUCTION = """\
 This page lists the operators that Strop runs, and the backends that run each. `strop inspect MODEL` lists those of a
 model. `python -m tests.support.operator_table` writes the page from the code, and a test keeps it current.
 
-Every operator below runs on CpuRef. CpuAcc and GpuAcc generate kernels for all but those marked †, of which some or
-all forms run on CpuRef. An operator also runs there if it has an empty tensor, or computes in a type that the backend
-lacks, such as float64 or a complex number. So a list of backends that ends in CpuRef runs every model that CpuRef
-runs. `strop inspect MODEL -c CpuAcc,CpuRef` shows where each layer goes, and why.
+Every operator below runs on CpuRef. CpuAcc and GpuAcc generate kernels for those with no mark. Those marked ‡ have
+kernels on CpuAcc only, and of those marked †, some or all forms run on CpuRef. An operator also runs there if it has an
+empty tensor, or computes in a type that the backend lacks, such as float16 or a complex number. So a list of backends
+that ends in CpuRef runs every model that CpuRef runs. `strop inspect MODEL -c CpuAcc,CpuRef` shows where each layer
+goes, and why.
 
 A model with other operators is refused when it loads, in one error that lists them all.
 """
@@ -59,7 +63,7 @@ def _table(lowerings):
     families = defaultdict(list)
     for name, lowering in sorted(lowerings.items()):
         family = getattr(lowering, "func", lowering).__module__.rpartition(".")[2]
-        families[family].append(f"`{name}`{'†' * may_be_interpreted(lowering)}")
+        families[family].append(f"`{name}`{mark_of(lowering)}")
     rows = (f"| {family} | {', '.join(names)} |\n" for family, names in sorted(families.items()))
     return "| Family | Operators |\n|---|---|\n" + "".join(rows)
 
@@ -68,9 +72,15 @@ def _listed(title, names):
     return textwrap.fill(f"{title}: {', '.join(f'`{name}`' for name in sorted(names))}.", 120) + "\n"
 
 
-def may_be_interpreted(lowering):
-    """Whether a lowering's code, or the code that it calls, names a core operator that has no formula."""
-    seen, waiting = set(), [lowering]
+def mark_of(lowering):
+    """By the core operators that a lowering's code names, or the code that it calls."""
+    on_cpus = (Control, Counted, *(operator for family in FAMILIES for operator in family.operators))
+    kinds = _without_a_formula(lowering)
+    return "" if not kinds else "‡" if all(issubclass(kind, on_cpus) for kind in kinds) else "†"
+
+
+def _without_a_formula(lowering):
+    seen, waiting, found = set(), [lowering], []
     while waiting:
         if id(thing := waiting.pop()) in seen:
             continue
@@ -78,12 +88,12 @@ def may_be_interpreted(lowering):
         kind = thing if inspect.isclass(thing) else type(thing)
         if issubclass(kind, Op):
             if not issubclass(kind, Formula | Composite) and not inspect.isabstract(kind):
-                return True
+                found.append(kind)
         elif isinstance(thing, functools.partial):
             waiting += [thing.func, *thing.args]
         elif inspect.isfunction(thing) and thing.__module__.startswith("strop."):
             waiting += _named_in(thing)
-    return False
+    return found
 
 
 def _named_in(function):

@@ -60,6 +60,7 @@ class Status(IntEnum):
     WINOGRAD_AVOIDED = 1
     POOLS_BUSY = 2
     ENDLESS_LOOP = 3
+    BOX_TOO_LARGE = 4
 
 
 class Job(IntEnum):

@@ -20,6 +20,7 @@ from strop.cli.source import add_compiled_argument, compiled_interface, open_com
 from strop.cli.table import table
 from strop.cli.terminal import say
 from strop.compiler.binding import bound_region
+from strop.compiler.counts import SplitAtCounts
 from strop.errors import Error, Unavailable
 from strop.ir.graph import Graph, layers_of
 from strop.ir.model import Model
@@ -80,7 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
         keywords: dict[str, Any] = session_keywords(arguments) | {"shapes": [array.shape for array in arrays]}
         source = arguments.model if reads_whole_file(arguments) else model
         with Session(source, tuning=arguments.tuning_path, **keywords) as session:
-            if model.deciding or bound_region(model, arrays + list(model.state)).rest:
+            if model.deciding or bound_region(SplitAtCounts(model), arrays + list(model.state)).rest:
                 session.run(arrays)
             say(*_steps(session.steps), *([str(session.tuning)] if session.tuning else []))
     return 0

@@ -138,10 +138,10 @@ class Fusion:
 
 
 def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda node, value: False) -> Fusion:
-    """Group the nodes of a graph. An operator that is neither a formula nor a composite reads stored tensors, alone.
+    """Group the nodes of a graph. An operator that is neither a formula nor a composite has no epilogue.
 
-    Convolutions and matrix products read stored tensors, unless `reads_in_place(node, value)` says that the backend's
-    kernel reads that input through `Group.read`, so that data movement ahead of it can be absorbed.
+    Those, convolutions and matrix products read stored tensors, unless `reads_in_place(node, value)` says that the
+    backend's kernel reads that input through `Group.read`, so that data movement ahead of it can be absorbed.
     """
     users, outputs = graph.users(), set(graph.outputs)
     order = {node: i for i, node in enumerate(graph.nodes)}
@@ -170,10 +170,7 @@ def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda no
         hosts = list(dict.fromkeys(group for reader in readers for group in homes.get(reader, ())))
         # A reader with no home is a reshape that became a view, and a view needs memory to look at.
         stored = value in outputs or any(
-            reader not in homes
-            or not isinstance(reader.op, Formula | Composite)
-            or (isinstance(reader.op, Conv | MatMul) and not reads_in_place(reader, value))
-            for reader in readers
+            reader not in homes or (_wants_stored(reader) and not reads_in_place(reader, value)) for reader in readers
         )
         # Would absorbing the node compute its elements more than once? Element-wise readers in one group read the same
         # index, and so share one expression. Other readers each read their own.
@@ -197,6 +194,10 @@ def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda no
     for group in groups:
         group.nodes.sort(key=order.__getitem__)
     return Fusion(sorted(groups, key=lambda group: order[group.nodes[-1]]), storage)
+
+
+def _wants_stored(node: Node) -> bool:
+    return isinstance(node.op, Conv | MatMul) or not isinstance(node.op, Formula | Composite)
 
 
 def _with_epilogue(

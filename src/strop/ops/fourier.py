@@ -1,12 +1,15 @@
-"""The discrete Fourier transform, on real numbers or on pairs of real and imaginary parts."""
+"""The discrete Fourier transform, on real numbers or on pairs of real and imaginary parts, and its frames."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from strop.errors import require
+from strop.ir.expr import Expr
+from strop.ir.index import Index
 from strop.ir.op import Op
 from strop.ir.types import Array, TensorType
+from strop.ops.base import Movement, Reader
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,24 @@ class Fourier(Op):
         if self.one_sided:
             result = result.take(np.arange(self.length // 2 + 1), self.axis)
         return np.stack((result.real, result.imag), -1).astype(x.dtype)
+
+
+@dataclass(frozen=True)
+class Frames(Movement):
+    """Cuts [batch, samples, parts] into [batch, frames, size, parts], with a frame every `hop` samples."""
+
+    size: int
+    hop: int
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        fits = len(x.shape) == 3 and 0 < self.size <= x.shape[1] and self.hop > 0
+        require(fits, f"frames of {self.size}, every {self.hop}, do not fit {x}")
+        return TensorType(x.dtype, (x.shape[0], (x.shape[1] - self.size) // self.hop + 1, self.size, x.shape[2]))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.lib.stride_tricks.sliding_window_view(inputs[0], self.size, 1)[:, :: self.hop].swapaxes(2, 3)
+
+    def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
+        entry, frame, sample, part = index
+        return inputs[0].at((entry, frame * self.hop + sample, part))

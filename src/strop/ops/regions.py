@@ -1,22 +1,26 @@
 """Operators of two-stage detectors: choosing boxes for each class, and pooling the features inside boxes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from strop.errors import Error, require
+from strop.ir.graph import Value
 from strop.ir.op import Op
-from strop.ir.size import assume_shapes_equal
-from strop.ir.types import DATA_DEPENDENT, F32, I64, Array, TensorType
+from strop.ir.size import assume_shapes_equal, smaller
+from strop.ir.types import DATA_DEPENDENT, F32, I32, I64, Array, TensorType
+from strop.ops.builder import Builder
+from strop.ops.counted import Counted, leading
 from strop.ops.detection import suppress
 
-_MAX_SAMPLES = 2**14
+MAX_SAMPLES = 2**14
 """Along one side of one box."""
 
 
 @dataclass(frozen=True)
-class SuppressByClass(Op):
+class SuppressByClass(Counted):
     """Non-maximum suppression within each class. Gives a row of (image, class, box) for each box that is kept.
 
     Takes corners [images, boxes, 4], in either order, scores [images, classes, boxes], and as scalars the most boxes
@@ -43,6 +47,41 @@ class SuppressByClass(Op):
             kept, _ = suppress(order, lambda block: corners[image, block].T, overlap, limit)  # noqa: B023
             rows += [(image, label, box) for box in kept]
         return np.array(rows, I64).reshape(-1, 3)
+
+    def search(self, b: Builder, *inputs: Value) -> Sequence[Value]:
+        boxes, scores, *settings = inputs
+        limit, overlap, least = (b.reshape(setting, (1,)) for setting in settings)
+        most = scores.shape[2] if limit.data is None else smaller(max(int(limit.data[0]), 1), scores.shape[2])
+        return b.add_many(
+            BoxesByClass(most), boxes, scores, b.cast(limit, I64), b.cast(overlap, F32), b.cast(least, F32)
+        )
+
+    def result(self, b: Builder, count: int, *found: Value) -> Value:
+        return b.cast(leading(b, found[0], count), I64)
+
+
+@dataclass(frozen=True)
+class BoxesByClass(Op):
+    """`SuppressByClass` with room for `most` boxes of each class: the number of rows, as int64 [1], and int32 rows.
+
+    The rows after those are unspecified. The settings have the shape [1].
+    """
+
+    most: int
+
+    def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
+        SuppressByClass().infer(*inputs)
+        _, scores, *settings = inputs
+        fits = scores.dtype == F32 and settings == [TensorType(dtype, (1,)) for dtype in (I64, F32, F32)]
+        require(fits, "the scores and thresholds must be float32, and the limit int64")
+        return TensorType(I64, (1,)), TensorType(I32, (scores.shape[0] * scores.shape[1] * self.most, 3))
+
+    def evaluate(self, *inputs: Array) -> Sequence[Array]:
+        boxes, scores, limit, *thresholds = inputs
+        found = SuppressByClass().evaluate(boxes, scores, np.minimum(limit, self.most), *thresholds)
+        rows = np.zeros((scores.shape[0] * scores.shape[1] * self.most, 3), I32)
+        rows[: len(found)] = found
+        return np.array([len(found)], I64), rows
 
 
 @dataclass(frozen=True)
@@ -84,7 +123,7 @@ class RoiAlign(Op):
     def _taps(self, start: float, end: float, cells: int, size: int) -> tuple[Array, Array]:
         """The pixels and weights of each cell along one axis, two for each sample."""
         side = max(end - start, self.least_side) / cells
-        if not (abs(side) * cells < _MAX_SAMPLES and self.samples * cells < _MAX_SAMPLES and math.isfinite(start)):
+        if not (abs(side) * cells < MAX_SAMPLES and self.samples * cells < MAX_SAMPLES and math.isfinite(start)):
             raise Error(f"a box from {start} to {end} is too large to pool; check the model's boxes")
         count = self.samples if self.samples > 0 else max(math.ceil(side), 0)
         at = start + (np.arange(cells)[:, None] + (np.arange(count) + 0.5) / max(count, 1)) * side

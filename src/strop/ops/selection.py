@@ -1,13 +1,21 @@
 """Choosing elements by their values. Positions are int64."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from strop.errors import require
+from strop.ir.graph import Value
 from strop.ir.op import Op
-from strop.ir.types import DATA_DEPENDENT, I64, Array, TensorType
+from strop.ir.size import smaller
+from strop.ir.types import BOOL, DATA_DEPENDENT, I32, I64, Array, TensorType
+from strop.ops.arithmetic import Div, Remainder
+from strop.ops.builder import Builder
+from strop.ops.counted import Counted, leading
+from strop.ops.gather import Gather
+from strop.ops.movement import Concat
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,25 @@ class TopK(Op):
 
 
 @dataclass(frozen=True)
-class NonZero(Op):
+class Positions(Op):
+    """How many bools are true, as int64 [1], and their int32 row-major positions.
+
+    Those begin a tensor of the input's shape, the rest of which is unspecified.
+    """
+
+    def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
+        (x,) = inputs
+        require(x.dtype == BOOL, f"a condition must be bool, not {x.dtype}")
+        return TensorType(I64, (1,)), TensorType(I32, x.shape)
+
+    def evaluate(self, *inputs: Array) -> Sequence[Array]:
+        found, positions = np.flatnonzero(inputs[0]), np.zeros(inputs[0].shape, I32)
+        positions.ravel()[: found.size] = found
+        return np.array([found.size], I64), positions
+
+
+@dataclass(frozen=True)
+class NonZero(Counted):
     """The coordinates of the elements that are not zero, as [rank, count]."""
 
     def infer(self, *inputs: TensorType) -> TensorType:
@@ -41,6 +67,17 @@ class NonZero(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return np.argwhere(inputs[0]).T.astype(I64)
+
+    def search(self, b: Builder, *inputs: Value) -> Sequence[Value]:
+        return b.add_many(Positions(), b.cast(inputs[0], BOOL))
+
+    def result(self, b: Builder, count: int, *found: Value) -> Value:
+        (positions,) = found
+        flat, rows = b.reshape(leading(b, b.reshape(positions, (positions.type.size,)), count), (1, count)), []
+        for axis, size in enumerate(positions.shape):
+            steps = b.add(Div(), flat, math.prod(positions.shape[axis + 1 :]))
+            rows.append(b.cast(b.add(Remainder(floored=False), steps, size) if axis else steps, I64))
+        return b.add(Concat(0), *rows)
 
 
 @dataclass(frozen=True)
@@ -67,7 +104,7 @@ class Unique(Op):
 
 
 @dataclass(frozen=True)
-class Compress(Op):
+class Compress(Counted):
     """The slices along `axis` for which a condition holds. It may be shorter or longer than the axis."""
 
     axis: int
@@ -80,3 +117,12 @@ class Compress(Op):
     def evaluate(self, *inputs: Array) -> Array:
         x, condition = inputs
         return x.compress(condition[: x.shape[self.axis]], self.axis)
+
+    def search(self, b: Builder, *inputs: Value) -> Sequence[Value]:
+        x, condition = inputs
+        used = leading(b, condition, smaller(condition.shape[0], x.shape[self.axis]))
+        return *b.add_many(Positions(), b.cast(used, BOOL)), x
+
+    def result(self, b: Builder, count: int, *found: Value) -> Value:
+        positions, x = found
+        return b.add(Gather(self.axis), x, leading(b, positions, count))

@@ -16,11 +16,12 @@ from strop.passes.loops import with_bodies
 from strop.passes.norms import find_norms
 from strop.passes.padding import fold_padding
 from strop.passes.pools import separate_pools
+from strop.passes.reinterpreting import cancel_reinterpreting
 from strop.passes.reshapes import merge_reshapes
 from strop.passes.tables import merge_tables
 from strop.passes.transposes import sink_transposes
 
-_CLEANING = (fold_constants, drop_identities, merge_reshapes, merge_common)
+_CLEANING = (fold_constants, cancel_reinterpreting, drop_identities, merge_reshapes, merge_common)
 _COMPOSING = (find_norms, find_attention)
 _REARRANGING = (
     sink_transposes,

@@ -133,5 +133,5 @@ def _parameters(group: Group) -> set[Value]:
 
 
 def _reads_in_place(node: Node, value: Value) -> bool:
-    """Every kernel reads its activations through their formula, copying them to scratch where it must."""
-    return True
+    """A product reads its activations through their formula, copying them to scratch where it must."""
+    return isinstance(node.op, Formula) or any(isinstance(node.op, f.operators) for f in FAMILIES if f.reads_in_place)

@@ -11,7 +11,7 @@ import numpy as np
 
 from strop.artifact.alignment import aligned_empty
 from strop.artifact.native import Job, NativeCode, Register, Status
-from strop.errors import ENDLESS_LOOP, INDEX_OUT_OF_RANGE, Error, Unavailable
+from strop.errors import BOX_TOO_LARGE, ENDLESS_LOOP, INDEX_OUT_OF_RANGE, Error, Unavailable
 from strop.ir.concrete import concrete_type
 from strop.ir.size import Sizes
 from strop.ir.types import I64, Array, DType, Shape
@@ -191,6 +191,8 @@ class NativeExecutable(StoredExecutable):
     def _act_on(self, status: bytes) -> None:
         if status[Status.INDEX_OUT_OF_RANGE]:
             raise Error(INDEX_OUT_OF_RANGE)
+        if status[Status.BOX_TOO_LARGE]:
+            raise Error(BOX_TOO_LARGE)
         if status[Status.ENDLESS_LOOP]:
             raise Error(ENDLESS_LOOP)
         if status[Status.POOLS_BUSY]:

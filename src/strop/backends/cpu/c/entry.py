@@ -32,7 +32,11 @@ _ON_CONSTANTS: dict[int, Callable[[int, int], int]] = {
     Opcode.MAX: max,
 }
 _DERIVED = {"floor": Opcode.DIVIDE, "min": Opcode.MIN, "max": Opcode.MAX}
-_FAILURES = {Status.INDEX_OUT_OF_RANGE: Result.INDEX_OUT_OF_RANGE, Status.ENDLESS_LOOP: Result.ENDLESS_LOOP}
+_FAILURES = {
+    Status.INDEX_OUT_OF_RANGE: Result.INDEX_OUT_OF_RANGE,
+    Status.ENDLESS_LOOP: Result.ENDLESS_LOOP,
+    Status.BOX_TOO_LARGE: Result.BOX_TOO_LARGE,
+}
 
 
 class _Function:

@@ -23,6 +23,7 @@ class Result(IntEnum):
     BAD_VALUES = 2
     INDEX_OUT_OF_RANGE = 3
     ENDLESS_LOOP = 4
+    BOX_TOO_LARGE = 5
 
 
 @dataclass(frozen=True)

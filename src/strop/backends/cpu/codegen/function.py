@@ -5,7 +5,7 @@ import math
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from strop.backends.cpu.codegen.vector import Vec, constant, element_type, vector_type
@@ -258,6 +258,12 @@ class Function:
         else:
             with self._counting(self.constant(0), self.constant(count), count, carried) as i:
                 yield i
+
+    @contextmanager
+    def loops(self, shape: Sequence[int]) -> Iterator[list[Index]]:
+        """A loop for each axis, one inside the other."""
+        with ExitStack() as stack:
+            yield [stack.enter_context(self.loop(count)) for count in shape]
 
     @contextmanager
     def loop_between(self, start: Bound, stop: Bound, extent: int, carried: list[Vec] | None = None) -> Iterator[Index]:

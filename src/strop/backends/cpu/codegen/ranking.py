@@ -22,9 +22,10 @@ def sort_key(x: Expr, descending: bool) -> Expr:
     bits = 8 * x.dtype.itemsize
     signed, unsigned = (I64, U64) if bits == 64 else (I32, U32)
     if x.dtype.kind == "f":
-        raw = (0 - x if descending else x + 0).bitcast(signed)
-        ordered = (raw ^ (raw >> bits - 1 | -(2 ** (bits - 1)))).bitcast(unsigned)
-        return expr.where(x.equals(x), ordered, 2**bits - 1)
+        raw, middle = x.bitcast(signed), expr.const(2 ** (bits - 1), unsigned)
+        size, infinity = (raw & 2 ** (bits - 1) - 1).bitcast(unsigned), expr.const(np.inf, x.dtype).bitcast(unsigned)
+        ordered = expr.where(raw >= 0 if descending else raw < 0, middle - size, middle + size)
+        return expr.where(size.bitcast(signed) > infinity.bitcast(signed), 2**bits - 1, ordered)
     low, high = expr.limits(x.dtype)
     above_least = x.cast(unsigned) + int(-low)
     return int(high - low) - above_least if descending else above_least

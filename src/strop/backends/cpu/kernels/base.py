@@ -19,6 +19,8 @@ class CpuFamily(Family[Machine]):
 
     operators: ClassVar[tuple[type[Op], ...]] = ()
     """The operators without a formula that the family is for. CpuAcc accepts such a node if `why_not` is None."""
+    reads_in_place: ClassVar[bool] = False
+    """Whether fusion may put the formulas ahead of those operators into the kernel, as it does for a composite."""
 
     @property
     def machine(self) -> Machine:

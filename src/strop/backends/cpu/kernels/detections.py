@@ -19,7 +19,7 @@ from strop.ir.types import F32, F64, I32
 from strop.ops.detection import SelectDetections
 
 
-class DetectionsFamily(StandaloneFamily):
+class DetectionsFamily(StandaloneFamily[SelectDetections]):
     name = "detections"
     operators = (SelectDetections,)
 
@@ -36,8 +36,7 @@ class DetectionsFamily(StandaloneFamily):
 
 class _Emitter:
     def __init__(self, phase: Phase, kernel: DetectionsFamily) -> None:
-        op, scores = kernel.anchor.op, kernel.anchor.inputs[2]
-        assert isinstance(op, SelectDetections)
+        op, scores = kernel.op, kernel.anchor.inputs[2]
         self._phase, self._op, self._read, self._outputs = phase, op, kernel.read, kernel.anchor.outputs
         self._dtype, self._boxes, self._classes = scores.dtype, scores.shape[0], scores.shape[1] - op.background
 

@@ -4,19 +4,22 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from strop.artifact.schedule import Schedule, Space
 from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.kernels.base import CpuFamily
+from strop.ir import expr
 from strop.ir.expr import Expr
-from strop.ir.index import Index
+from strop.ir.index import Index, unflatten
+from strop.ir.op import Op
 from strop.ir.size import larger, smaller, typical
 from strop.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, DType, Shape
 from strop.kernel.fusion import Group
 
 DTYPES = frozenset({BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F32, F64})
 """The types that generated code has."""
+Operator = TypeVar("Operator", bound=Op)
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class ThreadsSchedule(Schedule):
     threads: int
 
 
-class StandaloneFamily(CpuFamily):
+class StandaloneFamily(CpuFamily, Generic[Operator]):
     """Its kernel computes one of `operators`, with no epilogue. The only choice is the number of threads."""
 
     dtypes: ClassVar[frozenset[DType]] = DTYPES
@@ -35,6 +38,10 @@ class StandaloneFamily(CpuFamily):
         if not (node and isinstance(node.op, cls.operators)):
             return "it is another operator"
         return next((f"it computes in {v.dtype}" for v in node.inputs if v.dtype not in cls.dtypes), None)
+
+    @property
+    def op(self) -> Operator:
+        return cast(Operator, self.anchor.op)
 
     @property
     def tasks(self) -> int:
@@ -57,6 +64,13 @@ class StandaloneFamily(CpuFamily):
     def read(self, number: int, *index: Index | int) -> Expr:
         """An element of the operator's input of this number."""
         return self.groups[0].read(self.anchor.inputs[number], [Index() + i for i in index])
+
+    def read_flat(self, number: int, position: Index) -> Expr:
+        """The same, at a row-major position."""
+        (group,), value = self.groups, self.anchor.inputs[number]
+        if group.computes(value):
+            return group.read(value, unflatten(position, value.shape))
+        return expr.load(group.storage.get(value, value), position)
 
 
 def around(shape: Sequence[int], axis: int) -> Shape:

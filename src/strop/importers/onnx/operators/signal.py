@@ -2,21 +2,18 @@
 
 import numpy as np
 
-from strop.errors import require
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import element_type
 from strop.ir.graph import Value
-from strop.ir.size import smaller
-from strop.ir.types import F32, I32, TensorType
+from strop.ir.size import LARGEST_SIZE
+from strop.ir.types import F32, TensorType
 from strop.ir.verify import check_type
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
-from strop.ops.fourier import Fourier
-from strop.ops.gather import Gather
+from strop.ops.fourier import Fourier, Frames
 from strop.ops.recipes.parts import slice_along
-from strop.ops.sequence import Iota
 
 
 @lowers("DFT")
@@ -41,11 +38,7 @@ def stft(
 ) -> Value:
     x = b.reshape(x, (*x.shape, 1)) if x.rank == 2 else x
     size, hop = b.number(length) if length else window.shape[0] if window else x.shape[1], b.number(step)
-    require(0 < size <= x.shape[1] and hop > 0, f"frames of {size}, every {hop}, do not fit {x.type}")
-    count = (x.shape[1] - size) // hop + 1
-    check_type(TensorType(I32, (count, size)))
-    starts = b.reshape(b.add(Mul(), b.add(Iota(count)), smaller(hop, x.shape[1])), (count, 1))
-    frames = b.add(Gather(1), x, b.add(Add(), starts, b.add(Iota(size))))
+    frames = b.add(Frames(size, min(hop, LARGEST_SIZE)), x)
     frames = b.add(Mul(), frames, b.reshape(window, (size, 1))) if window else frames
     spectrum = b.add(Fourier(2, size, one_sided=bool(onesided)), frames)
     is_exact_in_onnx_runtime = size & (size - 1) == 0
