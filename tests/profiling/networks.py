@@ -38,5 +38,5 @@ def with_fallback():
     """No generated kernel draws classes, so CpuAcc leaves the second layer to CpuRef."""
     network = strop.Network()
     x = network.add("SQRT", network.input("input", (64, 512)), name="root")
-    network.output(network.add("MULTINOMIAL", x, 100, name="best"))
+    network.output(network.add("MULTINOMIAL", x, 100, dtype="int64", name="best"))
     return network
