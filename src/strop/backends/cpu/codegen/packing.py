@@ -8,7 +8,7 @@ import numpy as np
 from strop.artifact.alignment import aligned_empty
 from strop.backends.cpu.codegen.paired import in_paired_order
 from strop.backends.cpu.codegen.transforms import TRANSFORMS
-from strop.ir.types import F16, F32, U16, U32, Array, DType
+from strop.ir.types import F32, U16, U32, Array, DType
 
 BF16 = U16
 """NumPy has no bfloat16, so its bits are held in this type."""
@@ -96,8 +96,14 @@ def fits_bfloat16(floats: Array) -> bool:
 
 
 def fits_float16(floats: Array) -> bool:
+    """Whether they lose nothing in float16. NumPy's own conversion is many times slower than this."""
+
+    def fits(part: Array) -> Array:
+        steps = part * np.float32(2**24)  # of the smallest subnormal
+        return ((part.view(U32) & 0x1FFF) == 0) & (np.rint(steps) == steps) & (np.abs(part) <= 65504)  # type: ignore[no-any-return]
+
     with np.errstate(all="ignore"):
-        return _all_of(floats, lambda part: part.astype(F16).astype(F32) == part)
+        return _all_of(floats, fits)
 
 
 def _all_of(floats: Array, test: Callable[[Array], Array]) -> bool:
