@@ -10,7 +10,8 @@ from ai_edge_litert import interpreter as real
 import strop
 from strop.compat import litert
 from tests.support.contract import assert_meets_contract, random_array
-from tests.support.tflite_writer import ModelWriter
+from tests.support.tflite_cases import noise
+from tests.support.tflite_writer import ModelWriter, invoke, run_litert
 
 
 def assert_same(ours, theirs):
@@ -249,3 +250,13 @@ def test_arm_nns_delegate_chooses_backends_and_tunes(tmp_path, caplog):
         litert.experimental.load_delegate("libedgetpu.so.1")
     with pytest.raises(RuntimeError, match="unknown backend 'Npu'"):
         litert.Interpreter(model_content=data, backends=["Npu"]).allocate_tensors()
+
+
+def test_resizing_compiles_once_for_the_axes_that_change():
+    model = ModelWriter()
+    data = model.finish(model.op("CONV_2D", model.input((1, 6, 5, 2)), noise((3, 3, 3, 2)), noise((3,))))
+    interpreter = litert.Interpreter(model_content=data)
+    for shape in [(1, 6, 5, 2), (1, 9, 4, 2), (1, 6, 5, 2), (1, 3, 20, 2)]:
+        assert_meets_contract(invoke(interpreter, [noise(shape)]), run_litert(data, [noise(shape)]))
+    regions = interpreter._runners[0]._session.engine.regions
+    assert [len(region.data.signature.dims) for region in regions] == [0, 2]

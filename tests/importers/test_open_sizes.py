@@ -46,7 +46,7 @@ def rows(w, x):
 
 
 ONNX = {
-    "resize by any scale": resize([0.7, 1.3], mode="linear"),
+    "resize by any scale": resize([0.7, 1.6], mode="linear"),
     "resize to the nearest": resize(sizes=[3, -2], **placed("asymmetric", nearest_mode="ceil")),
     "cubic resize": resize(sizes=[4, -1], mode="cubic", exclude_outside=1),
     "antialiased resize": resize(sizes=[-3, 2], mode="linear", antialias=1),
@@ -84,6 +84,15 @@ def test_onnx_layers_keep_batch_height_and_width_open(case):
     for axis in (0, 2, 3):
         w.inputs[0].type.tensor_type.shape.dim[axis].dim_param = f"free{axis}"
     assert_one_program_serves(w.model(ONNX[case](w, x)), [[floats(RNG, n, 4, *spatial)] for n, *spatial in SIZES])
+
+
+def test_a_scale_whose_product_is_rounded_irregularly():
+    """In float32, 1.3 times 10 is 13, but 1.3 times 90 is just below 117."""
+    w = OnnxWriter()
+    data = with_free_dimensions(w.model(w.Resize(w.input(floats(RNG, 1)), None, np.float32([1.3]), mode="linear")))
+    session = assert_open_sizes_agree(data, [[floats(RNG, size)] for size in (10, 90, 91, 180)], ["CpuAcc"])
+    (region,) = session.engine.regions
+    assert len(region.successors) == 1
 
 
 def shape_of(m, x, start, stop, **options):

@@ -1,4 +1,7 @@
-"""Lets the graphs for several input shapes share converted weights, so that backends pack and keep them once."""
+"""Lets the graphs for several input shapes share converted weights.
+
+The constant store holds packed weights once, but each program also keeps its graph, for CpuRef, profiles and tuning.
+"""
 
 import hashlib
 import itertools

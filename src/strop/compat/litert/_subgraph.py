@@ -80,6 +80,9 @@ class Runner:
             self._model = self._any_shape_model()
             self._keys = [t if t in self.shapes else t.name for t in self._model.variables]
             self._session = self._load(self._model, shapes)
+            self._first_shapes = shapes
+        else:
+            self._free_resized_axes(shapes)
         route = self._session.engine.bind(shapes, exact=False)
         if route and route.region.data.is_last:
             for tensor, value in zip(
@@ -91,6 +94,17 @@ class Runner:
                 self._memory[tensor] = np.zeros(self.shapes[tensor], tensor.dtype)
         self.reset_variables()
         self.allocated = True
+
+    def _free_resized_axes(self, shapes: Sequence[Shape]) -> None:
+        """The next program leaves open the axes that have had two sizes, and is for just these sizes of the others."""
+        if shapes == self._first_shapes and all(info.shape is None for info in self._model.inputs):
+            return
+        infos = []
+        for info, first, shape in zip(self._model.inputs, self._first_shapes, shapes, strict=True):
+            known = info.shape if info.shape is not None else first
+            sizes = (size if size == new else "?" for size, new in zip(known, shape, strict=False))
+            infos.append(replace(info, shape=tuple(sizes) if len(known) == len(shape) else ("?",) * len(shape)))
+        self._model.inputs = tuple(infos)
 
     def _any_shape_model(self) -> TFLiteModel:
         """LiteRT resizes any input to any shape."""

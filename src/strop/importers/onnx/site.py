@@ -61,6 +61,11 @@ class Site(Builder):
     def opset(self) -> int:
         return self.operation.opset
 
+    @property
+    def progress(self) -> list[Value]:
+        """What the present operation made before it ended the last region; see `Undecided`."""
+        return tensors_in([self.scope.get(self.operation)])
+
     def add_many(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
         outputs = super().add_many(op, *inputs)
         if isinstance(op, Formula) and outputs[0].data is not None and all(value.data is not None for value in inputs):

@@ -94,8 +94,7 @@ def _unrolled(b: Site, loop: _Loop, most: int, specialise: bool = False) -> list
 def _compiled(b: Site, loop: _Loop) -> list[Item]:
     """Raises Undecided if a shape in the body is not the same in every pass."""
     slim, carried = slimmed(loop.body), list(loop.carried)
-    progress = b.scope.get(b.operation)
-    made = tensors_in([progress]) or _one_node(b, loop, slim)
+    made = b.progress or _one_node(b, loop, slim)
     passes, *results = made
     count = len(slim.states)
     if len(results) > count:

@@ -9,11 +9,13 @@ import numpy as np
 from strop.errors import require
 from strop.importers.onnx.operators.shapes import normalized_axes
 from strop.importers.onnx.site import Site
+from strop.importers.regions import Undecided
 from strop.ir.graph import Value
 from strop.ir.size import is_open, larger, smaller
-from strop.ir.types import F32, F64
+from strop.ir.types import F32, F64, I64
 from strop.ops.arithmetic import Add, Div, Mul, Sub
 from strop.ops.builder import constant
+from strop.ops.functions import Floor
 
 _SIZES_CHECKED = 1 << 16
 
@@ -53,19 +55,30 @@ def axes_of(
     else:
         require(scales and scales.type.size, "it has neither scales nor sizes")
         factors = given = b.known(scales).astype(F32).tolist() if scales else []
-        new = [_scaled(size, factor) for size, factor in zip(old, given, strict=True)]
+        new = _scaled_sizes(b, old, given)
     starts, ends = b.known(roi).astype(F32).reshape(2, -1).tolist() if roi else ([0] * len(old), [1] * len(old))
     return dict(zip(chosen, (Axis(*row) for row in zip(old, new, factors, starts, ends, strict=True)), strict=True))
 
 
-def _scaled(size: int, factor: float) -> int:
+def _scaled_sizes(b: Site, sizes: Sequence[int], factors: Sequence[float]) -> list[int]:
+    """A size that no fraction gives is computed by the run, and is a new dimension from there on."""
+    found = [_scaled(size, factor) for size, factor in zip(sizes, factors, strict=True)]
+    if None not in found:
+        return [size for size in found if size is not None]
+    (computed,) = b.progress or [b.cast(b.add(Floor(), b.add(Mul(), b.sizes(sizes, F32), constant(factors, F32))), I64)]
+    if (numbers := b.numbers_in(computed)) is None:
+        raise Undecided([computed], progress=[computed])
+    return [number if size is None else size for size, number in zip(found, numbers, strict=True)]
+
+
+def _scaled(size: int, factor: float) -> int | None:
     """The float32 product, rounded down. An open size is multiplied by a fraction, up to where that gives the same."""
     if factor == 1:
         return size
-    if is_open(size) and 0 < factor < 2**20:
+    if is_open(size) and 2**-12 <= factor < 2**20:
         fraction = Fraction(factor).limit_denominator(4096)
-        if size < _first_difference(factor, fraction):
-            return size * fraction.numerator // fraction.denominator
+        limit = _first_difference(factor, fraction)
+        return size * fraction.numerator // fraction.denominator if limit >= _SIZES_CHECKED and size < limit else None
     return int(np.floor(F32.type(factor) * F32.type(int(size))))
 
 

@@ -45,10 +45,8 @@ def convolve(call: Call) -> Value:
         weights = call.b.transpose(weights, (3, 1, 2, 0))
     elif call.kind == "CONV_3D":
         weights = call.b.transpose(weights, (4, 0, 1, 2, 3))
-    window, groups = (
-        convolution_window(call, weights.shape[1:-1], x.shape[1:-1]),
-        max(x.shape[-1] // weights.shape[-1], 1),
-    )
+    window = convolution_window(call, weights.shape[1:-1], x.shape[1:-1])
+    groups = max(int(x.shape[-1]) // int(weights.shape[-1]), 1)
     if empty := empty_output(call, window, x, weights.shape[0]):
         return empty
 
