@@ -69,9 +69,10 @@ def test_targets_sizes_and_assumptions_are_listed(strop):
 
 
 def test_inspect_names_the_layer_that_specialises_a_dimension(strop):
-    Path("hard.onnx").write_bytes(parsed("g (float[n] x) => (float[?] y) { [largest] y = Hardmax(x) }"))
-    assert "n is specialised to 7: the layer 'largest' needs its value" in strop("inspect hard.onnx -s 7").out
-    assert "the layer 'largest' needs the value of the dimension 'n'" in strop("compile hard.onnx -o out").refusal
+    text = "g (float[n] x) => (float y) <int64 last = {-1}> { [parts] s = SplitToSequence(x) y = SequenceAt(s, last) }"
+    Path("parts.onnx").write_bytes(parsed(text))
+    assert "n is specialised to 7: the layer 'parts' needs its value" in strop("inspect parts.onnx -s 7").out
+    assert "the layer 'parts' needs the value of the dimension 'n'" in strop("compile parts.onnx -o out").refusal
 
 
 def test_a_sample_shapes_and_state(strop):

@@ -10,7 +10,7 @@ import pytest
 
 import strop
 from tests.support.contract import assert_meets_contract, random_array
-from tests.support.deployed_models import BRANCHING, SWITCHED, WINDOWED, dense
+from tests.support.deployed_models import BRANCHING, SWITCHED, WINDOWED, dense, looping
 from tests.support.onnx_models import floats, oracle, parsed
 from tests.support.pythons import PROCESSORS, bare_aarch64_python, output_of
 from tests.support.small_models import convolution_network, recurrent_network
@@ -108,6 +108,11 @@ def test_a_value_that_decided_the_graph_is_checked(tmp_path):
     assert "does not have the value" in run(program, [x, np.int64(8000)], status=1)
 
 
+def test_a_loop_runs_natively(tmp_path):
+    x = np.float32([[1, 2], [3, 4]])
+    assert_same_bytes(run(build(looping("Abs"), tmp_path), [x, np.int64(3)], [x]), [8 * x])
+
+
 def test_an_index_out_of_range_is_a_status(tmp_path):
     model = parsed("g (float[4] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }")
     program, x = build(model, tmp_path), np.float32([1, 2, 3, 4])
@@ -175,11 +180,12 @@ def test_names_from_the_model_cannot_break_the_header(tmp_path):
     ("model", "keywords", "message"),
     [
         (dense(on_reference=True), {}, r"the model runs .*'Det\d' \(Det\) on CpuRef"),
+        (looping("Det"), {}, r"the model runs .*inner.*\(Det\).* on CpuRef"),
         (BRANCHING, {}, "picks a branch"),
         (dense(), {"device": "cpu:neon,cpu:avx2"}, "one device and one system"),
         (dense(), {"prefix": "2 fast"}, "not a name in C"),
     ],
-    ids=["CpuRef", "branch", "targets", "prefix"],
+    ids=["CpuRef", "loop", "branch", "targets", "prefix"],
 )
 def test_refusals_write_nothing(tmp_path, model, keywords, message):
     with pytest.raises(strop.Error, match=message):

@@ -60,3 +60,15 @@ SWITCHED = parsed(
         >
     }"""
 )
+
+
+def looping(inner):
+    """Adds `inner` of a [2, 2] state to that state, `count` times."""
+    return parsed(
+        f"""looping (float[2, 2] x, int64 count) => (float[2, 2] y) <bool yes = {{1}}> {{
+            y = Loop(count, yes, x) <body = pass (int64 i, bool c, float[2, 2] a) => (bool c, float[2, 2] next) {{
+                [inner] part = {inner}(a)
+                next = Add(a, part)
+            }}>
+        }}"""
+    )

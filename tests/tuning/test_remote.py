@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import strop
@@ -14,7 +15,7 @@ from strop.remote.wire import Weights
 from strop.runtime.files import read_compiled
 from strop.tuning.file import read_tuning
 from strop.tuning.levels import LEVELS
-from tests.support.deployed_models import dense
+from tests.support.deployed_models import dense, looping
 from tests.support.pythons import aarch64_folder, aarch64_python, bare_aarch64_python, bare_python, output_of
 from tests.support.small_models import convolution_network
 
@@ -87,6 +88,12 @@ def test_a_profile_has_the_boards_steps_and_peak(tmp_path):
     assert [step.layers for step in whole.steps] == [step.layers for step in session.steps]
     assert whole.runs == loaded.runs == 3 and loaded.steps[-1].backend == "CpuRef"
     assert whole.peaks.keys() == {"CpuAcc", "CpuRef"}
+
+
+def test_a_loop_that_python_drives_goes_to_the_board(tmp_path, path):
+    inputs, board = [np.eye(2, dtype=np.float32), np.array(2)], bare_python(tmp_path)
+    assert strop.tune(looping("Det"), path, inputs=inputs, remote=board).finished
+    assert strop.profile(strop.Session(looping("Det")), inputs, runs=2, peaks=False, remote=board).runs == 2
 
 
 def test_a_login_may_print_and_a_boards_error_comes_back(tmp_path):

@@ -21,6 +21,7 @@ from strop.errors import Error
 from strop.ir.types import Array
 from strop.remote.runner import HERE, P, Runner, T
 from strop.remote.wire import GREETING, RELEASE, Request, Weights, receive, send
+from strop.runtime.control import ControlExecutable
 from strop.runtime.cpu.executable import NativeExecutable
 from strop.runtime.program import Program
 from strop.runtime.reference import Interpreter
@@ -161,6 +162,8 @@ class _Pickler(pickle.Pickler):
             return Program, (thing.data, thing.executables)
         if isinstance(thing, NativeExecutable):
             return NativeExecutable, (thing.code, thing.threads)
+        if isinstance(thing, ControlExecutable):
+            return ControlExecutable, (thing.graph, thing.bodies)
         if isinstance(thing, Interpreter):
             if not isinstance(thing.code, GraphCode):
                 raise Error("a loop of the model changes its shapes as it runs, which needs the compiler on the board")

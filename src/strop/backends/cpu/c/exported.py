@@ -1,12 +1,12 @@
 """The part of a compiled model that goes into a C library, and the reasons why a model cannot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 from strop.artifact.compiled import CompiledModel
 from strop.artifact.native import NativeCode
-from strop.artifact.program import ModelData, ProgramData, RegionData
+from strop.artifact.program import ControlCode, ModelData, ProgramData, RegionData
 from strop.artifact.signature import Signature
 from strop.errors import Error
 from strop.ir.graph import layers_of
@@ -50,7 +50,7 @@ def exported(compiled: CompiledModel) -> Exported:
     region = build.regions[-1]  # any before it are for the model's default shapes alone
     if not region.is_last or any(region.signature.types[i].dtype.kind == "b" for i in description.deciding):
         raise Error(
-            "the model picks a branch or a shape by values that it gets in a run, and a C object holds one straight "
+            "the model picks a branch or a shape by values that it gets in a run, and a C object holds only one "
             "program; write a compiled file instead"
         )
     program = region.program
@@ -79,15 +79,25 @@ def _copies(program: ProgramData, memory_of: dict[int, int]) -> tuple[dict[int, 
     return homes, copies
 
 
+def _programs(regions: Sequence[RegionData]) -> Iterator[ProgramData]:
+    for region in regions:
+        yield region.program
+        yield from _programs(region.successors)
+
+
+def _foreign_layers(program: ProgramData) -> Iterator[str]:
+    """Those that are not native code. For a loop or a branch that Python drives, they are the ones inside it."""
+    for partition, graph in zip(program.partitions, program.description.get().partitions, strict=True):
+        code = partition.code
+        if not isinstance(code, NativeCode):
+            bodies = code.bodies if isinstance(code, ControlCode) else ()
+            names = [f"{layer.name!r} ({layer.operator})" for layer in layers_of(graph.nodes)]
+            own = (f"{name} on {partition.backend}" for name in names or [node.op.name for node in graph.nodes])
+            yield from [layer for body in bodies for layer in _foreign_layers(body)] or own
+
+
 def _check_is_native(regions: Sequence[RegionData]) -> None:
-    layers: dict[str, None] = {}
-    waiting = list(regions)
-    for region in waiting:
-        waiting += region.successors
-        for step in region.program.description.get().steps:
-            if step.backend != "CpuAcc":
-                names = [f"{layer.name!r} ({layer.operator})" for layer in layers_of(step.nodes)] or [step.kernel]
-                layers |= dict.fromkeys(f"{name} on {step.backend}" for name in names)
+    layers = dict.fromkeys(layer for program in _programs(regions) for layer in _foreign_layers(program))
     if layers:
         more = len(layers) - _MOST_LAYERS_LISTED
         listed = ", ".join([*layers][:_MOST_LAYERS_LISTED]) + f" and {more} more" * (more > 0)
