@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from strop.ir.types import TensorType
+from strop.ops.arithmetic import Neg
 from tests.support.deployed_models import RESHAPING, SUMMING, WINDOWED, dense
 from tests.support.onnx_models import parsed
 from tests.support.pythons import bare_python, output_of
@@ -68,11 +70,11 @@ def test_targets_sizes_and_assumptions_are_listed(strop):
         assert "assumed: height >= " in each and "for the layer 'pool'" in each
 
 
-def test_inspect_names_the_layer_that_specialises_a_dimension(strop):
-    text = "g (float[n] x) => (float y) <int64 last = {-1}> { [parts] s = SplitToSequence(x) y = SequenceAt(s, last) }"
-    Path("parts.onnx").write_bytes(parsed(text))
-    assert "n is specialised to 7: the layer 'parts' needs its value" in strop("inspect parts.onnx -s 7").out
-    assert "the layer 'parts' needs the value of the dimension 'n'" in strop("compile parts.onnx -o out").refusal
+def test_inspect_names_the_layer_that_specialises_a_dimension(strop, monkeypatch):
+    monkeypatch.setattr(Neg, "infer", lambda _, x: TensorType(x.dtype, tuple(map(int, x.shape))))
+    Path("needy.onnx").write_bytes(parsed("g (float[n] x) => (float[n] y) { [needy] y = Neg(x) }"))
+    assert "n is specialised to 7: the layer 'needy' needs its value" in strop("inspect needy.onnx -s 7").out
+    assert "the layer 'needy' needs the value of the dimension 'n'" in strop("compile needy.onnx -o out").refusal
 
 
 def test_a_sample_shapes_and_state(strop):
