@@ -15,6 +15,7 @@ class SplitAtCounts(Model):
 
     def __init__(self, model: Model) -> None:
         self._model, self.inputs, self.deciding = model, model.inputs, model.deciding
+        self.outputs = model.outputs
 
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         region = self._model.bind(types, values)
