@@ -17,6 +17,7 @@ from strop.runtime.cpus import usable_cpus
 from strop.runtime.executable import Executable
 from strop.tuning.entries import choices_of, schedules_in
 from strop.tuning.levels import Level
+from strop.tuning.priorities import CostModel
 from strop.tuning.race import LEAST_GAIN, Ratio, Stopwatch, race
 from strop.tuning.strategy import Strategy, digest
 from strop.tuning.timers import CacheFlusher, StepSample, StepTimer
@@ -40,8 +41,8 @@ class Finalist(NamedTuple):
 class Outcome:
     """The result of one kernel's search.
 
-    `finalists` gave right outputs and beat the schedule in use, the fastest first. `dropped` is set if the link to
-    a board ended the search.
+    `finalists` gave right outputs and beat the schedule in use, the fastest first. `exhausted` says that nothing
+    more is to be had. `dropped` is set if the link to a board ended the search.
     """
 
     visited: list[str] = field(default_factory=list)
@@ -73,9 +74,11 @@ class Search:
         tolerance: float,
         deadline: float,
         runner: Runner,
+        costs: CostModel,
     ):
         self._kernel, self._level, self._flusher = kernel, level, flusher
         self._tolerance, self._deadline, self._runner = tolerance, deadline, runner
+        self._costs, self._fruitless = costs, 0
         self._graph = kernel.steps[0].graph
         self._compiled: list[Executable] = []
         self._leaders: dict[Schedule, tuple[float, _Candidate]] = {}
@@ -102,16 +105,16 @@ class Search:
         in_use = default if kernel.schedule == space.default else self._compile(kernel.schedule) or default
         reference = self._timer(in_use).seconds
         starts = [choices_of(space, schedule) for schedule in (space.default, *space.seeds)]
-        strategy = Strategy(space, kernel.schedule, schedules_in(space, starts), set(visited))
-        # A device's compiler runs on every core at once. LLVM takes one kernel at a time, while Python writes the next.
-        width = min(usable_cpus(), LARGEST_BATCH if kernel.on_device else 2)
+        strategy = Strategy(space, kernel.schedule, schedules_in(space, starts), set(visited), self._costs.effect)
+        # Python writes one CPU kernel at a time, which keeps only a few compilers busy.
+        width = min(usable_cpus() + 1, LARGEST_BATCH if kernel.on_device else 4)
         with ThreadPoolExecutor(width) as pool:
-            while (count := min(wants(len(outcome.visited)), max(width, 2))) > 0:
+            while (count := min(wants(len(outcome.visited)), width)) > 0:
                 began = time.monotonic()
                 batch = [schedule for _ in range(count) if (schedule := strategy.propose()) is not None]
                 self._try(dict(zip(batch, list(pool.map(self._compile, batch)), strict=True)), reference, strategy)
                 outcome.batch_seconds = max(outcome.batch_seconds, time.monotonic() - began)
-                if len(batch) < count:
+                if len(batch) < count or self._fruitless >= self._level.patience:
                     outcome.exhausted = True
                     break
         self._hold_final(reference, kernel.on_device)
@@ -119,6 +122,7 @@ class Search:
     def _try(
         self, batch: dict[Schedule, Executable | None], reference: Stopwatch, strategy: Strategy[Schedule]
     ) -> None:
+        kernel = self._kernel
         candidates = {schedule: found for schedule, built in batch.items() if (found := self._candidate(built))}
         best = min([1.0, *(score for score, _ in self._leaders.values())])
         ratios = race(
@@ -132,6 +136,9 @@ class Search:
                 score = math.inf
             logger.debug("%s: %s takes %.3f of the time", self._kernel.problem.description, schedule, score)
             strategy.tell(score)
+            if kernel.schedule == kernel.space.default:
+                self._costs.learn(kernel.schedule, schedule, score)
+            self._fruitless = 0 if score < best * (1 - LEAST_GAIN) else self._fruitless + 1
             self._outcome.visited.append(digest(schedule))
             self._outcome.discarded += score == math.inf
             if score < 1:

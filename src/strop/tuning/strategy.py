@@ -7,7 +7,7 @@ optimisation: a Gaussian process predicts each schedule's log time from those th
 import hashlib
 import math
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Generic
 
 import numpy as np
@@ -35,9 +35,17 @@ class Strategy(Generic[S]):
     """Proposes each schedule of a space at most once: `seeds` in order, then the most promising of the rest.
 
     Times are relative to that of `start`. Schedules whose digests are in `visited` are left out, unless seeds.
+    `effect` is what is known beforehand of changing a field from its default, as a difference of log times.
     """
 
-    def __init__(self, space: Space[S], start: S, seeds: Sequence[S], visited: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        space: Space[S],
+        start: S,
+        seeds: Sequence[S],
+        visited: Collection[str] = (),
+        effect: Callable[[str, Choice, Choice], float] = lambda field, default, value: 0,
+    ) -> None:
         self._space, self._visited = space, visited
         default = space.default.choices()
         self._values = {
@@ -48,6 +56,8 @@ class Strategy(Generic[S]):
         self._seeds = deque(range(1, len(known)))
         self._likeness = [_likeness(values) for values in self._values.values()]
         cost = _CHANGE_COST * (self._points > 0).sum(1) + _RANK_COST * np.log2(1 + self._points).sum(1)
+        for (name, values), indices in zip(self._values.items(), self._points.T, strict=True):
+            cost += np.array([effect(name, values[0], value) for value in values])[indices]
         self._mean: Array = cost - cost[0]
         self._variance: Array = np.full(len(self._points), _SPREAD**2)
         self._open = np.ones(len(self._points), bool)

@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -16,9 +17,10 @@ from strop.tuning.entries import Entry, Tuning, choices_of, schedules_in
 from strop.tuning.file import replace_entries
 from strop.tuning.levels import Level
 from strop.tuning.pace import ConfirmationBudget, SearchBudget
+from strop.tuning.priorities import CostModel, headroom
 from strop.tuning.race import SHORTEST, take_turns, timed
 from strop.tuning.report import Progress, Report
-from strop.tuning.search import Finalist, Search
+from strop.tuning.search import Finalist, Outcome, Search
 from strop.tuning.timers import CORE_CACHE_BYTES, CacheFlusher
 from strop.tuning.trial import CandidateCache, compile_reader
 from strop.tuning.workload import Build, DistinctKernel, Stage
@@ -63,6 +65,7 @@ class Tuner:
         self._kernels: list[DistinctKernel] = []
         self._finalists: dict[DistinctKernel, list[Finalist]] = {}
         self._flushers: dict[str, CacheFlusher | None] = {}
+        self._costs: defaultdict[tuple[str, str], CostModel] = defaultdict(CostModel)
         self._other_seconds = self._done = 0.0
         self._reserve = ConfirmationBudget(job.level, job.deadline)
         self._began = time.monotonic()
@@ -116,24 +119,25 @@ class Tuner:
         for kernel in kernels:
             kernel.seconds = max(statistics.median(sample[kernel] for sample in samples), SHORTEST)
         self._other_seconds = statistics.median(sample[None] for sample in samples)
-        self._kernels = sorted(kernels, key=lambda kernel: -kernel.seconds)
+        self._headroom = headroom(kernels)
+        self._kernels = sorted(kernels, key=self._headroom.__getitem__, reverse=True)
 
     def _search_all(self, kernels: Sequence[DistinctKernel]) -> None:
-        """Each kernel gets the part of the remaining time that it takes of the remaining kernels' own."""
-        job, began = self._job, time.monotonic()
+        """Each kernel's share of the remaining time is its share of the remaining kernels' headroom."""
+        job, began, room = self._job, time.monotonic(), self._headroom
         everything = sum(kernel.seconds for kernel in self._kernels)
-        total = left = sum(kernel.seconds for kernel in kernels)
-        level_end = began + job.level.seconds * total / everything
+        total = left = sum(room[kernel] for kernel in kernels)
+        level_end = began + job.level.seconds * total / sum(room.values())
         first = not self._report.candidates
         for kernel in kernels:
             until = self._reserve.search_until(self._kernels, everything + self._other_seconds, began, first)
             if time.monotonic() >= until:
                 break
-            share = kernel.seconds / max(left, kernel.seconds)
+            share = room[kernel] / max(left, room[kernel])
             level = job.level if kernel.seconds >= MINOR * everything else replace(job.level, fewest=0)
             allowance = SearchBudget(level, len(self._entry(kernel).visited), share, level_end, until)
-            self._search(kernel, allowance, (until + job.deadline) / 2, 1 - left / total, kernel.seconds / total)
-            left -= kernel.seconds
+            self._search(kernel, allowance, (until + job.deadline) / 2, 1 - left / total, room[kernel] / total)
+            left -= room[kernel]
 
     def _search(
         self, kernel: DistinctKernel, allowance: SearchBudget, deadline: float, done: float, part: float
@@ -145,11 +149,10 @@ class Tuner:
             self._tell(SEARCHING * (done + part * allowance.used(tried)), kernel.steps[0].kernel)
             return allowance.wants(tried)
 
-        flusher = self._flusher(kernel)
+        flusher, costs = self._flusher(kernel), self._costs[kernel.backend.name, kernel.problem.family]
         self._job.cache.trying = True
-        outcome = Search(kernel, level, flusher, self._job.tolerance, deadline, self._job.runner).run(
-            entry.visited, wants
-        )
+        search = Search(kernel, level, flusher, self._job.tolerance, deadline, self._job.runner, costs)
+        outcome = search.run(entry.visited, wants) if wants(0) > 0 else Outcome()
         self._job.cache.trying = False
         self._reserve.compile = outcome.batch_seconds or self._reserve.compile
         self._report.candidates += len(outcome.visited)

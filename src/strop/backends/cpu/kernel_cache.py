@@ -2,7 +2,8 @@
 
 import functools
 import pickle
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -23,6 +24,7 @@ from strop.plan.reuse import Identity, Reference, reference, referent
 
 _Stored: TypeAlias = tuple[Reference, Layout | None] | int
 _WORTH_WORKERS = 4
+_compiling: set[int] = set()
 """Fewer kernels than this are compiled before a worker has started."""
 
 
@@ -61,15 +63,7 @@ def compile_kernels(
                 missing[key] = kernel, schedule, identity.values
             else:
                 blobs[key] = blob
-    aside = len(missing) >= _WORTH_WORKERS
-    started = {}
-    for key, (kernel, schedule, values) in missing.items():
-        deadline.check()
-        started[key] = _started(kernel.emit(schedule), values, aside)
-    for key, result in started.items():
-        deadline.check()
-        blobs[key] = result()
-        cache.put(key, blobs[key])
+    blobs |= _compiled(missing, cache, deadline)
     loaded = {key: pickle.loads(blob) for key, blob in blobs.items()}
     return [
         [
@@ -78,6 +72,26 @@ def compile_kernels(
         ]
         for key, values in wanted
     ]
+
+
+def _compiled(
+    kernels: Mapping[str, tuple[CpuFamily, Schedule, list[Value]]], cache: CodeCache, deadline: Deadline
+) -> dict[str, bytes]:
+    """LLVM takes one kernel at a time in a process, so threads that compile at once also use the workers."""
+    started, blobs = {}, {}
+    _compiling.add(thread := threading.get_ident())
+    try:
+        for key, (kernel, schedule, values) in kernels.items():
+            deadline.check()
+            phases = kernel.emit(schedule)
+            started[key] = _started(phases, values, aside=len(kernels) >= _WORTH_WORKERS or len(_compiling) > 1)
+        for key, result in started.items():
+            deadline.check()
+            blobs[key] = result()
+            cache.put(key, blobs[key])
+    finally:
+        _compiling.discard(thread)
+    return blobs
 
 
 def _started(phases: Sequence[Phase], values: list[Value], aside: bool) -> Callable[[], bytes]:
