@@ -97,7 +97,7 @@ def pool(combine, dtype):
 
 def norm(b, rng):
     """Over two axes, of a sum, with a scale for each channel."""
-    x = b.add(a.Add(), *(b.input(TensorType(F32, (5, 7, 3, 20))) for _ in range(2)))
+    x = b.add(a.Add(), *(b.input(TensorType(F32, (11, 7, 3, 20))) for _ in range(2)))
     centred = b.add(a.Sub(), x, statistics.mean(b, x, (2, 3)))
     scale = b.add(Rsqrt(), statistics.mean(b, b.add(a.Mul(), centred, centred), (2, 3)))
     return b.add(a.Mul(), b.add(a.Mul(), centred, scale), constant(random_array(rng, F32, 20)))
@@ -197,9 +197,10 @@ CASES = {
     "sum_pool": pool("add", F32),
     "mean": lambda b, rng: statistics.mean(b, b.input(TensorType(F32, (2, 7, 7, 52))), (1, 2)),
     "row_sum": lambda b, rng: statistics.reduce(b, "add", b.input(TensorType(I32, (7, 1001))), [1]),
-    "softmax": lambda b, rng: Softmax(1).decompose(b, b.input(TensorType(F32, (3, 301)))),
+    "softmax": lambda b, rng: Softmax(1).decompose(b, b.input(TensorType(F32, (14, 301)))),
     "long_softmax": lambda b, rng: statistics.log_softmax(b, b.input(TensorType(F32, (2, 9004))), 1),
     "norm": norm,
+    "small_rows": lambda b, rng: statistics.reduce(b, "max", Softmax(1).decompose(b, small_steps(b, rng)), [1]),
     "independent": independent,
     "crossed_norm": crossed_norm,
     "small_steps": small_steps,

@@ -28,6 +28,7 @@ from tests.support.contract import assert_meets_contract, random_array
         ("softmax", ["rows"]),
         ("long_softmax", ["rows"]),
         ("norm", ["rows"]),
+        ("small_rows", ["chain"]),
         ("independent", ["parallel", "matrix"]),
         ("crossed_norm", ["formula", "formula"]),
         ("projected_attention", ["matrix", "attention", "matrix"]),

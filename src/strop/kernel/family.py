@@ -48,8 +48,11 @@ class Family(ABC, Generic[Settings]):
         return None
 
     @classmethod
-    def claim(cls: type[F], group: Group, context: Context[Settings]) -> F:
-        """The kernel for a group that the family applies to. It may take in neighbours that are not yet taken."""
+    def claim(cls: type[F], group: Group, context: Context[Settings]) -> F | None:
+        """The kernel for a group that the family applies to. It may take in neighbours that are not yet taken.
+
+        None leaves the group to a later family, as when it lacks the neighbours that this one needs.
+        """
         return cls([group], context.settings)
 
     @abstractmethod
@@ -74,8 +77,9 @@ def select_kernels(families: Iterable[type[F]], graph: Graph, fusion: Fusion, se
     context, kernels = Context(graph, fusion, settings), []
     for family in families:
         for group in fusion.groups:
-            if group not in context.taken and family.why_not(group, settings) is None:
-                kernels.append(family.claim(group, context))
-                context.taken.update(kernels[-1].groups)
+            applies = group not in context.taken and family.why_not(group, settings) is None
+            if applies and (kernel := family.claim(group, context)):
+                kernels.append(kernel)
+                context.taken.update(kernel.groups)
     order = {group: i for i, group in enumerate(fusion.groups)}
     return sorted(kernels, key=lambda kernel: order[kernel.groups[-1]])

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from strop.artifact.schedule import Schedule, Space
 from strop.backends.gpu.families import formula
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings
-from strop.backends.gpu.families.formula import FormulaSchedule, GpuFormula, reduction_length
-from strop.backends.gpu.families.parallel import GpuParallel
+from strop.backends.gpu.families.formula import FormulaSchedule, reduction_length
 from strop.backends.gpu.grouping import argument_bound
 from strop.backends.gpu.render.source import KernelSource, Weights
 from strop.ir.size import ceil_div, is_open
@@ -31,8 +30,8 @@ class GpuChain(GpuFamily):
         return None
 
     @classmethod
-    def claim(cls, group: Group, context: Context[GpuSettings]) -> GpuFamily:  # type: ignore[override]
-        """The run of small groups that starts here. One on its own goes to one of the later families."""
+    def claim(cls, group: Group, context: Context[GpuSettings]) -> "GpuChain | None":
+        """The run of small groups that starts here."""
         settings, links = context.settings, [group]
         longest = 16 if settings.target.is_gpu else 4  # a CPU device's compiler takes seconds over many barriers
         following = itertools.dropwhile(lambda other: other is not group, context.makers.values())
@@ -41,11 +40,7 @@ class GpuChain(GpuFamily):
             if other in context.taken or not fits or cls.why_not(other, settings):
                 break
             links.append(other)
-        if len(links) > 1:
-            return cls(links, settings)
-        return (
-            GpuFormula(links, settings) if GpuParallel.why_not(group, settings) else GpuParallel.claim(group, context)
-        )
+        return cls(links, settings) if len(links) > 1 else None
 
     def space(self) -> Space[Schedule]:
         return Space(Schedule())

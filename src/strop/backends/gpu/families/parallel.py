@@ -15,7 +15,7 @@ from strop.kernel.family import Context
 from strop.kernel.fusion import Group
 
 _ELEMENTS_PER_UNIT = 2048
-"""With more than this, a launch is a small part of a kernel's time, and a schedule of its own is worth more."""
+"""With more than this for each compute unit, a launch is a small part of a kernel's time, and tuning is worth more."""
 _MOST_GROUPS = 4
 _REACH = 16
 """How far ahead partners are looked for. A group that runs later keeps its inputs alive for longer."""
@@ -30,12 +30,12 @@ class GpuParallel(GpuFamily):
     def why_not(cls, group: Group, settings: GpuSettings) -> str | None:
         if group.anchor:
             return "it has a reduction"
-        modest = typical(group.output.type.size) <= settings.target.compute_units * _ELEMENTS_PER_UNIT
+        modest = typical(group.output.type.size) <= max(settings.target.compute_units, 8) * _ELEMENTS_PER_UNIT
         return None if modest else "it is large enough for a launch of its own"
 
     @classmethod
-    def claim(cls, group: Group, context: Context[GpuSettings]) -> GpuFamily:  # type: ignore[override]
-        """With like groups that follow, up to the first that needs one of them. One alone is an ordinary formula."""
+    def claim(cls, group: Group, context: Context[GpuSettings]) -> "GpuParallel | None":
+        """With like groups that follow, up to the first that needs one of them."""
         settings, members = context.settings, [group]
         following = itertools.dropwhile(lambda other: other is not group, context.makers.values())
         for other in itertools.islice(following, 1, _REACH):
@@ -44,7 +44,7 @@ class GpuParallel(GpuFamily):
             fits = sum(map(argument_bound, (*members, other))) <= settings.target.max_arguments
             if fits and other not in context.taken and not cls.why_not(other, settings):
                 members.append(other)
-        return (cls if len(members) > 1 else GpuFormula)(members, settings)
+        return cls(members, settings) if len(members) > 1 else None
 
     def space(self) -> Space[Schedule]:
         return Space(Schedule())

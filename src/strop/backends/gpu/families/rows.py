@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from strop.artifact.gpu import WARP
 from strop.artifact.schedule import Schedule, Space
+from strop.backends.gpu.families.chain import GpuChain
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings, best_first, is_private, with_views
-from strop.backends.gpu.families.formula import GpuFormula
 from strop.backends.gpu.grouping import argument_bound
 from strop.backends.gpu.render import scalars
 from strop.backends.gpu.render.kernel import KernelWriter, Team
@@ -63,7 +63,7 @@ class GpuRows(GpuFamily):
         return None if _rows_of(group.anchor) else "it is no reduction along the last axes"
 
     @classmethod
-    def claim(cls, group: Group, context: Context[GpuSettings]) -> GpuFamily:  # type: ignore[override]
+    def claim(cls, group: Group, context: Context[GpuSettings]) -> "GpuRows | None":
         """The longest run of the group's readers that stays within a row and leaves one tensor to store."""
         shape, members, best = _rows_of(group.anchor), [group], [group]
         assert shape is not None
@@ -75,11 +75,11 @@ class GpuRows(GpuFamily):
                 if _are_one_kernel(members, shape, context):
                     best = list(members)
         if len(best) == 1:
-            return GpuFormula(best, context.settings)
+            return None
         for maker in filter(None, map(context.makers.get, group.inputs)):
             if maker.anchor is None and _works_on(maker, shape) and _are_one_kernel([maker, *best], shape, context):
                 best.insert(0, maker)
-        return cls(best, context.settings)
+        return None if _continue_a_chain(best, context) else cls(best, context.settings)
 
     @property
     def _reductions(self) -> list[Node]:
@@ -183,6 +183,19 @@ class _Row:
             kernel.assign(total, scalars.primitive(combine, dtype, [total.attribute, part]))
         kernel.combine(combine, [total], self.team)
         return total.cast(node.output.dtype)
+
+
+def _continue_a_chain(groups: Sequence[Group], context: Context[GpuSettings]) -> bool:
+    """Whether they are small, and so is a neighbour. One chain for all of those is fewer launches."""
+
+    def is_small(group: Group) -> bool:
+        return group not in context.taken and GpuChain.why_not(group, context.settings) is None
+
+    if not all(map(is_small, groups)):
+        return False
+    order = list(context.makers.values())
+    first, last = order.index(groups[0]), order.index(groups[-1])
+    return any(map(is_small, order[max(first - 1, 0) : first] + order[last + 1 : last + 2]))
 
 
 def _works_on(group: Group, shape: tuple[int, int]) -> bool:
