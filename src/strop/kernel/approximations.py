@@ -70,6 +70,25 @@ def exp_of_negative(x: Expr) -> Expr:
     return where(x < -87, 0, _polynomial(r, _EXP_FITTED) * (_bits(shifted) << 23).bitcast(F32))
 
 
+def logistic_of_negated(x: Expr) -> Expr:
+    """`1 / (exp(x) + 1)` in float32, with fewer steps. A result below the least normal number is zero."""
+    rounder = const(1.5 * 2**23 + _BIAS[F32], F32)  # as above; from 88.4 on, the power of two is infinite
+    x = clamp(x, -87, 89)
+    shifted = apply("fma", x, 1 / math.log(2), rounder)
+    whole = shifted - rounder
+    r = apply("fma", whole, -_LN2_LOW, apply("fma", whole, -_LN2_HIGH, x))
+    return 1 / apply("fma", _polynomial(r, _EXP_FITTED), (_bits(shifted) << 23).bitcast(F32), 1)
+
+
+def shortened(node: Expr) -> Expr | None:
+    """A cheaper form of a whole function, if the node is one that has any."""
+    if node.kind == "div" and node.dtype == F32 and node.args[1].kind == "add":
+        one, (power, addend) = const(1, F32), node.args[1].args
+        if node.args[0] is one and addend is one and power.kind == "exp":
+            return logistic_of_negated(power.args[0])
+    return None
+
+
 def log(x: Expr) -> Expr:
     """A subnormal is read from its bits, since arithmetic would take it for zero and its logarithm is far from that."""
     dtype, fraction = x.dtype, _FRACTION_BITS[x.dtype]
@@ -180,6 +199,22 @@ def _sine(size: Expr, quarter_turns: int) -> Expr:
     cosine = _polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in terms])
     result = _negated_if((quadrant & 2).differs(0), where((quadrant & 1).equals(0), sine, cosine))
     return where(size < math.inf, result, math.nan)
+
+
+NEAR = 2.0**20
+"""`near_sine` holds below this size."""
+
+
+def near_sine(x: Expr, is_cosine: bool) -> Expr:
+    """The sine or cosine of a float32, in far fewer steps. Half turns are taken off in float64."""
+    rounder, offset = const(1.5 * 2**23, F32), 0.5 * is_cosine
+    shifted = apply("fma", x, 1 / math.pi, offset) + rounder
+    halves, pi_high = (shifted - rounder - offset).cast(F64), float(np.float32(math.pi))
+    rest = apply("fma", halves, -pi_high, x.cast(F64))
+    r = apply("fma", halves, pi_high - math.pi - math.sin(math.pi), rest).cast(F32)
+    sine = r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
+    sine = (_bits(clamp(sine, -1, 1)) ^ _bits(shifted) << 31).bitcast(F32)
+    return sine if is_cosine else where(x.equals(0), x, sine)
 
 
 def sin(x: Expr) -> Expr:

@@ -16,7 +16,7 @@ from strop.ops.attention import Attention
 from strop.ops.base import Elementwise, Formula, Movement, Reader, Reduction
 from strop.ops.composite import Composite
 from strop.ops.contraction import Conv, MatMul
-from strop.ops.gather import Gather, GatherNd
+from strop.ops.gather import BlendRows, Gather, GatherNd
 from strop.ops.movement import Broadcast, Concat, Pad, Reshape
 from strop.ops.quantized_dense import QuantizedDense
 from strop.ops.reduction import Pool
@@ -197,7 +197,7 @@ def fuse(graph: Graph, reads_in_place: Callable[[Node, Value], bool] = lambda no
 
 
 def _wants_stored(node: Node) -> bool:
-    return isinstance(node.op, Conv | MatMul) or not isinstance(node.op, Formula | Composite)
+    return isinstance(node.op, Conv | MatMul | BlendRows) or not isinstance(node.op, Formula | Composite)
 
 
 def _with_epilogue(

@@ -1,11 +1,12 @@
 """The rarer element-wise functions, each written with the primitives so as to stay accurate near zero."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 from strop.errors import require
-from strop.ir.expr import Expr, apply, maximum, where
-from strop.ir.types import BOOL, DType
+from strop.ir.expr import Expr, apply, const, maximum, where
+from strop.ir.types import BOOL, F32, DType
 from strop.ops.base import Elementwise
 
 
@@ -17,6 +18,19 @@ def _log1p(x: Expr) -> Expr:
 def _expm1(x: Expr) -> Expr:
     half = apply("tanh", x * 0.5)
     return where(abs(x) < 0.5, half * 2 / (1 - half), apply("exp", x) - 1)
+
+
+_ACOS_FITTED = (
+    -0.00123709418,
+    0.00658120107,
+    -0.016965917,
+    0.0308085714,
+    -0.0501451461,
+    0.0889741229,
+    -0.214598496,
+    1.5707963,
+)
+"""A least-squares fit of `acos(x) / sqrt(1 - x)` over [0, 1], highest power first, good to 2e-8."""
 
 
 def _other_side(x: Expr) -> Expr:
@@ -56,7 +70,12 @@ class Asin(Elementwise):
 @dataclass(frozen=True)
 class Acos(Elementwise):
     def expression(self, x: Expr) -> Expr:
-        return apply("atan2", _other_side(x), x)
+        if x.dtype != F32:
+            return apply("atan2", _other_side(x), x)
+        angle = apply("sqrt", 1 - abs(x)) * functools.reduce(
+            lambda total, c: total * abs(x) + c, _ACOS_FITTED[1:], const(_ACOS_FITTED[0], F32)
+        )
+        return where(x < 0, math.pi - angle, angle)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Reading elements at indices that are themselves a tensor. A negative index counts from the end."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from strop.ir.expr import Expr
 from strop.ir.index import Index
 from strop.ir.size import exact_quotient, is_open, larger, surely
 from strop.ir.types import I32, I64, Array, Shape, TensorType
-from strop.ops.base import Movement, Reader
+from strop.ops.base import Movement, Reader, Reduction, broadcast
 
 
 def _in_range(indices: Array, size: int) -> Array:
@@ -80,3 +81,33 @@ class GatherNd(Movement):
         outer = len(indices.shape) - 1
         leading = [_index(indices, (*index[:outer], Index((), i)), x.shape[i]) for i in range(indices.shape[-1])]
         return x.at((*leading, *index[outer:]))
+
+
+@dataclass(frozen=True)
+class BlendRows(Reduction):
+    """A weighted sum of rows of a matrix, as in interpolation.
+
+    The further inputs are the int32 row numbers of each term, and then the weights of each. They broadcast to the
+    output's shape less its last axis. A number outside the matrix is moved to its edge.
+    """
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        rows, *terms = inputs
+        dtypes = [I32] * (len(terms) // 2) + [rows.dtype] * (len(terms) // 2)
+        fits = terms and len(rows.shape) == 2 and [term.dtype for term in terms] == dtypes
+        require(fits, f"it takes a matrix, and row numbers with a weight each, not {', '.join(map(str, inputs))}")
+        places = TensorType(I32, broadcast(*(term.shape for term in terms)))
+        require(rows.shape[0] != 0 or places.size == 0, "it cannot sample an empty tensor")
+        _check_not_empty(rows.shape[:1], places)
+        return TensorType(rows.dtype, (*places.shape, rows.shape[1]))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        rows, count = inputs[0], len(inputs) // 2
+        pairs = zip(inputs[1 : 1 + count], inputs[1 + count :], strict=True)
+        return functools.reduce(np.add, (rows.take(at, 0, mode="clip") * weight[..., None] for at, weight in pairs))
+
+    def element(self, index: tuple[Index, ...], *inputs: Reader) -> Expr:
+        rows, count, size = inputs[0], len(inputs) // 2, inputs[0].shape[0]
+        given = [reader.broadcast_at(index[:-1]) for reader in inputs[1:]]
+        seen = (rows.at((expr.trusted(expr.clamp(at, 0, size - 1), size), index[-1])) for at in given[:count])
+        return functools.reduce(Expr.__add__, map(Expr.__mul__, seen, given[count:]))

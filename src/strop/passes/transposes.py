@@ -14,11 +14,13 @@ from strop.ops.base import Elementwise
 from strop.ops.gather import Gather
 from strop.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from strop.ops.normalization import AlongAxis
-from strop.ops.reduction import Reduce
+from strop.ops.reduction import Pool, Reduce
 from strop.passes.axes import Order, inverse, permuted, refinement, same_memory
 from strop.passes.rewriter import Rewriter
 
 _IN_ANY_ORDER = (Elementwise, Concat, Slice, Pad, Broadcast, Reduce, Gather, AlongAxis)
+_SHORTEST_POOLED_ROW = 8
+"""Vectors along the channels are better than along rows that are shorter than this."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class _Sinker:
     def _sunk(self, node: Node) -> Permuted | None:
         """The node's output, computed from its inputs as they are held; None if it needs them in natural order."""
         op = node.op
+        if isinstance(op, Pool):
+            return self._pooled_by_planes(node)
         if not isinstance(op, (Transpose, Reshape, *_IN_ANY_ORDER)):
             return None
         b, x, held = self.b, node.inputs[0], self.held(node.inputs[0])
@@ -123,6 +127,18 @@ class _Sinker:
                 shifted = [a if a < axis else a + count - 1 for a in order]
                 order = (*shifted[:at], *range(axis, axis + count), *shifted[at + 1 :])
         return Permuted(b.add(op, source, *others), order)
+
+    def _pooled_by_planes(self, node: Node) -> Permuted | None:
+        """A pool of a tensor that is held with its channels first takes each plane as an image of one channel."""
+        (x,), shape = node.inputs, node.output.shape
+        first = (0, x.rank - 1, *range(1, x.rank - 1))
+        order = self.held(x).order
+        if not same_memory(x.shape, order, first) or same_memory(x.shape, order, _natural(x)):
+            return None
+        if typical(shape[-2]) < _SHORTEST_POOLED_ROW:
+            return None
+        planes = self.b.reshape(self.in_order(x, first), (x.shape[0] * x.shape[-1], *x.shape[1:-1], 1))
+        return Permuted(self.b.reshape(self.b.add(node.op, planes), permuted(shape, first)), first)
 
     def _free_order(self, value: Value) -> Order:
         """The order that `value` is held in, or the wanted one if only axes of size 1 differ."""

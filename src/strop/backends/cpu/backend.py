@@ -22,6 +22,7 @@ from strop.kernel.fusion import Fusion, Group, fuse
 from strop.kernel.support import why_not_generated
 from strop.ops.arithmetic import Add, Mul, Sub
 from strop.ops.base import Formula
+from strop.ops.contraction import Conv, MatMul
 from strop.ops.control import Control
 from strop.plan.backend import Options
 from strop.runtime.cpu.executable import NativeExecutable
@@ -134,4 +135,6 @@ def _parameters(group: Group) -> set[Value]:
 
 def _reads_in_place(node: Node, value: Value) -> bool:
     """A product reads its activations through their formula, copying them to scratch where it must."""
-    return isinstance(node.op, Formula) or any(isinstance(node.op, f.operators) for f in FAMILIES if f.reads_in_place)
+    return isinstance(node.op, Conv | MatMul) or any(
+        isinstance(node.op, f.operators) for f in FAMILIES if f.reads_in_place
+    )

@@ -44,6 +44,16 @@ def substituted(index: Index, bindings: Mapping[Var, Index]) -> Index:
     return result
 
 
+def constant_table(atom: Computed) -> Access | None:
+    """The load that gives an index, if that is from a constant, as in a resize or a mirrored padding."""
+    load = atom.value
+    return (
+        load.attribute
+        if load.kind == "load" and load.attribute.tensor.data is not None and not load.attribute.guards
+        else None
+    )
+
+
 @dataclass(frozen=True)
 class Spread:
     """An index as `shared + offsets[lane] + varying[lane]`. `offsets` has a single zero if the lanes agree.
@@ -95,6 +105,10 @@ class Lanes:
     def _atom(self, atom: Atom) -> Atom | Array | Vec:
         if isinstance(atom, Var):
             return np.arange(atom.extent) if atom.name == LANE else atom
+        if isinstance(atom, Computed) and (table := constant_table(atom)):
+            at = self.spread(table.index)
+            if at.shared.is_constant and at.varying is None and at.offsets.size > 1:
+                return np.asarray(table.tensor.data).flat[at.offsets + at.shared.offset].astype(np.int64)
         if isinstance(atom, Computed):
             value = self._value_of(atom.value)
             return value if value.width > 1 else self._phase.bounded(value, larger(atom.extent, 2)).terms[0][0]

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.lanes import lane
 from strop.backends.cpu.codegen.lowering import Lowering
 from strop.backends.cpu.codegen.phase import Phase
@@ -56,6 +57,12 @@ def runs(size: int, *widths: int) -> list[Run]:
     rest = size - start
     found.append(Run(start, rest, 1) if is_open(rest) else Run(start, min(rest, 1), rest))
     return [run for run in found if run.count != 0]
+
+
+def clear(phase: Phase, start: Pointer, size: int) -> None:
+    for run in runs(size, phase.target.lanes):
+        with run.loop(phase) as first:
+            (start + first).store(phase.constant(0, start.dtype, run.width))
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from strop.ir.expr import Expr
 from strop.ir.index import Index, Var
 from strop.ir.size import is_open, surely
 from strop.ir.types import BOOL, F32, I32, I64
-from strop.kernel.approximations import APPROXIMATIONS, rounded
+from strop.kernel.approximations import APPROXIMATIONS, NEAR, near_sine, rounded, shortened
 
 _UNROLLED_TERMS = 9
 _TERMS_PER_SUM = 512
@@ -55,6 +55,8 @@ class Lowering:
             return narrow
         if scaling := match_rescale(node):
             return rescaled(self.phase, scaling, self.value)
+        if cheaper := shortened(node):
+            return self.value(cheaper)
         match node.kind:
             case "const":
                 return self.phase.constant(node.attribute, node.dtype)
@@ -73,6 +75,8 @@ class Lowering:
                 if condition.name in ("true", "false"):
                     return self.value(node.args[1 if condition.name == "true" else 2])
                 return condition.select(self.value(node.args[1]), self.value(node.args[2]))
+            case "sin" | "cos" if node.dtype == F32:
+                return self._sine(node)
             case kind if (kind, node.dtype) in APPROXIMATIONS:
                 return self.value(APPROXIMATIONS[kind, node.dtype](*node.args))
             case "floor" | "ceil" | "trunc" | "rint" if not self.phase.target.has_rounding:
@@ -111,6 +115,15 @@ class Lowering:
             case _ if kind in INSTRUCTIONS:
                 return a.binary(kind, others[0])
         return a.function(kind, *others)
+
+    def _sine(self, node: Expr) -> Vec:
+        """Only a vector with a huge angle takes the slow way."""
+        (x,) = node.args
+        result, is_far = [self.value(near_sine(x, node.kind == "cos"))], self.value(abs(x) >= NEAR)
+        with self.phase.when(is_far.any(), result):
+            far = Lowering(self.phase, self._bindings, self._known).value(APPROXIMATIONS[node.kind, F32](x))
+            result[0] = is_far.select(far, result[0])
+        return result[0]
 
     def _extreme(self, kind: str, a: Vec, b: Vec) -> Vec:
         if a.dtype.kind != "f" or self.phase.target.architecture != "x86_64":

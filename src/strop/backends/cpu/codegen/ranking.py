@@ -3,7 +3,7 @@
 import numpy as np
 
 from strop.backends.cpu.codegen.function import Pointer
-from strop.backends.cpu.codegen.lines import Line, loop_where, value_at
+from strop.backends.cpu.codegen.lines import Line, clear, loop_where, value_at
 from strop.backends.cpu.codegen.phase import Phase
 from strop.backends.cpu.codegen.vector import Vec, constant
 from strop.ir import expr
@@ -106,10 +106,9 @@ class Ranking:
 
     def _sort_by_digits(self, count: Vec) -> None:
         """A radix sort, from the lowest byte up."""
-        phase, lanes, keys = self._phase, self._phase.target.lanes, self._keys
+        phase, keys = self._phase, self._keys
         starts = phase.scratch(I32, self._bytes * _DIGITS)
-        with phase.loop(self._bytes * _DIGITS // lanes) as vector:
-            (starts + vector * lanes).store(phase.constant(0, I32, lanes))
+        clear(phase, starts, self._bytes * _DIGITS)
         with phase.loop_between(0, count, self._capacity) as i:
             key = (keys + i).load()
             for number in range(self._bytes):

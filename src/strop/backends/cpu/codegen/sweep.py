@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from strop.backends.cpu.codegen.function import Pointer
-from strop.backends.cpu.codegen.lanes import lane
+from strop.backends.cpu.codegen.lanes import constant_table, lane
 from strop.backends.cpu.codegen.lowering import Lowering
 from strop.backends.cpu.codegen.phase import Phase, Share
 from strop.backends.cpu.codegen.shuffles import transposed
 from strop.backends.cpu.codegen.tiling import exact_tiles
 from strop.ir.expr import Expr
-from strop.ir.index import Atom, Index, Modulo, Quotient, Var, unflatten, variable
+from strop.ir.index import Atom, Computed, Index, Modulo, Quotient, Var, unflatten, variable
 from strop.ir.size import LARGEST_SIZE, is_open, larger, smaller, surely, typical
 from strop.ir.types import BOOL, U32, Shape
 
@@ -25,6 +25,7 @@ _UNROLLED = 256
 """An innermost axis up to this long is unrolled if that makes its guards and divisions constant."""
 _MAX_BOXES = 64
 _MAX_CHUNKS = 24
+_MAX_TABLES = 4
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,13 @@ def _guards(formula: Expr) -> Iterator[Index]:
 def _divided(formula: Expr) -> Iterator[Index]:
     atoms = (atom for node in formula.walk() for index in node.indices() for atom in index.atoms())
     return (atom.of for atom in atoms if isinstance(atom, Quotient | Modulo))
+
+
+def _tabled(formula: Expr) -> list[Index]:
+    """The positions in constant tables of indices, unless there are so many that unrolling would cost too much code."""
+    atoms = (atom for node in formula.walk() for index in node.indices() for atom in index.atoms())
+    tables = [table.index for atom in atoms if isinstance(atom, Computed) and (table := constant_table(atom))]
+    return tables if len(tables) <= _MAX_TABLES else []
 
 
 def _boxes(shape: Shape, element: Element) -> Iterator[tuple[tuple[int, int], ...]]:
@@ -194,7 +202,9 @@ class _Nest:
             self._width = 1
         elif is_open(axes[-1].size):  # a row that is shorter than a tile goes by ones
             self._width //= vectors
-        irregular = {atom for index in (*_guards(formula), *_divided(formula)) for atom in index.atoms()}
+        irregular = {
+            atom for index in (*_guards(formula), *_divided(formula), *_tabled(formula)) for atom in index.atoms()
+        }
         position, self._tile = len(axes) - 1, self._width
         last = axes[-1]
         if (

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from strop.backends.cpu.codegen.lines import Line, value_at
+from strop.backends.cpu.codegen.lines import Line, clear, value_at
 from strop.backends.cpu.codegen.lowering import Lowering
 from strop.backends.cpu.codegen.phase import Phase
 from strop.backends.cpu.codegen.ranking import Ranking, sort_key
 from strop.backends.cpu.codegen.suppression import Suppression
-from strop.backends.cpu.codegen.sweep import sweep
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.kernels.standalone import StandaloneFamily
 from strop.ir import expr
@@ -43,7 +42,7 @@ class _Emitter:
     def emit(self) -> None:
         phase, op = self._phase, self._op
         for output in self._outputs:
-            sweep(phase, (output.type.size,), lambda _: expr.const(0, F32), phase.pointer(output), (1,))
+            clear(phase, phase.pointer(output), output.type.size)
         count = self._by_best_score() if op.per_class is None else self._by_class(min(op.per_class, op.boxes))
         phase.pointer(self._outputs[3]).store(count.cast(F32))
 
@@ -81,7 +80,9 @@ class _Emitter:
         )
         suppression = Suppression(phase, self._boxes, max(limit, 1), self._corners)
         threshold = phase.constant(op.overlap_threshold, F32)
-        with suppression.loop_kept(ranking.sorted(count), count, threshold, phase.constant(limit)) as box:
+        with suppression.loop_kept(
+            ranking.sorted(count), count, lambda overlap: threshold < overlap, phase.constant(limit)
+        ) as box:
             yield box
 
     def _score(self, box: Index, label: Index) -> Expr:

@@ -8,9 +8,11 @@ from strop.artifact.schedule import Schedule, Space
 from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.sweep import row_major, sweep
 from strop.backends.cpu.kernels.base import CpuFamily
+from strop.ir.graph import Node
 from strop.ir.size import typical
 from strop.kernel.fusion import Group
 from strop.ops.base import Formula
+from strop.ops.gather import Gather, GatherNd
 from strop.ops.reduction import Pool
 
 
@@ -38,12 +40,21 @@ class FormulaFamily(CpuFamily):
         return elements * (len(group.nodes) + 1) // self.machine.target.lanes
 
     def space(self) -> Space[FormulaSchedule]:
-        vectors = (4, 2, 1) if self.groups[0].anchor else (1, 2, 4)
+        (group,) = self.groups
+        vectors = (4, 2, 1) if group.anchor or any(map(_gathers_rows, group.nodes)) else (1, 2, 4)
         options = {"vectors": vectors, "threads": self.thread_options}
         return Space(FormulaSchedule(vectors[0], self.default_threads), options)
 
     def emit(self, schedule: FormulaSchedule) -> list[Phase]:
         return [formula_phase(Phase(self.machine), self.groups[0], schedule.vectors)]
+
+
+def _gathers_rows(node: Node) -> bool:
+    """Whether several vectors in a row can share one index that has to be read and checked."""
+    if not isinstance(node.op, Gather | GatherNd) or node.inputs[1].data is not None:
+        return False
+    x, indices = node.inputs
+    return typical(math.prod(x.shape[node.op.axis + 1 if isinstance(node.op, Gather) else indices.shape[-1] :])) >= 32
 
 
 def formula_phase(phase: Phase, group: Group, vectors: int) -> Phase:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from strop.backends.cpu.codegen.fft import Transform, radices
 from strop.backends.cpu.codegen.function import Pointer
+from strop.backends.cpu.codegen.lines import clear
 from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.sweep import row_major, sweep
 from strop.backends.cpu.codegen.tiling import overlapping_tiles
@@ -105,7 +106,7 @@ class FourierFamily(StandaloneFamily[Fourier]):
             return self.read(0, *at)
 
         if maybe(parts < 2) or maybe(points < op.length):
-            sweep(phase, (op.length * 2 * width,), lambda _: expr.const(0, x.dtype), buffer, (1,))
+            clear(phase, buffer, op.length * 2 * width)
         sweep(phase, (points, parts, width), element, buffer, strides)
         if is_half and op.length > 2:
             with phase.loop((op.length - 1) // 2) as i:

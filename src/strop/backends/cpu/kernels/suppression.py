@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 
 from strop.backends.cpu.codegen.function import Pointer
-from strop.backends.cpu.codegen.lines import applied, loop_where, value_at
+from strop.backends.cpu.codegen.lines import applied, clear, loop_where, value_at
 from strop.backends.cpu.codegen.lowering import Lowering
 from strop.backends.cpu.codegen.phase import Phase
 from strop.backends.cpu.codegen.ranking import Ranking, sort_key
 from strop.backends.cpu.codegen.suppression import Suppression
-from strop.backends.cpu.codegen.sweep import sweep
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.kernels.standalone import StandaloneFamily
 from strop.ir import expr
@@ -54,9 +53,8 @@ class BoxesByClassFamily(StandaloneFamily[BoxesByClass]):
         suppression = Suppression(
             phase, boxes, self.op.most, lambda box: _corners(phase, [self.read(0, image, box, i) for i in range(4)])
         )
-        with suppression.loop_kept(
-            ranking.sorted(count), count, threshold, limit.min(phase.index(self.op.most))
-        ) as box:
+        order, limit = ranking.sorted(count), limit.min(phase.index(self.op.most))
+        with suppression.loop_kept(order, count, lambda overlap: threshold < overlap, limit) as box:
             used = total.load()
             for column, number in enumerate((image, label, box)):
                 (rows.at(used * 3) + column).store(phase.index(number).cast(I32))
@@ -64,8 +62,6 @@ class BoxesByClassFamily(StandaloneFamily[BoxesByClass]):
 
 
 class SoftSuppressionFamily(StandaloneFamily[SoftSuppression]):
-    """Each round takes the best box, and lowers the others' scores: to minus infinity for a box that is out."""
-
     name = "soft_suppression"
     operators = (SoftSuppression,)
 
@@ -77,12 +73,31 @@ class SoftSuppressionFamily(StandaloneFamily[SoftSuppression]):
         phase = Phase(self.machine)
         with phase.loop_shared(1, phase.share):
             for output in self.anchor.outputs[:2]:
-                zero = expr.const(0, output.dtype)
-                sweep(phase, output.shape, lambda _, zero=zero: zero, phase.pointer(output), (1,))  # type: ignore[misc]
-            self._emit_rounds(phase)
+                clear(phase, phase.pointer(output), output.type.size)
+            sigma = self.anchor.inputs[4].data
+            (self._emit_rounds if sigma is None or sigma > 0 else self._emit_sorted)(phase)
         return [phase]
 
+    def _emit_sorted(self, phase: Phase) -> None:
+        """Scores that never fade need be sorted only once."""
+        boxes, (indices, chosen, total) = self.anchor.inputs[1].shape[0], map(phase.pointer, self.anchor.outputs)
+        ranking, threshold = Ranking(phase, F32, boxes), Lowering(phase).value(self.read(2))
+        count = ranking.collect(
+            boxes, lambda i: sort_key(self.read(1, i), True), lambda i: self.read(1, i) > self.read(3)
+        )
+        suppression = Suppression(
+            phase, boxes, self.op.limit, lambda box: _corners(phase, [self.read(0, box, i) for i in range(4)])
+        )
+        total.store(phase.constant(0, I32))
+        order, limit = ranking.sorted(count), phase.index(self.op.limit)
+        with suppression.loop_kept(order, count, lambda overlap: (overlap < threshold) ^ True, limit) as box:
+            kept = total.load()
+            indices.at(kept).store(phase.index(box).cast(I32))
+            chosen.at(kept).store(Lowering(phase).value(self.read(1, box)))
+            total.store(kept + 1)
+
     def _emit_rounds(self, phase: Phase) -> None:
+        """Each round takes the best box, and lowers the others' scores: to minus infinity for a box that is out."""
         boxes, lanes = self.anchor.inputs[1].shape[0], phase.target.lanes
         numbers, (scores, *sides) = phase.scratch(I32, boxes), (phase.scratch(F32, boxes + lanes) for _ in range(5))
         indices, chosen, total = map(phase.pointer, self.anchor.outputs)

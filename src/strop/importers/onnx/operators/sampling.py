@@ -1,4 +1,4 @@
-"""Sampling an image at computed positions: GridSample and DeformConv."""
+"""Sampling an image at computed positions: GridSample, AffineGrid and DeformConv."""
 
 import functools
 import itertools
@@ -14,15 +14,17 @@ from strop.importers.onnx.operators.windows import channels_first, channels_last
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal
+from strop.ir.size import assume_shapes_equal, larger
 from strop.ir.types import F32, I32, I64
-from strop.ops.arithmetic import Abs, Add, Equal, Maximum, Minimum, Mul, Remainder, Select, Sub
+from strop.ops.arithmetic import Abs, Add, Div, Equal, Maximum, Minimum, Mul, Remainder, Select, Sub
 from strop.ops.builder import constant
 from strop.ops.contraction import Conv
 from strop.ops.functions import Floor, Round
-from strop.ops.gather import Gather
+from strop.ops.gather import BlendRows
 from strop.ops.window import Window
 
+_MOST_BLENDED = 8
+"""In one kernel, which bounds the number of its arguments."""
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
 _CUBIC = ((-0.75, 1.5, -0.75, 0), (1.25, -2.25, 0, 1), (-1.25, 1.5, 0.75, 0), (0.75, -0.75, 0, 0))
 """Each tap's weight as a polynomial in the fraction, highest power first."""
@@ -69,13 +71,15 @@ def _taps(b: Site, at: Value, size: int, count: int, padding: str, margin: float
 
 def _sampled(b: Site, x: Value, taps: Sequence[Sequence[tuple[Value, Value]]]) -> Value:
     """[batch, *spatial, channels] at positions [batch, ...], given the taps along each spatial axis."""
-    rows, terms = b.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), []
+    rows, numbers, weights = b.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), [], []
     for corner in itertools.product(*taps):
         row = b.cast(positions(b, corner[0][0].shape, 0), I32)
         for (pixel, _), size in zip(corner, x.shape[1:-1], strict=True):
             row = b.add(Add(), b.add(Mul(), row, size), pixel)
-        weight = functools.reduce(functools.partial(b.add, Mul()), (weight for _, weight in corner))
-        terms.append(b.add(Mul(), b.add(Gather(0), rows, row), b.reshape(weight, (*weight.shape, 1))))
+        numbers.append(row)
+        weights.append(functools.reduce(functools.partial(b.add, Mul()), (weight for _, weight in corner)))
+    groups = (slice(first, first + _MOST_BLENDED) for first in range(0, len(numbers), _MOST_BLENDED))
+    terms = (b.add(BlendRows(), rows, *numbers[group], *weights[group]) for group in groups)
     return functools.reduce(functools.partial(b.add, Add()), terms)
 
 
@@ -93,6 +97,20 @@ def grid_sample(
         at = b.add(Mul(), b.add(Add(), b.reshape(part, grid.shape[:-1]), 1), half)
         taps.append(_taps(b, b.add(Sub(), at, margin), size, count, padding_mode, margin))
     return b.cast(channels_first(b, _sampled(b, channels_last(b, b.cast(x, dtype)), taps)), x.dtype)
+
+
+@lowers("AffineGrid")
+def affine_grid(b: Site, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    """The standard's own definition fails for a batch of one."""
+    spatial = b.integers(size)[2:]
+    rank, ones = len(spatial), (1,) * len(spatial)
+    require(theta.shape[1:] == (rank, rank + 1), f"{theta.type} does not transform {rank} axes")
+    *columns, grid = (b.reshape(x, (theta.shape[0], *ones, rank)) for x in split_by(b, theta, 2, [1] * (rank + 1)))
+    for axis, (column, length) in enumerate(zip(columns[::-1], spatial, strict=True)):
+        steps = b.add(Add(), b.cast(positions(b, (*spatial, rank), axis), theta.dtype), 0 if align_corners else 0.5)
+        at = b.add(Sub(), b.add(Div(), b.add(Mul(), steps, 2), larger(length - 1 if align_corners else length, 1)), 1)
+        grid = b.add(Add(), grid, b.add(Mul(), column, at))
+    return grid
 
 
 @lowers("DeformConv")
