@@ -16,7 +16,7 @@ import strop
 from benchmarks.peers import PEERS
 from benchmarks.speed_set import FOLDER, SPEED_SET, load_case
 from strop.profiling.report.terminal import report_lines
-from tests.support.contract import assert_meets_contract, relative_error
+from tests.support.contract import relative_error
 
 PAUSE_SECONDS = 0.06
 
@@ -63,7 +63,7 @@ def sessions_of(case, threads, arguments):
         sessions["tuned"] = strop.Session(case.path, tuning=arguments.tuning, **keywords)
     expected = strop.Session(case.path, ["CpuRef"]).run(case.inputs)
     for session in sessions.values():
-        assert_meets_contract(session.run(case.inputs), expected)
+        case.check(session.run(case.inputs), expected)
     if arguments.fast_math:
         sessions["fast math"] = strop.Session(case.path, fast_math=True, **keywords)
         error = relative_error(sessions["fast math"].run(case.inputs), expected)

@@ -148,10 +148,14 @@ FORMATS = {"onnx": OnnxNetwork, "tflite": TfliteNetwork}
 def seeded_model(architecture, format_, folder, batch=1):
     """The path of the model in `folder`, written unless it is there already."""
     path = Path(folder) / f"{architecture}_seeded_batch{batch}.{format_}"
+    return written_once(path, lambda: FORMATS[format_]().serialized(architecture, batch))
+
+
+def written_once(path, make):
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{format_}.partial")
-        partial.write_bytes(FORMATS[format_]().serialized(architecture, batch))
+        partial = path.with_name(f"{path.name}.partial")
+        partial.write_bytes(make())
         partial.replace(path)
     return path
 

@@ -9,8 +9,9 @@ import platformdirs
 
 import strop
 from benchmarks.seeded import seeded_model
+from benchmarks.seeded_applications import APPLICATIONS, seeded_application
 from strop.api.inputs import implied_shapes
-from tests.support.contract import random_array
+from tests.support.contract import assert_meets_contract, random_array
 
 FOLDER = platformdirs.user_cache_path("strop-benchmarks")
 REFERENCE = (
@@ -34,8 +35,11 @@ SPEED_SET = (
     "minilm_128",
     "mobilenet_v2_seeded",
     "resnet_50_seeded",
+    "minilm_128_dynamic",
+    *(f"{name}_seeded" for name in APPLICATIONS),
 )
-_SHAPES = {"yunet_dynamic_f32": [(1, 3, 320, 320)], "minilm_128": [(1, 128)] * 3}
+_SHAPES = {"yunet_dynamic_f32": [(1, 3, 320, 320)]}
+_ENCODERS = {"minilm_128": "onnx/model.onnx", "minilm_128_dynamic": "onnx/model_quantized.onnx"}
 
 
 @dataclass(frozen=True)
@@ -51,17 +55,26 @@ class Case:
     def shapes(self):
         return [array.shape for array in self.inputs]
 
+    def check(self, outputs, expected):
+        """In a dynamically quantised model a flipped step spreads, so only its outputs' direction is held."""
+        if not self.name.endswith("_dynamic"):
+            return assert_meets_contract(outputs, expected)
+        for got, want in zip(outputs, expected, strict=True):
+            assert np.vdot(got, want) > 0.99 * np.linalg.norm(got) * np.linalg.norm(want)
+
 
 def load_case(name, twins=True):
     """`name` is a path, one of the speed set, or another model in the folder that STROP_MODELS names."""
     rng, twin = np.random.default_rng(0), None
-    if name == "minilm_128":
+    if name in _ENCODERS:
         from huggingface_hub import hf_hub_download
 
-        path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", _ENCODERS[name]))
         tokens = rng.integers(1000, 30000, (1, 128))
         return Case(name, path, [tokens, np.ones_like(tokens), np.zeros_like(tokens)])
-    if name.endswith("_seeded"):
+    if name.endswith("_seeded") and name.removesuffix("_seeded") in APPLICATIONS:
+        path = seeded_application(name.removesuffix("_seeded"), FOLDER)
+    elif name.endswith("_seeded"):
         path = seeded_model(name.removesuffix("_seeded"), "onnx", FOLDER)
         twin = seeded_model(name.removesuffix("_seeded"), "tflite", FOLDER) if twins else None
     elif not (path := Path(name)).is_file():

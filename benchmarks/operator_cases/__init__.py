@@ -1,0 +1,1 @@
+"""One-operator models at the sizes that real networks give them, for `benchmarks.operators`."""
