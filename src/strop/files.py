@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Iterator
@@ -52,6 +51,8 @@ def _is_replaceable(path: str | os.PathLike[str]) -> bool:
 
 @contextmanager
 def _replacing(path: Path, durable: bool) -> Iterator[BinaryIO]:
+    import shutil  # it is slow to import, and a program that only reads does not need it
+
     partial = path.with_name(f".strop-{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:

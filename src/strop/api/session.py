@@ -15,7 +15,6 @@ from strop.api.futures import Queue
 from strop.api.inputs import Inputs, Shapes, checked_inputs, implied_shapes
 from strop.api.opening import Opened, open_compiled, open_model, recipe_for
 from strop.api.outputs import Out, checked_out, delivered, usable_directly
-from strop.artifact.step import Step, tuning_label
 from strop.errors import Error, refusing_exhaustion
 from strop.files import FilePath
 from strop.ir.metadata import Metadata
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from strop.artifact.compiled import CompiledModel
+    from strop.artifact.step import Step
     from strop.importers import ModelSource
     from strop.profiling.profiler import Profiler
     from strop.tuning.lookup import Lookup
@@ -147,11 +147,13 @@ class Session:
         return list(self.engine.backend_names)
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list["Step"]:
         """The kernels of the latest run, in order. Before any run, those that the inputs' shapes decide."""
+        from strop.artifact.step import tuning_label
+
         self._compile_ahead()
 
-        def is_tuned(step: Step, outcomes: Mapping[str, str]) -> bool:
+        def is_tuned(step: "Step", outcomes: Mapping[str, str]) -> bool:
             return bool(step.tunable and outcomes.get(tuning_label(step.backend, step.tunable.problem)) == "hit")
 
         return [

@@ -2,14 +2,16 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from strop.artifact.deferred import Deferred
 from strop.artifact.signature import Signature
-from strop.artifact.step import Step
 from strop.ir.graph import Graph, Layer
 from strop.ir.metadata import Metadata
 from strop.ir.types import Array, Shape, TensorInfo, TensorType
+
+if TYPE_CHECKING:
+    from strop.artifact.step import Step
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Description(NamedTuple):
 
     graph: Graph
     partitions: Sequence[Graph]
-    steps: Sequence[Step]
+    steps: Sequence["Step"]
 
     def for_storing(self) -> "Description":
         return self._replace(steps=[step.for_storing() for step in self.steps])

@@ -30,10 +30,10 @@ from strop.runtime.executable import NO_SIZES
 from strop.runtime.files import best_build
 from strop.runtime.model import StoredModel, described
 from strop.runtime.watch import Watch
-from strop.tuning.lookup import Lookup
 
 if TYPE_CHECKING:
     from strop.compiler.regions import Compiler
+    from strop.tuning.lookup import Lookup
 
 _SLOTS = 32
 """The cache keeps this many programs for each region of a model."""
@@ -48,7 +48,11 @@ class Provider:
         self.recipe, self._watch, self._shipped = recipe, watch, shipped
         self._lasting = lasting_cache(recipe.cache)
         self.kernels = SessionCache(self._lasting, shipped.kernels if shipped else {})
-        self.lookup = Lookup(*recipe.tuning) if recipe.tuning else None
+        self.lookup: Lookup | None = None
+        if recipe.tuning:
+            from strop.tuning import lookup
+
+            self.lookup = lookup.Lookup(*recipe.tuning)
         self.names, self.threads = recipe.backends, threads_to_use(recipe.options.threads)
         self._is_file = isinstance(recipe.source, ModelFile)
         self._artifacts = (

@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from strop.artifact.step import Step
 from strop.ir.size import Sizes
 from strop.ir.types import Array
 from strop.runtime.spans import Spans
+
+if TYPE_CHECKING:
+    from strop.artifact.step import Step
 
 NO_SIZES: Sizes = MappingProxyType({})
 
@@ -19,7 +21,7 @@ class Executable(Protocol):
     """One compiled partition. Any number of threads may call it at once."""
 
     @property
-    def steps(self) -> Sequence[Step]: ...
+    def steps(self) -> Sequence["Step"]: ...
 
     @property
     def arena_bytes(self) -> int:
@@ -42,7 +44,7 @@ class StoredExecutable(ABC):
     """
 
     code: object
-    steps: Sequence[Step] = ()
+    steps: Sequence["Step"] = ()
 
     @property
     def arena_bytes(self) -> int:

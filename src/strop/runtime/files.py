@@ -10,7 +10,6 @@ import numpy as np
 from strop.artifact.alignment import aligned_empty
 from strop.artifact.compiled import Build, CompiledModel
 from strop.artifact.container import MAGIC, Container
-from strop.artifact.gpu import GpuPartition
 from strop.errors import Error, Unavailable, refusing_exhaustion
 from strop.files import FilePath, checked_path
 from strop.runtime.cpu.host import why_not_runnable
@@ -64,10 +63,13 @@ def best_build(builds: Sequence[Build]) -> Build:
 
 
 def _why_no_gpu(build: Build) -> str | None:
+    if "GpuAcc" not in build.backends:
+        return None
+    from strop.artifact.gpu import GpuPartition
+    from strop.runtime.gpu.placement import device_for
+
     for code in (partition.code for region in build.regions for partition in region.program.partitions):
         if isinstance(code, GpuPartition):
-            from strop.runtime.gpu.placement import device_for
-
             try:
                 device_for(code)
             except Unavailable as error:

@@ -3,23 +3,23 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from strop.artifact.gpu import GpuPartition
 from strop.artifact.native import NativeCode
 from strop.artifact.program import ControlCode, GraphCode, PartitionData, ProgramData
-from strop.artifact.step import Step
 from strop.errors import Error
 from strop.ir.concrete import Concrete, concrete_type
 from strop.ir.graph import Graph
 from strop.ir.size import Sizes
 from strop.ir.types import DATA_DEPENDENT, Array, TensorType
-from strop.runtime.control import ControlExecutable
 from strop.runtime.cpu.executable import NativeExecutable
 from strop.runtime.executable import NO_SIZES, Executable, StoredExecutable
-from strop.runtime.reference import Interpreter
 from strop.runtime.spans import JoinedSpans, Spans
+
+if TYPE_CHECKING:
+    from strop.artifact.step import Step
 
 
 def load_program(data: ProgramData, threads: int) -> "Program":
@@ -27,16 +27,22 @@ def load_program(data: ProgramData, threads: int) -> "Program":
 
 
 def _loaded(code: object, threads: int) -> Executable:
+    """Each kind's modules are imported only if a model has that kind, since that is much of the time to start."""
     if isinstance(code, NativeCode):
         return NativeExecutable(code, threads)
-    if isinstance(code, GpuPartition):
-        from strop.runtime.gpu.placement import load_partition
+    if isinstance(code, GraphCode):
+        from strop.runtime.reference import Interpreter
 
-        return load_partition(code)
+        return Interpreter(code.graph)
     if isinstance(code, ControlCode):
+        from strop.runtime.control import ControlExecutable
+
         return ControlExecutable(code.graph, [load_program(body, threads) for body in code.bodies])
-    assert isinstance(code, GraphCode)
-    return Interpreter(code.graph)
+    from strop.artifact.gpu import GpuPartition
+    from strop.runtime.gpu.placement import load_partition
+
+    assert isinstance(code, GpuPartition)
+    return load_partition(code)
 
 
 class Program:
@@ -59,10 +65,10 @@ class Program:
         return self.data.description.get().graph
 
     @property
-    def steps(self) -> Sequence[Step]:
+    def steps(self) -> Sequence["Step"]:
         return self.data.description.get().steps
 
-    def steps_at(self, sizes: Sizes) -> Sequence[Step]:
+    def steps_at(self, sizes: Sizes) -> Sequence["Step"]:
         """The steps, with the sizes of one run in place of the open ones."""
         concrete = Concrete(sizes)
         return (
