@@ -46,7 +46,10 @@ def test_shufflenet_sees_a_macaw(models, backends):
 
 def test_fastestdet_finds_a_person(models, backends):
     x = planes(models, "grace_hopper.bmp", 352)[:, ::-1] / 255
-    (cells,) = run(models / "fastestdet_f32.onnx", x, backends, transposes=2)  # of its input and its output
+    session = check(models / "fastestdet_f32.onnx", [x], backends)
+    (cells,) = session.run(x)
+    transposed = sum(node.output.type.size for node in nodes_of(session, "Transpose"))
+    assert transposed <= x.size + cells.size  # its output may be transposed whole or in its parts
     scores = (cells[0, :1] ** 0.6 * cells[0, 5:] ** 0.4).max((1, 2))
     assert (scores.argmax(), scores.max()) == (0, pytest.approx(0.88, abs=0.03))
 
