@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,9 +20,9 @@ def checked_inputs(infos: Sequence[TensorInfo], inputs: Inputs) -> list[Array]:
     given = [inputs] if type(inputs) is np.ndarray and len(infos) == 1 else in_model_order(infos, inputs)
     for position, info in enumerate(infos):
         array = given[position]
-        if type(array) is np.ndarray and array.dtype == info.dtype and _is_allowed(info.shape, array.shape):
-            flags = array.flags
-            if flags.c_contiguous and flags.aligned:
+        if type(array) is np.ndarray and array.dtype == info.dtype:
+            flags, shape = array.flags, array.shape
+            if flags.c_contiguous and flags.aligned and (shape == info.shape or _is_allowed(info.shape, shape)):
                 continue
         given[position] = _converted(info, array)
     return given
@@ -32,8 +31,10 @@ def checked_inputs(infos: Sequence[TensorInfo], inputs: Inputs) -> list[Array]:
 def in_model_order(infos: Sequence[TensorInfo], given: object, noun: str = "input") -> list[Any]:
     """A new list with one item for each input, from a list, a mapping by name, or the only item."""
     if type(given) is dict and len(given) == len(infos):
-        with suppress(KeyError):
+        try:
             return [given[info.name] for info in infos]
+        except KeyError:
+            pass
     if isinstance(given, list | tuple):
         items = list(given)
     elif isinstance(given, Mapping):

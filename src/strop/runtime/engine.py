@@ -151,7 +151,6 @@ class Engine:
             self._only = route.region.program
         return route
 
-    @refusing_exhaustion
     def run(
         self,
         arrays: list[Array],
@@ -166,8 +165,16 @@ class Engine:
         """
         only = self._only
         if only is not None and model is None and not (out or self.watch.observers):
-            return only.run(arrays)
-        model = model or self.model
+            try:
+                return only.run(arrays)
+            except MemoryError:  # the general way says so
+                pass
+        return self._run(arrays, model or self.model, out, kept)
+
+    @refusing_exhaustion
+    def _run(
+        self, arrays: list[Array], model: Model, out: Sequence[Array | None], kept: Collection[int]
+    ) -> list[Array]:
         if not model.state:
             return self._run_regions(model, arrays, out, kept)
         count = len(model.outputs)

@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import starmap
 
 import numpy as np
 
@@ -97,17 +98,17 @@ class NativeExecutable(StoredExecutable):
             raise Unavailable(reason)
         return load_driver(self.code.driver)
 
-    def _take_frame(self) -> _Frame:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            driver, loaded = self._driver, self._library
-            if not loaded:  # if two threads get here at once, both libraries are kept
-                loaded.append(Library([self.code.image]))
-            return _Frame(self.code, driver, loaded[0].address(self.code.image), self.threads)
+    def _new_frame(self) -> _Frame:
+        driver, loaded = self._driver, self._library
+        if not loaded:  # if two threads get here at once, both libraries are kept
+            loaded.append(Library([self.code.image]))
+        return _Frame(self.code, driver, loaded[0].address(self.code.image), self.threads)
 
     def _laid_out(self, sizes: Sizes) -> _Frame:
-        frame = self._take_frame()
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = self._new_frame()
         if frame.sizes is not sizes:
             frame.lay_out(sizes, frame.placed)
         return frame
@@ -130,7 +131,7 @@ class NativeExecutable(StoredExecutable):
 
     def run(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> list[Array]:
         frame = self._laid_out(sizes)
-        return self._run(frame, inputs, sizes, [np.empty(shape, dtype) for shape, dtype in frame.stored])
+        return self._run(frame, inputs, sizes, [*starmap(np.empty, frame.stored)])
 
     def run_into(self, inputs: Sequence[Array], sizes: Sizes, out: Sequence[Array | None]) -> list[Array]:
         code, frame = self.code, self._laid_out(sizes)
@@ -145,7 +146,7 @@ class NativeExecutable(StoredExecutable):
     def run_timed(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> tuple[list[Array], Spans]:
         frame, ticks = self._laid_out(sizes), list[bytes]()
         frame.times.fill(0)
-        outputs = self._run(frame, inputs, sizes, [np.empty(shape, dtype) for shape, dtype in frame.stored], ticks)
+        outputs = self._run(frame, inputs, sizes, [*starmap(np.empty, frame.stored)], ticks)
         return outputs, TickSpans(ticks[0], self._driver.nanoseconds_per_tick)
 
     def _run(
