@@ -61,24 +61,33 @@ def test_an_unknown_core_is_refused_with_the_known_ones(tmp_path):
         )
 
 
-def test_the_largest_byte_products_on_a_core_without_dot_products(tmp_path):
-    """Two products of -128 by -128 overflow 16 bits, wherever in a row they meet. The files are compiled here."""
-    x, expected = np.full((1, 3, 3, 20), -128, np.int8), []
-    for number, places in enumerate([(), (0,), (0, 1), (0, 2), (0, 8), (16, 18), tuple(range(20))]):
-        for kind, shape in (("CONV_2D", (8, 1, 1, 20)), ("DEPTHWISE_CONV_2D", (1, 3, 3, 20))):
-            weights = np.full(shape, -127, np.int8)
-            weights[..., list(places)] = -128
-            operands = (
-                Fed(x, (1.0, 0)),
-                Stored(weights, (1.0, 0)),
-                Stored(np.zeros(max(shape[0], 20 * (shape[0] == 1)), np.int32), (1.0, 0)),
-            )
-            data, inputs = one_operator(kind, *operands, quantization=(3000.0, -20))
-            strop.compile(data, tmp_path / f"{number}{kind}.strop", device="cpu:cortex-a72", system="linux")
-            expected.append(str(run_litert(data, inputs)[0].tolist()))
+def assert_like_litert_on_an_a72(folder, layers):
+    """Each (operator, weights, output scale) takes inputs of -128. They are compiled in turn, through one cache."""
+    x, expected = Fed(np.full((1, 3, 3, 20), -128, np.int8), (1.0, 0)), []
+    for number, (kind, weights, scale) in enumerate(layers):
+        bias = Stored(np.zeros(weights.shape[0 if kind == "CONV_2D" else 3], np.int32), (1.0, 0))
+        data, inputs = one_operator(kind, x, Stored(weights, (1.0, 0)), bias, quantization=(scale, -20))
+        strop.compile(data, folder / f"{number:02}.strop", device="cpu:cortex-a72", system="linux")
+        expected.append(str(run_litert(data, inputs)[0].tolist()))
     script = f"""
 import pathlib, numpy, strop
-for path in sorted(pathlib.Path({str(tmp_path)!r}).glob("*.strop")):
+for path in sorted(pathlib.Path({str(folder)!r}).glob("*.strop")):
     print(strop.load(path).run(numpy.full((1, 3, 3, 20), -128, "int8"))[0].tolist())
 """
     assert emulate("neon", "-c", script).splitlines() == expected
+
+
+def test_the_largest_byte_products_on_a_core_without_dot_products(tmp_path):
+    """Two products of -128 by -128 overflow 16 bits, wherever in a row they meet."""
+    layers = []
+    for places in [(), (0,), (0, 1), (0, 2), (0, 8), (16, 18), tuple(range(20))]:
+        for kind, shape in (("CONV_2D", (8, 1, 1, 20)), ("DEPTHWISE_CONV_2D", (1, 3, 3, 20))):
+            weights = np.full(shape, -127, np.int8)
+            weights[..., list(places)] = -128
+            layers.append((kind, weights, 3000.0))
+    assert_like_litert_on_an_a72(tmp_path, layers)
+
+
+def test_sums_beyond_16_bits_saturate_after_a_like_layer_whose_sums_cannot(tmp_path):
+    layers = [("CONV_2D", np.full((8, 1, 1, 20), weight, np.int8), 3.0) for weight in (1, -40, 40)]
+    assert_like_litert_on_an_a72(tmp_path, layers)

@@ -72,6 +72,10 @@ def has_opaque_weights(conv: Convolution, machine: Machine) -> bool:
     """Whether the code is the same for any weights. An integer layer's bias may take in their sums, or their range."""
     if conv.is_float:
         return True
+    if "neon" in machine.target.features:  # the weights decide how sums are narrowed, and whether products are paired
+        rescales = any(node.kind == "rescale" for node in conv.result.walk())
+        if rescales or (machine.target.dot == "paired" and not conv.pairs_fit):
+            return False
     in_bytes = conv.weights.dtype.itemsize == conv.input.dtype.itemsize == 1
     return in_bytes and not conv.op.wide and Dense(conv, machine, AUTO).intake.encoding.shift == conv.op.zero_point
 
