@@ -22,7 +22,6 @@ import strop
 from benchmarks.arm.cycles import cycles
 from benchmarks.arm.emulator import CORES, HERE, traces
 from benchmarks.speed_set import FOLDER, REFERENCE, load_case
-from tests.support.contract import assert_meets_contract
 
 SOURCE = Path(strop.__file__).parents[1]
 PUBLISHED_MS = {"mobilenet_v2_seeded": 46, "mobilenet_v2_224_i8": 17}
@@ -72,7 +71,7 @@ def compare(case, core, by_step):
             case.path, folder / "model.strop", device=f"cpu:{core}", system="linux", threads=1, shapes=case.shapes
         )
         blocks, kernels, outputs = estimate("strop", folder / "model.strop", case.inputs, core, folder)
-        assert_meets_contract(outputs, strop.Session(case.path, ["CpuRef"], shapes=case.shapes).run(case.inputs))
+        case.check(outputs, strop.Session(case.path, ["CpuRef"], shapes=case.shapes).run(case.inputs))
         ours, theirs = totals(blocks), np.full(2, np.nan)
         if case.path.suffix == ".tflite":
             theirs = totals(estimate("litert", case.path.resolve(), case.inputs, core, folder)[0])

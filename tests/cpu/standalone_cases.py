@@ -1,16 +1,18 @@
-"""The methods of `Case` for the operators that have no formula."""
+"""The methods of `Case` for the operators that have no formula, and for chains of formulas."""
 
 import math
 
 from strop.ir.size import smaller
-from strop.ir.types import F32, I8, I32, I64, U8, TensorType
+from strop.ir.types import F32, I8, I32, I64, U8, U32, TensorType
 from strop.ops import arithmetic as a
 from strop.ops.append import Append
 from strop.ops.builder import constant
 from strop.ops.cumulative import Cumulative
 from strop.ops.detection import SelectDetections, SoftSuppression
 from strop.ops.fourier import Fourier, Frames
+from strop.ops.gather import BlendRows
 from strop.ops.movement import Concat
+from strop.ops.noise import RandomWords
 from strop.ops.recipes import statistics
 from strop.ops.regions import BoxesByClass, RoiAlign
 from strop.ops.scatter import ScatterNd
@@ -28,6 +30,9 @@ STANDALONE = {
     "soft_suppression": (F32,),
     "fourier": (F32,),
     "roi_align": (F32,),
+    "random_words": (U32,),
+    "row_chain": (I32, F32),
+    "blend": (F32,),
 }
 
 
@@ -114,3 +119,21 @@ class StandaloneCases:
         op = RoiAlign(pick((1, 1), (2, 3)), pick(0, 2), pick(1, -math.inf), pick(False, True))
         images = b.add(a.Remainder(floored=True), self.tensor(I64, boxes), 2)
         return b.add(op, x, b.add(a.Mul(), self.tensor(dtype, boxes, 4), 5), images)
+
+    def random_words(self, dtype):
+        blocks = self.free(self.pick(1, 7, 16, 50))
+        self.tensor(dtype, blocks)  # only an input can give an open size its value
+        return self.b.add(RandomWords(blocks), self.b.add(a.Sub(), self.tensor(dtype, 6), 9))
+
+    def row_chain(self, dtype):
+        b, pick = self.b, self.pick
+        x = self.tensor(dtype, self.free(pick(1, 3)), self.free(pick(1, 5, 37)), self.free(pick(2, 3, 21, 64, 1500)))
+        below = b.add(a.Abs(), b.add(a.Sub(), statistics.reduce(b, "max", x, [2]), x))
+        squares = b.add(a.Mul(), below, below)
+        return b.add(a.Sub(), squares, b.add(a.Div(), statistics.reduce(b, "add", squares, [2]), 7))
+
+    def blend(self, dtype):
+        rows = self.tensor(dtype, self.free(self.pick(1, 100)), self.free(self.pick(1, 3, 40)))
+        count, points = self.pick(1, 4), self.free(self.pick(1, 19))
+        terms = (self.tensor(kind, points) for kind in (I32, dtype) for _ in range(count))
+        return self.b.add(BlendRows(), rows, *terms)

@@ -86,6 +86,10 @@ def shortened(node: Expr) -> Expr | None:
         one, (power, addend) = const(1, F32), node.args[1].args
         if node.args[0] is one and addend is one and power.kind == "exp":
             return logistic_of_negated(power.args[0])
+    if node.kind == "select" and node.dtype == F32 and node.args[1].kind == "exp":
+        condition, (x,), otherwise = node.args[0], node.args[1].args, node.args[2]
+        if condition is (x < 0):
+            return where(condition, exp_of_negative(x), otherwise)
     return None
 
 

@@ -7,7 +7,9 @@ import pytest
 
 import strop
 from strop.ir.types import F64, TensorType
-from strop.ops.noise import Noise, Stream
+from strop.ops.builder import Builder
+from strop.ops.interpreter import evaluate
+from strop.ops.noise import Stream, random_numbers
 from tests.support.contract import assert_meets_contract
 from tests.support.tflite_cases import HOST_BACKENDS, Fed, noise, one_operator
 from tests.support.tflite_writer import ModelWriter, invoke, litert
@@ -75,10 +77,11 @@ def test_each_session_of_a_network_starts_the_sequence():
 
 
 def test_a_pickled_operator_goes_on_from_its_place():
-    op = Noise(TensorType(F64, (20_001,)), True, Stream(1))
-    before = op.evaluate()
-    copy = pickle.loads(pickle.dumps(op))
-    after = op.evaluate()
-    np.testing.assert_array_equal(copy.evaluate(), after)
+    b = Builder()
+    graph = b.finish([random_numbers(b, TensorType(F64, (20_001,)), True, Stream(1))])
+    (before,) = evaluate(graph, [])
+    copy = pickle.loads(pickle.dumps(graph))
+    (after,) = evaluate(graph, [])
+    np.testing.assert_array_equal(evaluate(copy, [])[0], after)
     assert abs(np.corrcoef(before, after)[0, 1]) < 0.03
     np.testing.assert_allclose([after.mean(), after.std()], [0, 1], atol=0.03)

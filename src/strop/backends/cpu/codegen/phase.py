@@ -16,6 +16,9 @@ from strop.ir.index import Index
 from strop.ir.size import ceil_div, is_open
 from strop.ir.types import I64, U8, Array, DType, TensorType
 
+_WIDENED_LOAD = 512
+"""How far a load may read past the elements that it needs, where its tensor goes on."""
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -117,6 +120,10 @@ class Phase(Function):
         tensor = Value(type_)
         self._in_scratch[tensor] = self.scratch(type_.dtype, type_.size)
         return tensor
+
+    def scratch_window(self, tensor: Value, first: Index, count: int) -> None:
+        """From here on, scratch holds `count` elements of a tensor from `first`, and no others may be used."""
+        self._in_scratch[tensor] = self.scratch(tensor.dtype, count + _WIDENED_LOAD) + first * -1
 
     def report(self, status: Status) -> None:
         (Pointer(self, "%registers", U8) + (8 * Register.STATUS + status)).store(self.constant(1, U8))

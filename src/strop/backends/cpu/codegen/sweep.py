@@ -60,15 +60,38 @@ def sweep(
 ) -> None:
     """Store `element(index)` at `into + index * strides`, `vectors` at a time: all of them, or a share."""
     for box in _boxes(shape, element):
-        own = [variable(f"axis{axis}", stop - start) for axis, (start, stop) in enumerate(box)]
-        formula = element([index + start for index, (start, _) in zip(own, box, strict=True)])
-        first = into + sum(start * stride for (start, _), stride in zip(box, strides, strict=True))
-        axes = [_Axis((_variable_of(i),), stride) for i, stride in zip(own, strides, strict=True) if i.terms]
-        axes = _merged(axes, formula)
-        if source_axis := _transposed_axis(formula, axes):
+        sizes, starts = [stop - start for start, stop in box], [start for start, _ in box]
+        first = into + sum(start * stride for start, stride in zip(starts, strides, strict=True))
+        formula, axes = _over_axes(element, sizes, starts, strides)
+        source_axis = _transposed_axis(formula, axes)
+        if (
+            not source_axis
+            and len(sizes) > 2
+            and surely(sizes[-1] > 1)
+            and surely(sizes[-1] < 8)
+            and strides[-2:] == (sizes[-1], 1)
+        ):
+            # Too short for a square by itself, as after a pixel shuffle, it may make one with the axis before it.
+            joined = _over_axes(element, sizes, starts, strides, join_last=True)
+            if source_axis := _transposed_axis(*joined):
+                formula, axes = joined
+        if source_axis:
             _emit_squares(phase, formula, axes, source_axis, first, share)
         else:
             _Nest(phase, formula, axes, first, vectors, share).emit()
+
+
+def _over_axes(
+    element: Element, sizes: Sequence[int], starts: Sequence[int], strides: Shape, join_last: bool = False
+) -> tuple[Expr, list[_Axis]]:
+    """The formula for a box, and the axes to loop over. With `join_last`, one variable runs over the last two."""
+    own = index = [variable(f"axis{axis}", size) for axis, size in enumerate(sizes)]
+    if join_last:
+        own, strides = [*own[:-2], variable("joined", sizes[-2] * sizes[-1])], (*strides[:-2], 1)
+        index = [*own[:-1], *unflatten(own[-1], (sizes[-2], sizes[-1]))]
+    formula = element([i + start for i, start in zip(index, starts, strict=True)])
+    axes = [_Axis((_variable_of(i),), stride) for i, stride in zip(own, strides, strict=True) if i.terms]
+    return formula, _merged(axes, formula)
 
 
 def _variable_of(index: Index) -> Var:
@@ -160,12 +183,26 @@ def _transposed_axis(formula: Expr, axes: Sequence[_Axis]) -> _Axis | None:
     if len(axes) < 2 or typical(axes[-1].size) < 8 or axes[-1].stride != 1 or len(nodes) > 24 or formula.dtype == BOOL:
         return None
     loads = [dict(node.attribute.index.terms) for node in nodes if node.kind == "load"]
-    plain = all(node.kind != "reduce" for node in nodes) and all(isinstance(a, Var) for load in loads for a in load)
-    if plain and any(load.get(axes[-1].variables[-1], 0) not in range(-3, 4) for load in loads):
+    last, divided = axes[-1].variables[-1], {atom for index in _divided(formula) for atom in index.atoms()}
+    if any(node.kind == "reduce" for node in nodes) or not all(
+        isinstance(atom, Var) or _divides(atom, last) for load in loads for atom in load
+    ):
+        return None
+    if any(
+        factor not in range(-3, 4)
+        for load in loads
+        for atom, factor in load.items()
+        if atom == last or _divides(atom, last)
+    ):
         for axis in axes[:-1]:
-            if typical(axis.size) >= 4 and {load.get(axis.variables[-1], 0) for load in loads} - {0} == {1}:
+            steps = {load.get(axis.variables[-1], 0) for load in loads} - {0}
+            if typical(axis.size) >= 4 and steps == {1} and divided.isdisjoint(axis.variables):
                 return axis
     return None
+
+
+def _divides(atom: Atom, variable: Var) -> bool:
+    return isinstance(atom, Quotient | Modulo) and atom.of == Index.of(variable)
 
 
 def _emit_squares(

@@ -12,7 +12,9 @@ from strop.backends.cpu.kernels.fourier import FourierFamily
 from strop.backends.cpu.kernels.matmul import MatMulFamily
 from strop.backends.cpu.kernels.packed import PackedFamily
 from strop.backends.cpu.kernels.positions import PositionsFamily
+from strop.backends.cpu.kernels.random_words import RandomWordsFamily
 from strop.backends.cpu.kernels.roi_align import RoiAlignFamily
+from strop.backends.cpu.kernels.row_chain import RowChainFamily
 from strop.backends.cpu.kernels.rows import RowsFamily
 from strop.backends.cpu.kernels.scatter import ScatterFamily
 from strop.backends.cpu.kernels.suppression import BoxesByClassFamily, SoftSuppressionFamily
@@ -35,6 +37,8 @@ FAMILIES: tuple[type[CpuFamily], ...] = (
     BoxesByClassFamily,
     SoftSuppressionFamily,
     TopKFamily,
+    RandomWordsFamily,
+    RowChainFamily,
     FormulaFamily,
 )
 """Each takes the groups that it can from those that the families before it left."""

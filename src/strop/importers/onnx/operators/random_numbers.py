@@ -13,7 +13,7 @@ from strop.importers.onnx.tensors import element_type
 from strop.ir.graph import Value
 from strop.ir.types import F32, I32, I64, DType, TensorType
 from strop.ops.arithmetic import Add, GreaterEqual, Minimum, Mul
-from strop.ops.noise import Multinomial, Noise, Stream
+from strop.ops.noise import Multinomial, Stream, random_numbers
 
 _streams: WeakKeyDictionary[Operation, Stream] = WeakKeyDictionary()
 
@@ -29,7 +29,7 @@ def _noise(
     dtype = element_type(code) if code else b.plain(like).dtype if like else F32
     require(dtype.kind == "f", f"random numbers are floats, not {dtype}")
     type_ = TensorType(np.promote_types(dtype, F32), like.shape if like else tuple(shape))
-    return b.add(Noise(type_, normal, _stream(b, seed))), dtype
+    return random_numbers(b, type_, normal, _stream(b, seed)), dtype
 
 
 @lowers("RandomNormal", "RandomNormalLike", raw=True)
@@ -69,8 +69,8 @@ def random_uniform(
 def bernoulli(b: Site, chances: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
     """The input is the chance of a 0, as in the standard's function and so on ONNX Runtime, though not in its text."""
     to, chances = element_type(dtype) if dtype else b.plain(chances).dtype, b.widened(b.computable(chances))
-    noise = b.add(Noise(chances.type, False, _stream(b, seed)))
-    return b.cast(b.add(GreaterEqual(), noise, chances), to)
+    drawn = random_numbers(b, chances.type, False, _stream(b, seed))
+    return b.cast(b.add(GreaterEqual(), drawn, chances), to)
 
 
 @lowers("Multinomial")

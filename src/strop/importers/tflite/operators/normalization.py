@@ -17,7 +17,7 @@ from strop.importers.tflite.quantized import (
 )
 from strop.ir.graph import Value
 from strop.ir.primitives import Rounding
-from strop.ir.types import I16, I32, I64, U8, Array
+from strop.ir.types import I16, I32, I64, U8, U32, Array
 from strop.ops import arithmetic as ops
 from strop.ops.fixed_point import (
     FixedLog,
@@ -46,21 +46,21 @@ def softmax(call: Call) -> Value:
     if x.dtype == I16:
         return _softmax_of_int16(call)
     dtype = call.result.dtype
-    distance, _, powers, total = _exponentials(call, beta)
+    _, _, powers, total = _exponentials(call, beta)
     shift = b.add(ops.Add(), b.add(LeadingZeros(), total), 8 * dtype.itemsize - 31 - _SUM_BITS)
     reciprocal = b.add(ops.Select(), b.add(ops.Less(), shift, -31), 0, b.add(FixedReciprocal(), total))
     low, high = range_of(dtype)
     op = ops.Requantize(Rounding.TWICE, low, low, high, dtype)
-    return b.add(op, looked_up(b, distance, powers, I32), reciprocal, b.add(ops.Maximum(), shift, -31))
+    return b.add(op, powers, reciprocal, b.add(ops.Maximum(), shift, -31))
 
 
-def _exponentials(call: Call, beta: float) -> tuple[Value, Array, Array, Value]:
-    """Each input's distance below the greatest, its tables of exponents and of their powers, and the powers' sum."""
+def _exponentials(call: Call, beta: float) -> tuple[Value, Array, Value, Value]:
+    """Each input's distance below the greatest, a table of its exponents, their powers, and the powers' sum."""
     b, x = call.b, call.input()
     exponents, counts = tables.softmax_exponents(x.dtype, beta * call.scaling().scale)
-    powers = tables.exp_of_negative(exponents, 5) * counts
     distance = b.add(ops.Sub(), reduce(b, "max", x, [-1]), x)
-    terms = looked_up(b, distance, powers + 2 ** (_SUM_BITS - 1) >> _SUM_BITS, I32)
+    powers = looked_up(b, distance, tables.exp_of_negative(exponents, 5) * counts, I32)
+    terms = b.cast(b.add(ShiftRounding(_SUM_BITS), b.cast(powers, U32)), I32)  # rounding up may pass 2**31
     if x.shape[-1] < 2**_SUM_BITS:
         total = reduce(b, "add", terms, [-1])
     else:
