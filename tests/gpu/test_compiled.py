@@ -11,6 +11,7 @@ import pytest
 import strop
 from strop.backends.gpu.backend import GpuAcc
 from strop.backends.gpu.devices import open_device
+from strop.cli.main import main
 from tests.support.contract import assert_meets_contract
 from tests.support.onnx_models import OnnxWriter, floats
 
@@ -48,11 +49,13 @@ def test_a_compiled_file_runs_without_the_compiler(device, model, tmp_path):
     assert_meets_contract([np.load(files[2])], expected(model, X))
 
 
-def test_another_kind_of_device_is_refused(device, model, tmp_path, monkeypatch):
+def test_another_kind_of_device_is_refused(device, model, tmp_path, monkeypatch, capsys):
     strop.compile(model, tmp_path / "model.strop", device=device)
     monkeypatch.setattr(found := open_device(device), "target", replace(found.target, capability=1))
     with pytest.raises(strop.Error, match=r"another .* device .* has capability 1 in place of .* Compile it"):
         strop.load(tmp_path / "model.strop")
+    assert main(["inspect", "--compiled", str(tmp_path / "model.strop")]) == 0
+    assert f"{device} any system cannot run here" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_compiled_file_reports_an_overflow(device, model, tmp_path):

@@ -30,8 +30,7 @@ from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo
 from strop.ops.interpreter import evaluate
 from strop.profiling.report.costs import costliest_layer
 from strop.profiling.text import short_name, shortened
-from strop.runtime.cpu.host import why_not_runnable
-from strop.runtime.files import best_build
+from strop.runtime.files import best_build, gpus_of, why_not_here
 
 _WIDEST_CELL = 90
 
@@ -95,11 +94,11 @@ def _compiled(arguments: argparse.Namespace) -> list[str]:
         build = best_build(compiled.builds)
     targets = []
     for each in compiled.builds:
-        if (platform := each.platform) is None:
-            targets.append(("any processor", "any system", "runs here"))
-        else:
-            verdict = "cannot run here" if why_not_runnable(platform) else "runs here" if each is build else ""
-            targets.append((f"cpu:{platform.name}", f"{platform.architecture} {platform.system}", verdict))
+        platform, refusal = each.platform, why_not_here(each)
+        names = [*gpus_of(each), *([f"cpu:{platform.name}"] if platform else [])]
+        system = f"{platform.architecture} {platform.system}" if platform else "any system"
+        verdict = "cannot run here" if refusal else "runs here" if each is build else ""
+        targets.append((", ".join(names) or "any processor", system, verdict))
     regions = [build.regions[0]]
     while regions[-1].successors:
         regions.append(regions[-1].successors[0])

@@ -4,6 +4,7 @@ import io
 import mmap
 import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from strop.artifact.container import MAGIC, Container
 from strop.errors import Error, Unavailable, refusing_exhaustion
 from strop.files import FilePath, checked_path
 from strop.runtime.cpu.host import why_not_runnable
+
+if TYPE_CHECKING:
+    from strop.artifact.gpu import GpuPartition
 
 _MAPPED_FROM_BYTES = 32 << 20
 """A smaller file is copied, so that writing over it later cannot change a model that is loaded."""
@@ -56,22 +60,31 @@ def best_build(builds: Sequence[Build]) -> Build:
     """Raises Unavailable, with the reasons, if this machine can run none."""
     reasons = []
     for build in builds:
-        if not (reason := (build.platform and why_not_runnable(build.platform)) or _why_no_gpu(build)):
+        if not (reason := why_not_here(build)):
             return build
         reasons.append(reason)
     raise Unavailable("; ".join(dict.fromkeys(reasons)))
 
 
-def _why_no_gpu(build: Build) -> str | None:
-    if "GpuAcc" not in build.backends:
-        return None
-    from strop.artifact.gpu import GpuPartition
-    from strop.runtime.gpu.placement import device_for
+def why_not_here(build: Build) -> str | None:
+    """Why this machine's processor or GPUs cannot run a build, or None if they can."""
+    if build.platform and (reason := why_not_runnable(build.platform)):
+        return reason
+    for partition in _gpu_partitions(build):
+        from strop.runtime.gpu.placement import device_for
 
-    for code in (partition.code for region in build.regions for partition in region.program.partitions):
-        if isinstance(code, GpuPartition):
-            try:
-                device_for(code)
-            except Unavailable as error:
-                return str(error)
+        try:
+            device_for(partition)
+        except Unavailable as error:
+            return str(error)
     return None
+
+
+def gpus_of(build: Build) -> list[str]:
+    """The devices that a build was compiled for, such as "cuda:0"."""
+    return list(dict.fromkeys(partition.address for partition in _gpu_partitions(build)))
+
+
+def _gpu_partitions(build: Build) -> list["GpuPartition"]:
+    parts = (part for region in build.regions for part in region.program.partitions)
+    return [cast("GpuPartition", part.code) for part in parts if part.backend == "GpuAcc"]
