@@ -97,6 +97,11 @@ def test_a_write_leaves_the_old_state_for_whoever_still_reads_it(reader):
             session.run([first, np.array([[at]]), np.array(5)])
 
 
+def test_a_row_is_written_without_copying_the_others():
+    session = agree_natively(WRITES % "Add(s, next)", (floats(RNG, 6, 3), [[0]], 6))
+    assert "scatter" not in {step.kernel for step in session.steps}
+
+
 def test_a_slice_that_the_last_pass_cuts_short():
     text = """g (float[?] x, int64 n) => (float y) <int64[1] three = {3}, float zero = {0}> {
         y = Loop(n, "", zero) <body = b (int64 i, bool c, float a) => (bool c, float next) {
@@ -190,11 +195,17 @@ def test_a_growing_sequence_that_the_body_reads():
 
 
 def test_a_body_that_needs_numpy_for_one_layer_has_the_others_generated(tmp_path):
-    text = """g (float[n,5] x) => (float[n,5] y) <int64 ten = {10}, int64[1] five = {5}> {
+    text = """g (float[n,5] x) => (float[n,5] y) <int64 ten = {10}, int64[1] one = {1}> {
+        five = Constant<value_ints=[5, 5]>()
+        zeros = ConstantOfShape(five)
+        unit = EyeLike(zeros)
         y = Loop(ten, "", x) <body = b (int64 i, bool c, float[n,5] a) => (bool c, float[n,5] next) {
             s = Sin(a)
-            best, at = TopK(s, five)
-            next = Add(best, x)
+            square = Einsum<equation="ni,nj->nij">(s, s)
+            shifted = Add(square, unit)
+            determinants = Det(shifted)
+            best = Unsqueeze(determinants, one)
+            next = Div(x, best)
         }>
     }"""
     session = agree(text, [x := floats(RNG, 4, 5)], [floats(RNG, 1, 5)])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import strop
+from tests.importers.tflite.test_control import counting_loop
 from tests.support.contract import assert_meets_contract
 from tests.support.tflite_cases import HOST_BACKENDS, noise
 from tests.support.tflite_writer import ModelWriter, invoke, litert
@@ -125,9 +126,9 @@ def test_svdf(format_):
     assert_keeps_state_like_litert(model.finish(y), (BATCH, FEATURES), dtype)
 
 
-@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("nested", [None, "branch", "loop", "after a cut"])
 def test_resource_variables(nested):
-    """A running sum that starts from assigned values, in the main graph or in a branch."""
+    """A running sum that starts from assigned values, in the main graph, a branch or a loop."""
     model = ModelWriter()
 
     def handle(graph):
@@ -143,7 +144,14 @@ def test_resource_variables(nested):
     start.op("ASSIGN_VARIABLE", handle(start), [1.0, 2.0, 3.0], outputs=[])
     model.op("CALL_ONCE", outputs=[], init_subgraph_index=start.returns())
     x = model.input((3,))
-    if nested:
+    if nested == "loop":
+        looped = counting_loop(model, model.constant(9), x, lambda body, _, y: body.op("ADD", y, accumulate(body, y)))
+        y = model.op("ADD", looped, accumulate(model, x))
+    elif nested == "after a cut":  # the first sum waits for a shape, and the second must not overtake it
+        places = model.op("WHERE", model.op("EQUAL", x, x, dtype="bool"), dtype="int64")
+        first = accumulate(model, model.op("GATHER_ND", x, places))
+        y = model.op("SUB", first, accumulate(model, x))
+    elif nested:
         branch = model.subgraph()
         index = branch.returns(accumulate(branch, branch.input((3,))))
         options = {"then_subgraph_index": index, "else_subgraph_index": index}

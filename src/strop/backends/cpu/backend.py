@@ -7,7 +7,6 @@ from strop.artifact.schedule import Chooser
 from strop.artifact.step import Step, Tunable
 from strop.backends.cpu.assembler import Assembler
 from strop.backends.cpu.codegen.phase import Machine
-from strop.backends.cpu.control import copies_rows
 from strop.backends.cpu.kernel_cache import compile_kernels, driver_code
 from strop.backends.cpu.kernels import FAMILIES
 from strop.backends.cpu.kernels.base import CpuFamily
@@ -52,7 +51,7 @@ class CpuAcc:
     def declines(self, node: Node) -> str | None:
         if isinstance(node.op, Control):
             nodes = (inner for body in node.op.graphs for inner in body.nodes)
-            reasons = (self.declines(inner) for inner in nodes if not copies_rows(inner))
+            reasons = (self.declines(inner) for inner in nodes)
             return next((f"in its body, {reason}" for reason in reasons if reason), None)
         if not isinstance(node.op, Formula):
             return self._why_no_family(node)

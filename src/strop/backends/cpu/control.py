@@ -7,13 +7,19 @@ from typing import TypeAlias
 from strop.artifact.native import Opcode, Status
 from strop.backends.cpu.assembler import Assembler, Place
 from strop.errors import MAX_ITERATIONS
-from strop.ir.graph import Node
+from strop.ir.graph import Node, Value
+from strop.ir.size import typical
 from strop.ir.types import I64
 from strop.ops.control import Branch, Repeat, Scan
+from strop.ops.movement import Reshape
 from strop.ops.scatter import ScatterNd
 
-BodyWriter: TypeAlias = Callable[[Sequence[Place], int], list[Place]]
-"""Writes a body, given the places of its inputs and how many of them are states. Gives the places of its outputs."""
+BodyWriter: TypeAlias = Callable[[Sequence[Place]], list[Place]]
+"""Writes a body, given the places of its inputs. Gives the places of its outputs."""
+
+_FEW_ROWS = 16
+_BYTES_WORTH_A_ROW = 256
+"""A kernel copies about so many in the time that the driver takes to place one row."""
 
 
 def assemble_control(
@@ -29,7 +35,7 @@ def _branch(a: Assembler, node: Node, bodies: Sequence[BodyWriter], inputs: list
     flag = a.flag(inputs[0])
     for body, skipped_if_less in zip(bodies, [(flag, a.size(1)), (a.size(0), flag)], strict=True):
         with a.unless_less(*skipped_if_less):
-            for output, result, value in zip(outputs, body(inputs[1:], 0), node.outputs, strict=True):
+            for output, result, value in zip(outputs, body(inputs[1:]), node.outputs, strict=True):
                 a.copy(output, result, value.type.nbytes)
 
 
@@ -46,7 +52,7 @@ def _loop(a: Assembler, node: Node, body: BodyWriter, inputs: list[Place], outpu
     with a.loop(capacity) if isinstance(op, Scan) else a.loop(MAX_ITERATIONS, states[0]) as number:
         row_sizes = [value.type.nbytes for value in graph.inputs[op.states : op.states + sequences]]
         rows = [a.view(sequence, number, size) for sequence, size in zip(inputs[op.states :], row_sizes, strict=False)]
-        results = body([*states, *rows, *inputs[op.states + sequences :]], op.states)
+        results = body([*states, *rows, *inputs[op.states + sequences :]])
         with a.unless_less(a.size(capacity - 1), number):
             for i in range(op.states, len(outputs)):
                 a.copy(a.view(outputs[i], number, sizes[i]), results[i], sizes[i])
@@ -62,9 +68,17 @@ def _loop(a: Assembler, node: Node, body: BodyWriter, inputs: list[Place], outpu
             a.fail(Status.ENDLESS_LOOP)
 
 
-def copies_rows(node: Node) -> bool:
-    """Whether this is a scatter that the driver can do. In a loop's state, it touches only the rows that change."""
-    return isinstance(node.op, ScatterNd) and node.op.combine is None and node.inputs[1].dtype == I64
+def row_writes(nodes: Sequence[Node], states: Sequence[Value]) -> set[Node]:
+    """The scatters of a few rows into a loop's states. The driver copies those rows, where a kernel would copy all."""
+    views, found = set(states), set()
+    for node in nodes:
+        match node:
+            case Node(Reshape(), (x,)) if x in views:
+                views.add(node.output)
+            case Node(ScatterNd(None), (x, indices, _)) if x in views and indices.dtype == I64:
+                rows = typical(math.prod(indices.shape[:-1]))
+                found.update([node] if rows <= max(_FEW_ROWS, typical(x.type.nbytes) // _BYTES_WORTH_A_ROW) else [])
+    return found
 
 
 def assemble_scatter(a: Assembler, node: Node, inputs: Sequence[Place], output: Place) -> None:

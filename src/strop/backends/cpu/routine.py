@@ -10,13 +10,13 @@ from typing import TypeAlias
 from strop.artifact.constants import Constant, stored_constant
 from strop.backends.cpu.assembler import Assembler, Place
 from strop.backends.cpu.codegen.phase import Argument, Packed
-from strop.backends.cpu.control import assemble_control, assemble_scatter, copies_rows
+from strop.backends.cpu.control import assemble_control, assemble_scatter, row_writes
 from strop.backends.cpu.kernel_cache import CompiledPhase
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.ir.graph import Graph, Node, Value, subgraph
 from strop.ir.size import larger, smaller
 from strop.kernel.fusion import Fusion
-from strop.ops.control import Control, Scan
+from strop.ops.control import Control, Repeat, Scan
 from strop.plan.reuse import digest_of
 
 SelectKernels: TypeAlias = Callable[[Graph], tuple[Fusion, list[CpuFamily]]]
@@ -45,15 +45,19 @@ def constant_for(argument: Value | Packed) -> Constant:
 class Routine:
     """`items` are kernels, and the nodes that the driver runs itself, with their bodies."""
 
-    def __init__(self, graph: Graph, select: SelectKernels) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, select: SelectKernels, states: int = 0) -> None:
+        """The first `states` inputs are those of a loop, and may be written to."""
+        self.graph, self._states = graph, graph.inputs[:states]
         self.items: list[CpuFamily | tuple[Node, list[Routine]]] = []
         self._storage: dict[Value, Value] = {}
         users, outputs = graph.users(), set(graph.outputs)
-        for is_driven, run in itertools.groupby(graph.nodes, lambda n: isinstance(n.op, Control) or copies_rows(n)):
+        writes = row_writes(graph.nodes, self._states)
+        for is_driven, run in itertools.groupby(graph.nodes, lambda n: isinstance(n.op, Control) or n in writes):
             nodes = list(run)
             if is_driven:
-                self.items += [(node, [Routine(body, select) for body in node.op.bodies]) for node in nodes]
+                for node in nodes:
+                    carried = node.op.states if isinstance(node.op, Scan | Repeat) else 0
+                    self.items.append((node, [Routine(body, select, carried) for body in node.op.bodies]))
                 continue
             inside, made = set(nodes), (value for node in nodes for value in node.outputs)
             fusion, kernels = select(
@@ -78,29 +82,19 @@ class Routine:
                 yield item, repeats
 
     def assemble_body(
-        self, a: Assembler, compiled: Mapping[CpuFamily, Compiled], inputs: Sequence[Place], states: int
+        self, a: Assembler, compiled: Mapping[CpuFamily, Compiled], inputs: Sequence[Place]
     ) -> list[Place]:
-        places = dict(zip(self.graph.inputs, inputs, strict=True))
-        return self.assemble(a, places, compiled, self.graph.inputs[:states])
+        return self.assemble(a, dict(zip(self.graph.inputs, inputs, strict=True)), compiled)
 
-    def _is_last_to_read(self, item: tuple[Node, list["Routine"]], value: Value, among: Sequence[Value]) -> bool:
-        """Whether `item` may overwrite `value`: it is one of `among`, and nothing else reads it from here on."""
-        home, later = self.stored(value), self.items[self.items.index(item) + 1 :]
+    def _may_overwrite(self, scatter: tuple[Node, list["Routine"]]) -> bool:
+        """Whether what it writes into is a state that nothing else reads from here on."""
+        (target, *operands), later = scatter[0].inputs, self.items[self.items.index(scatter) + 1 :]
         nodes = (node for each in later for node in ([each[0]] if isinstance(each, tuple) else each.nodes))
-        read = (*item[0].inputs[1:], *(value for node in nodes for value in node.inputs), *self.graph.outputs)
-        return home in among and home not in map(self.stored, read)
+        read = (*operands, *(value for node in nodes for value in node.inputs), *self.graph.outputs)
+        return self.stored(target) in self._states and self.stored(target) not in map(self.stored, read)
 
-    def assemble(
-        self,
-        a: Assembler,
-        places: dict[Value, Place],
-        compiled: Mapping[CpuFamily, Compiled],
-        replaced: Sequence[Value] = (),
-    ) -> list[Place]:
-        """`places` has the inputs, and any output that has a place already. Returns those of the outputs.
-
-        The inputs in `replaced` are a loop's states, which may be written to.
-        """
+    def assemble(self, a: Assembler, places: dict[Value, Place], compiled: Mapping[CpuFamily, Compiled]) -> list[Place]:
+        """`places` has the inputs, and any output that has a place already. Returns those of the outputs."""
 
         def place(tensor: Value | Packed) -> Place:
             if isinstance(tensor, Packed) or tensor.data is not None:
@@ -122,7 +116,7 @@ class Routine:
                     writers = [partial(body.assemble_body, a, compiled) for body in bodies]
                     assemble_control(a, node, writers, inputs, [*map(place, node.outputs)])
                     continue
-                if self._is_last_to_read(item, node.inputs[0], replaced):
+                if self._may_overwrite(item):
                     places[node.output] = inputs[0]
                 assemble_scatter(a, node, inputs, place(node.output))
                 continue

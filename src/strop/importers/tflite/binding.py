@@ -40,8 +40,7 @@ class TFLiteOperations(UnloweredOperations[_RegionBuilder]):
         return _RegionBuilder()
 
     def names_of(self, operation: Operator) -> tuple[list[Tensor], list[Tensor]]:
-        reads = [tensor for tensor in operation.inputs if tensor]
-        return reads, [*operation.outputs, *(tensor for tensor in reads if tensor.is_variable)]
+        return [tensor for tensor in operation.inputs if tensor], operation.writes
 
     def lower(self, b: _RegionBuilder, operation: Operator, scope: dict[Tensor, Any]) -> None:
         lowering = Scope(b, scope, b.stored)

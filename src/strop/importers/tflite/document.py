@@ -79,6 +79,11 @@ class Operator:
         inputs, outputs = (tuple(t.name for t in side if t) for side in (self.inputs, self.outputs))
         return Layer(self.name or (outputs and outputs[0]) or self.kind, self.kind, inputs, outputs)
 
+    @property
+    def writes(self) -> list[Tensor]:
+        """Its outputs, and the variables that it may update."""
+        return [*self.outputs, *(tensor for tensor in self.inputs if tensor and tensor.is_variable)]
+
     @cached_property
     def stream(self) -> Stream:
         """Where a random operator draws from. As in LiteRT, each seed is cut to an int32, and two zeros mean none."""

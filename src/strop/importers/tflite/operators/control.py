@@ -81,7 +81,7 @@ def loop(call: Call) -> Sequence[Value]:
         with suppress(InvalidModel):  # if the loop makes a pass, that will say so
             return _compiled(call)
     except Undecided as undecided:
-        if undecided.is_about(x for x, old, new in zip(carried, body.inputs, body.outputs, strict=True) if old is new):
+        if undecided.is_about(x for i, x in enumerate(carried) if i not in _changing(body)):
             raise
     size = sum(len(inner.operators) + 1 for subgraph in (condition, body) for inner in subgraph.reachable())
     if not nested and (results := _unrolled(call, MAX_UNROLLED // size)) is not None:
@@ -91,6 +91,16 @@ def loop(call: Call) -> Sequence[Value]:
     test = TFLiteOperations.between(condition.operators, condition.inputs, condition.outputs[:1])
     op = RepeatSubprogram((step, test), _declared(call), len(carried))
     return call.b.add_many(op, constant(NO_LIMIT, I64), constant(True), *carried)
+
+
+def _changing(body: Subgraph) -> list[int]:
+    """The positions of the tensors that a pass does not just pass on. A variable is one tensor before and after."""
+    written = {tensor for operator in body.operators for tensor in operator.writes}
+    return [
+        i
+        for i, (old, new) in enumerate(zip(body.inputs, body.outputs, strict=True))
+        if old is not new or new in written
+    ]
 
 
 def _going(call: Call, carried: Sequence[Value]) -> Value:
@@ -115,7 +125,7 @@ def _unrolled(call: Call, most: int) -> Sequence[Value] | None:
 def _compiled(call: Call) -> Sequence[Value]:
     """Raises Undecided if a shape in the body is not the same in every pass. A tensor that it passes on is no state."""
     b, body, carried = call.b, call.operator.subgraphs[1], call.inputs
-    changing = [i for i, (old, new) in enumerate(zip(body.inputs, body.outputs, strict=True)) if old is not new]
+    changing = _changing(body)
     before = {i: Value(carried[i].type) for i in changing}
     arguments = [before.get(i, x) for i, x in enumerate(carried)]
     going, counters = _going(call, carried), {before[i] for i in changing if _counts_up(body, i, carried[i])}
