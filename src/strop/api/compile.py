@@ -77,11 +77,16 @@ def compile(
         )
         if format == "c" and shapes is None and inputs is None and not max_sizes:
             recipe = replace(recipe, shapes=_default_batch(Provider(recipe, Watch(), None).model))
-        compiled = compile_model(recipe, device, system, inputs)
         if prefix is not None:
-            machine = named_target(next(iter(_listed(device)), None), next(iter(_listed(system)), None))
-            write_c_library(compiled, target, prefix, machine)
+            its_system = next(iter(_listed(system)), None)
+            # A target that is named has none of this processor's extras, such as AMX, which C would have to ask for.
+            device = next(iter(_listed(device)), "cpu")
+            device = device if device != "cpu" else f"cpu:{named_target(None, its_system).name}"
+            write_c_library(
+                compile_model(recipe, device, system, inputs), target, prefix, named_target(device, its_system)
+            )
             return
+        compiled = compile_model(recipe, device, system, inputs)
     with writing(path, "the compiled file") as stream:
         compiled.write(stream)
 

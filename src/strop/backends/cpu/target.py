@@ -62,7 +62,7 @@ class Target:
 
 _AVX2 = ("avx2", "fma", "bmi2", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
-_BESIDE_VNNI = ("avx512vbmi", "avx512bf16")
+_BESIDE_VNNI = ("avx512vbmi", "avx512bf16", "amx-tile", "amx-int8", "amx-bf16")
 
 # For each architecture, the best comes first.
 TARGETS = {

@@ -17,7 +17,7 @@ from strop.runtime.cpu.library import Library
 HOST_SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 
 _EAX, _EBX, _ECX, _EDX = range(4)
-_YMM_STATE, _ZMM_STATE = 0x06, 0xE6
+_YMM_STATE, _ZMM_STATE, _TILE_STATE = 0x06, 0xE6, 0x60000
 X86_FEATURES = {
     # LLVM's name: CPUID's leaf, subleaf, register and bit, and the state that the system must save
     "fma": (1, 0, _ECX, 12, _YMM_STATE),
@@ -32,6 +32,9 @@ X86_FEATURES = {
     "avx512vbmi": (7, 0, _ECX, 1, _ZMM_STATE),
     "avx512vnni": (7, 0, _ECX, 11, _ZMM_STATE),
     "avx512bf16": (7, 1, _EAX, 5, _ZMM_STATE),
+    "amx-bf16": (7, 0, _EDX, 22, _TILE_STATE),
+    "amx-tile": (7, 0, _EDX, 24, _TILE_STATE),
+    "amx-int8": (7, 0, _EDX, 25, _TILE_STATE),
 }
 AARCH64_CAPABILITIES = {"dotprod": (16, 20), "i8mm": (26, 13)}
 """The entry of Linux's auxiliary vector, which is AT_HWCAP or AT_HWCAP2, and its bit."""
@@ -62,8 +65,16 @@ def _ask(instruction: str, eax: int = 0, ecx: int = 0) -> list[int]:
     return list(registers)
 
 
+def _may_use_tiles() -> bool:
+    """Linux lets a process use AMX only after it has asked. No other system has been tried."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
+
+
 def _x86_features() -> dict[str, bool]:
     saved = _ask(_XGETBV)[_EAX] if _ask(_CPUID, 1)[_ECX] >> 27 & 1 else 0
+    if saved & _TILE_STATE and not _may_use_tiles():
+        saved &= ~_TILE_STATE
     leaves = {(1, 0): _ask(_CPUID, 1)}
     if _ask(_CPUID)[_EAX] >= 7:
         leaves[7, 0] = _ask(_CPUID, 7)

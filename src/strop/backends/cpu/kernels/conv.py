@@ -8,6 +8,7 @@ from strop.artifact.schedule import Choice, Schedule, Space
 from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.tiles import AUTO, tile_names
 from strop.backends.cpu.kernels.base import CpuFamily
+from strop.backends.cpu.stages.amx_dense import AmxDense, suits_amx
 from strop.backends.cpu.stages.convolution import Convolution
 from strop.backends.cpu.stages.dense import Dense, dense_product, float_dot, has_opaque_weights
 from strop.backends.cpu.stages.pipeline import Plan, pipeline
@@ -26,6 +27,7 @@ class ConvSchedule(Schedule):
     """`band_kib` is the activations that go through one panel of weights before the next panel is taken.
 
     `winograd` is the output tile's size, or 0. `split` says what the threads divide: "rows", "channels" or "auto".
+    The `tile` "auto" uses AMX where that suits the layer.
     """
 
     winograd: int
@@ -81,7 +83,8 @@ def default_band_kib(weight_bytes: int) -> int:
 
 def dense_phase(conv: Convolution, machine: Machine, schedule: ConvSchedule) -> Phase:
     """A direct convolution, from one stored tensor to another."""
-    stage = Dense(conv, machine, schedule.tile, alone=True, prefetch=schedule.prefetch)
+    kind = AmxDense if schedule.tile == AUTO and suits_amx(conv, machine) else Dense
+    stage = kind(conv, machine, schedule.tile, alone=True, prefetch=schedule.prefetch)
     row_parts, channel_parts = divide(stage, stage.weight_bytes, schedule.threads, schedule.split)
     intake = stage.intake
     row_bytes = intake.stride * typical(intake.width) * intake.channels * intake.encoding.dtype.itemsize

@@ -96,7 +96,7 @@ class Dense(Stage):
         """A stage that is `alone` in its pipeline is free to cut its own rows."""
         self.conv, self.flat, self._prefetch = conv, alone and conv.is_pointwise, prefetch
         self.product = product = dense_product(conv, machine, self.flat)
-        self.tile = product.tile(tile)
+        self.tile = self._tile_named(tile)
         dot, window, self.panel_width = self.tile.dot, conv.window, self.tile.columns
         self.height, self.width = conv.height, conv.width
         segment = self.tile.pixels * max(4, ceil_div(2 * window.spans[1], self.tile.pixels))
@@ -131,6 +131,9 @@ class Dense(Stage):
         self._window_sums: Image | None = None
         self._most_rows = 1
 
+    def _tile_named(self, name: str) -> Tile:
+        return self.product.tile(name)
+
     @property
     def weight_bytes(self) -> int:
         return self.conv.weights.type.size * self.tile.dot.instruction.weights.itemsize
@@ -160,13 +163,17 @@ class Dense(Stage):
                     for pixel in range(tiles.length):
                         (start + (x + pixel) * conv.groups).store(total(pixel, 0, 1))
 
-    def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
+    def _panel(self, phase: Phase, channels: Channels) -> tuple[Pointer, Pointer]:
+        """The weights and the bias of some output channels."""
         tile, dot, product = self.tile, self.tile.dot, self.product
         column_size = product.runs * ceil_div(product.length, dot.depth) * dot.depth
         group_columns = ceil_div(product.outputs, dot.lanes) * dot.lanes
         weights = self._packed(phase, self.conv.weights, tile, self.conv.groups, self._centre)
         weights = (weights + (channels.group * group_columns + channels.offset) * column_size).pinned()
-        bias = self.conv.bias_in(phase, tile.columns, self._bias) + channels.start
+        return weights, self.conv.bias_in(phase, tile.columns, self._bias) + channels.start
+
+    def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
+        tile, dot, (weights, bias) = self.tile, self.tile.dot, self._panel(phase, channels)
         with phase.loop_between(*rows, self.height) as y:
             write = sink.row(y)
             taken = (self._window_sums.row(y) + channels.group).pinned() if self._window_sums else None
