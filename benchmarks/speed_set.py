@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import platformdirs
@@ -63,6 +64,20 @@ class Case:
             assert np.vdot(got, want) > 0.99 * np.linalg.norm(got) * np.linalg.norm(want)
 
 
+def quantized(path):
+    """A picture model as ONNX Runtime's quantiser writes it, with bytes for activations and for weights."""
+    from onnxruntime import quantization
+
+    if not (target := path.with_name(f"{path.stem}_int8.onnx")).exists():
+        (info,) = strop.Session(path, ["CpuRef"]).inputs
+        samples = iter([{info.name: random_array(np.random.default_rng(0), info.dtype, info.shape)}])
+        reader = SimpleNamespace(get_next=lambda: next(samples, None))
+        quantization.quantize_static(
+            path, target, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
+    return target
+
+
 def load_case(name, twins=True):
     """`name` is a path, one of the speed set, or another model in the folder that STROP_MODELS names."""
     rng, twin = np.random.default_rng(0), None
@@ -74,6 +89,8 @@ def load_case(name, twins=True):
         return Case(name, path, [tokens, np.ones_like(tokens), np.zeros_like(tokens)])
     if name.endswith("_seeded") and name.removesuffix("_seeded") in APPLICATIONS:
         path = seeded_application(name.removesuffix("_seeded"), FOLDER)
+    elif name.endswith("_seeded_int8"):
+        path = quantized(seeded_model(name.removesuffix("_seeded_int8"), "onnx", FOLDER))
     elif name.endswith("_seeded"):
         path = seeded_model(name.removesuffix("_seeded"), "onnx", FOLDER)
         twin = seeded_model(name.removesuffix("_seeded"), "tflite", FOLDER) if twins else None
