@@ -111,3 +111,33 @@ def test_a_scatter_outside_its_tensor_is_refused(index):
     inputs = map(w.input, (np.ones(5, np.float32), np.int64([[index]]), np.float32([1])))
     with pytest.raises(strop.Error, match="out of range"):
         strop.Session(w.model(w.ScatterND(*inputs)), NATIVE).run(w.arrays)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize("covered", [(3, 2, 5), (3, 2, 4), (3, 1, 5)])
+def test_a_scatter_by_expanded_indices_is_a_step_of_its_own(covered, reduction):
+    w, rng = OnnxWriter(), np.random.default_rng(0)
+    indices = w.Expand(w.input(np.int64([4, 0, -1]).reshape(3, 1, 1)), list(covered))
+    y = w.ScatterElements(w.input(floats(rng, 7, 2, 5)), indices, w.input(floats(rng, *covered)), reduction=reduction)
+    assert [step.kernel for step in w.check(y, backends=NATIVE).steps] == ["scatter"]
+
+
+def test_suppression_in_a_branch_needs_no_reference():
+    """As torchvision guards against having no boxes."""
+    model = parsed("""
+        guarded (float[1,n,4] boxes, float[1,1,n] scores) => (int64[?] twice) <int64 zero = {0}> {
+            count = Size(scores)
+            none = Equal(count, zero)
+            kept = If(none) <
+                then_branch = empty () => (int64[0] numbers) { numbers = Constant<value = int64[0] {}>() },
+                else_branch = some () => (int64[?] numbers) <int64[1] most = {9}, float[1] overlap = {0.2}> {
+                    rows = NonMaxSuppression(boxes, scores, most, overlap)
+                    two = Constant<value = int64 {2}>()
+                    numbers = Gather<axis = 1>(rows, two)
+                }>
+            twice = Add(kept, kept)
+        }""")
+    session, rng = strop.Session(model, NATIVE), np.random.default_rng(0)
+    for count in (30, 4):
+        inputs = [floats(rng, 1, count, 4), floats(rng, 1, 1, count)]
+        assert_meets_contract(session.run(inputs), oracle(model)(inputs))

@@ -1,6 +1,7 @@
 """Lowers a model's operations, and cuts the graph wherever lowering needs something that only a run can tell."""
 
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -44,6 +45,13 @@ class Undecided(Exception):
     def is_about(self, tensors: Iterable[Value]) -> bool:
         """Whether ending the region after these tensors would settle it."""
         return bool(needed := {*self.values, *self.shapes}) and needed.issubset(tensors)
+
+
+class Splice(Exception):
+    """These operations, which read these constants, take the place of the one that is being lowered."""
+
+    def __init__(self, operations: Sequence[Any], constants: Mapping[Any, Value]) -> None:
+        self.operations, self.constants = operations, constants
 
 
 def require_shapes(values: Iterable[Value]) -> None:
@@ -125,11 +133,16 @@ class UnloweredOperations(Model, Generic[B]):
         """The operations that must wait, and the tensors whose values they wait for."""
         later, needed = [], set[Value]()
         awaited, still_read = set[Hashable](), set[Hashable]()
-        for operation in self.operations:
-            reads, writes = map(set, self.names_of(operation))
+        pending = deque(self.operations)
+        while pending:
+            reads, writes = map(set, self.names_of(operation := pending.popleft()))
             if awaited.isdisjoint(reads | writes) and still_read.isdisjoint(writes):  # a variable is written again
                 try:
                     self.lower(b, operation, scope)
+                    continue
+                except Splice as splice:
+                    pending.extendleft(reversed(splice.operations))
+                    scope.update(splice.constants)
                     continue
                 except Undecided as undecided:
                     needed.update(undecided.values)

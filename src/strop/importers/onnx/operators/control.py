@@ -1,5 +1,6 @@
 """If and Scan, and the calling of a body."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ from strop.importers.onnx.body import Body
 from strop.importers.onnx.regions import declared_outputs, subprogram_of
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.site import Site
+from strop.importers.onnx.splicing import splice_of
 from strop.importers.regions import Item, Undecided, tensors_in
 from strop.ir.graph import Value
 from strop.ir.types import BOOL
@@ -26,6 +28,8 @@ def inlined(b: Site, body: Body, arguments: Sequence[Item]) -> list[Item]:
     except Undecided as undecided:
         if undecided.is_about(tensors_in([*arguments, *(b.scope[name] for name in body.captured)])):
             raise
+    if b.operation.operator == "If" and not isinstance(b.scope, ChainMap):  # it is not inside another graph
+        raise splice_of(body, b.operation)
     model, inputs = subprogram_of(b, body, dict(zip(body.inputs, arguments, strict=True)))
     return list(b.add_many(CallSubprogram((model,), declared_outputs(body)), *inputs))
 

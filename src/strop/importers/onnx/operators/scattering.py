@@ -19,7 +19,7 @@ from strop.ops.arithmetic import Add, Div, FloorDiv, Remainder
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
 from strop.ops.gather import Gather
-from strop.ops.movement import Concat
+from strop.ops.movement import Broadcast, Concat
 from strop.ops.reduction import Combine
 from strop.ops.scatter import ScatterNd
 
@@ -63,7 +63,19 @@ def scatter_elements(
     b: Site, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
     require(x.rank == indices.rank, f"{indices.type} and {x.type} differ in rank")
-    return scatter_nd(b, x, coordinates(b, indices, normalized_axis(axis, x.rank)), updates, reduction=reduction)
+    axis = normalized_axis(axis, x.rank)
+    return scatter_nd(b, x, coordinates(b, _of_rows(b, x, indices, axis), axis), updates, reduction=reduction)
+
+
+def _of_rows(b: Site, x: Value, indices: Value, axis: int) -> Value:
+    """Without the last axes, if the indices are only expanded along those and cover them: whole rows then move."""
+    if not (indices.producer and isinstance(indices.producer.op, Broadcast)):
+        return indices
+    (source,), rank = indices.producer.inputs, indices.rank
+    given = (1,) * (rank - source.rank) + source.shape
+    while rank > axis + 1 and given[rank - 1] == 1 and indices.shape[rank - 1] == x.shape[rank - 1]:
+        rank -= 1
+    return expand_to(b, b.reshape(source, given[:rank]), indices.shape[:rank])
 
 
 @lowers("TensorScatter")
