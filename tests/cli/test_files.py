@@ -262,6 +262,8 @@ def test_labels_that_look_like_something_else(strop, names):
     [
         ("ant\ncow\ndog\n", "holds 3 label(s), but no output"),
         ("ant\nbee\ncow\ndog\neel", "holds 5 label(s), but no output"),
+        ('id,name\n0,ant\n1",bee', "holds 2 label(s), but no output"),
+        ('["ant\\nbee"]', "holds 1 label(s), but no output"),
         ("# animals\nant\ncow\ndog", "holds 3 label(s), but no output"),
         ("id,name\n0,ant\n1,bee\n1,cow\n3,dog", "gives the number 1 to both 'bee' and 'cow'"),
         ("id,name\n0,ant\n,bee\n1,cow\n3,dog", "the id of 'bee' is '', not a number"),

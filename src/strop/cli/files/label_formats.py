@@ -161,7 +161,7 @@ def _counts(cells: Sequence[str]) -> bool:
 
 
 def _as_int(cell: object) -> int:
-    return int(float(unquoted(str(cell))))
+    return int(float(str(cell).strip("\"'")))
 
 
 def _by_number(source: str, pairs: Iterable[tuple[object, str]]) -> dict[int, str]:

@@ -4,6 +4,7 @@ import csv
 import itertools
 import logging
 import re
+from contextlib import suppress
 
 from strop.cli.files import read_text
 from strop.cli.files.label_formats import Listing, parse_labels, unquoted
@@ -40,7 +41,8 @@ class Labels:
         written = self._written
         if len(written) == 1 and count > 1:
             delimiter = next((d for d in ";\t" if d in written[0]), ",")
-            written = next(csv.reader(written, delimiter=delimiter, skipinitialspace=True))
+            with suppress(csv.Error):  # it is no row of names, and so stays one label
+                written = next(csv.reader(written, delimiter=delimiter, skipinitialspace=True))
         if (titles := self._title_lines()) and (names := self._fitted(written[titles:], count)):
             return names
         if len(written) == count + 1 and _COLUMN_TITLE.fullmatch(unquoted(written[0])):
@@ -62,7 +64,8 @@ class Labels:
             logger.warning("%s: taking %r as a title, not as a class", self._source, self._written[0])
         if not (written := self._written[titles:]):
             raise Error(f"{self._source} holds no labels; write one on each line")
-        lines = _without_last_blanks(self._lines[self._lines.index(written[0]) :])
+        start = [position for position, line in enumerate(self._lines) if line][titles]
+        lines = _without_last_blanks(self._lines[start:])
         if lines != written and (lines[::2] != written or any(lines[1::2])):
             above = lines[lines.index("") - 1]
             raise Error(f"{self._source}: the line under {above!r} is blank; remove it, or write ??? for a class")

@@ -59,6 +59,7 @@ def read_pixels(path: str, mode: str, height: int | str, width: int | str) -> Ar
     except (
         OSError,
         ValueError,
+        TypeError,
         SyntaxError,
         EOFError,
         IndexError,
