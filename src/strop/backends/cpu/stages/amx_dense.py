@@ -12,7 +12,7 @@ from strop.backends.cpu.stages.base import Channels, Image, Rows, Sink
 from strop.backends.cpu.stages.convolution import Convolution
 from strop.backends.cpu.stages.dense import Dense, dense_product
 from strop.ir.index import Index
-from strop.ir.size import ceil_div, larger, smaller, typical
+from strop.ir.size import ceil_div, is_open, larger, smaller, typical
 
 _FEWEST_STEPS, _FEWEST_PIXELS, _FEWEST_OUTPUTS = 6, 4, 16
 """With fewer of any, vectors are about as fast."""
@@ -49,11 +49,13 @@ class AmxDense(Dense):
         with phase.once():
             unit.configure(phase.index(larger(pixels, 1)), _steps_at_once(self.product))
         with phase.loop_between(*rows, self.height) as y:
-            write = sink.row(y)
+            write = sink.row(y, together=len(SUMS))
             taken = (self._window_sums.row(y) + channels.group).pinned() if self._window_sums else None
             with phase.loop(ceil_div(self.width, ROWS)) as number:
                 # The last tile overlaps the one before.
                 x = phase.bounded(phase.index(number * ROWS).min(phase.index(self.width - pixels)), self.width)
+                if self._prefetch and not is_open(pixels):
+                    sink.prefetch(y, pixels, channels, x)
                 for register in registers:
                     unit.execute("tilezero", register)
                 self._multiply(phase, source, (y, x, channels.group), weights, registers)
