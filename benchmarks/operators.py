@@ -18,6 +18,7 @@ import strop
 from benchmarks.operator_cases import onnx_cases, tflite_cases
 from benchmarks.peers import litert, onnx_runtime
 from strop.importers.onnx.operators import LOWERINGS
+from strop.importers.tflite import model as tflite
 from tests.support.contract import assert_meets_contract
 from tests.support.onnx_models import oracle
 from tests.support.tflite_writer import run_litert
@@ -25,8 +26,8 @@ from tests.support.tflite_writer import run_litert
 CASES = onnx_cases.CASES | tflite_cases.CASES
 RANDOM = ("RandomUniformLike", "RandomNormalLike", "Bernoulli", "Multinomial")
 """Only the types of their outputs are checked."""
-ROUNDED = ("QLinear", "DynamicQuantize", "MatMulNBits")
-"""ONNX Runtime rounds these in its own way, so they are held to CpuRef."""
+HELD_TO_CPUREF = ("QLinear", "DynamicQuantize", "MatMulNBits", "LOCAL_RESPONSE")
+"""ONNX Runtime rounds these in its own way, and LiteRT's reference for the last drops a channel of the window."""
 _BLOCKS = 5
 
 
@@ -42,14 +43,14 @@ class Result:
         return self.peers / self.ours
 
     def __str__(self):
-        return f"{self.name:42}{self.ours * 1e6:10.1f}{self.peers * 1e6:10.1f}{self.ratio:8.2f}x  {self.backends}"
+        return f"{self.name:48}{self.ours * 1e6:10.1f}{self.peers * 1e6:10.1f}{self.ratio:8.2f}x  {self.backends}"
 
 
 def check(name, model, inputs, outputs):
-    if name in tflite_cases.CASES:
-        expected = run_litert(model, inputs)
-    elif any(kind in name for kind in ROUNDED):
+    if any(kind in name for kind in HELD_TO_CPUREF):
         expected = strop.Session(model, ["CpuRef"]).run(inputs)
+    elif name in tflite_cases.CASES:
+        expected = run_litert(model, inputs)
     else:
         expected = oracle(model)(inputs)
     if name in RANDOM:
@@ -89,22 +90,22 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.2, help="to time each engine for, on each case")
     parser.add_argument("--worst", type=int, default=15, help="how many cases to list at the end")
     parser.add_argument("--device", help="a forced target, such as cpu:avx2")
-    parser.add_argument("--missing", action="store_true", help="list the ONNX operators that have no case, and stop")
+    parser.add_argument("--missing", action="store_true", help="list the operators that have no case, and stop")
     arguments = parser.parse_args()
     if arguments.missing:
-        return print(*sorted(LOWERINGS.keys() - {name.split()[0] for name in CASES}), sep="\n")
+        return print(*sorted({*LOWERINGS, *tflite.LOWERINGS} - {name.split()[0] for name in CASES}), sep="\n")
     names = [name for name in CASES if any(fnmatch.filter([name, name.split()[0]], p) for p in arguments.patterns)]
     if not names:
         parser.error("no case has such a name")
     clock, results, failed = time.thread_time if arguments.cpu_time else time.perf_counter, [], []
-    print(f"{'Times in microseconds':42}{'Strop':>10}{'peer':>10}{'speed':>9}  other backends")
+    print(f"{'Times in microseconds':48}{'Strop':>10}{'peer':>10}{'speed':>9}  other backends")
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
             try:
                 results.append(measure(name, folder, clock, arguments.seconds, arguments.device))
             except Exception as error:
                 failed.append(name)
-                print(f"{name:42}FAILED: {' '.join(str(error).split())[:200]}", flush=True)
+                print(f"{name:48}FAILED: {' '.join(str(error).split())[:200]}", flush=True)
             else:
                 print(results[-1], flush=True)
     if results:

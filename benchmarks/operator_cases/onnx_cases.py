@@ -150,6 +150,7 @@ def _reductions():
     case("Softmax of channels", (1, 21, 128, 128), axis=1)
     case("Softmax of pairs", (1, 16800, 2))
     case("CumSum", LOGITS, np.int64(1))
+    case("CumProd", positive, np.int64(2), opset=26)
     case("CumSum of rows", TOKENS, np.int64(1))
     case("CumSum of integers", Random((8, 4096), "int64"), np.int64(1), gives=["int64"])
     case("LayerNormalization", TOKENS, weights(768), weights(768))
@@ -238,6 +239,51 @@ def _products():
         case(f"STFT {size}", (1, 16000, 1), np.int64(160), np.float32(np.hanning(size)))
 
 
+def _fused():
+    """What ONNX Runtime's optimiser and quantiser write."""
+    picture, scaling = Random(MAP, "uint8"), (np.float32(0.02), np.uint8(128))
+    octets, levels = Random((128, 768), "uint8"), weights(768, 768, dtype="int8", within=(-63, 64))
+    gives, gain = {"gives": ["uint8"]}, weights(768)
+    case("SimplifiedLayerNormalization", TOKENS, gain)
+    case("com.microsoft.SkipSimplifiedLayerNormalization", TOKENS, TOKENS, gain)
+    case("com.microsoft.Attention", TOKENS, weights(768, 2304, within=(-0.05, 0.05)), weights(2304), num_heads=12)
+    cache, lengths = (1, 4, 511, 64), (np.int32([511]), np.int32(512))
+    case(
+        "com.microsoft.GroupQueryAttention",
+        (1, 1, 1024),
+        (1, 1, 256),
+        (1, 1, 256),
+        cache,
+        cache,
+        *lengths,
+        gives=["float32"] * 3,
+        num_heads=16,
+        kv_num_heads=4,
+    )
+    case("com.microsoft.RotaryEmbedding", TOKENS, np.arange(128)[None], weights(128, 32), weights(128, 32))
+    tables = weights(8000, 768), weights(512, 768)
+    case(
+        "com.microsoft.EmbedLayerNormalization",
+        Random((1, 128), "int32", (0, 8000)),
+        None,
+        *tables,
+        None,
+        gain,
+        gain,
+        gives=["float32", "int32"],
+    )
+    case("com.microsoft.FusedConv", MAP, weights(64, 64, 3, 3), pads=[1] * 4, activation="Relu")
+    case("com.microsoft.FusedGemm", (128, 768), weights(768, 768), gain, activation="Relu")
+    case("com.microsoft.FusedMatMul", (12, 128, 64), (12, 128, 64), transB=1, alpha=0.125)
+    case("com.microsoft.MatMulIntegerToFloat", octets, levels, 0.02, 0.02, np.uint8(128))
+    case("com.microsoft.QGemm", octets, *scaling, levels, 0.02, np.int8(0))
+    case("com.microsoft.QLinearAveragePool", picture, *scaling * 2, kernel_shape=[2, 2], strides=[2, 2], **gives)
+    case("com.microsoft.QLinearGlobalAveragePool", Random((1, 1280, 7, 7), "uint8"), *scaling * 2, **gives)
+    case("com.microsoft.QLinearConcat", 0.03, np.uint8(128), *(picture, *scaling) * 2, axis=1, **gives)
+    case("com.microsoft.QLinearLeakyRelu", picture, *scaling * 2, alpha=0.1, **gives)
+    case("com.microsoft.NhwcMaxPool", Random((1, 56, 56, 64), "uint8"), kernel_shape=[3, 3], strides=[2, 2], **gives)
+
+
 def _movement():
     case("Concat", MAP, MAP, axis=1)
     case("Concat of rows", (1, 8400, 4), (1, 8400, 80), axis=2)
@@ -285,5 +331,5 @@ def _selection():
     case("Multinomial", LOGITS, gives=["int32"])
 
 
-for _add_cases in (_elementwise, _reductions, _windows, _products, _movement, _selection):
+for _add_cases in (_elementwise, _reductions, _windows, _products, _fused, _movement, _selection):
     _add_cases()

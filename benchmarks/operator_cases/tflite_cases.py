@@ -107,6 +107,25 @@ def _own():
     case("FLOOR_DIV", (MAP,), (MAP,))
     case("L2_NORMALIZATION", (ROWS,))
     case("L2_POOL_2D", (MAP,), filter_height=2, filter_width=2, stride_h=2, stride_w=2)
+    case("ADD_N", *[(MAP,)] * 3)
+    case("FAKE_QUANT", (MAP,), min=-2.0, max=2.0, num_bits=8)
+    case("BUCKETIZE", (ROWS,), dtype="int32", boundaries=np.linspace(-2, 2, 31).tolist())
+    case("LOCAL_RESPONSE_NORMALIZATION", (MAP,), radius=2, bias=1.0, alpha=1e-4, beta=0.75)
+    case("MATRIX_DIAG", ((16, 128),))
+    case("MATRIX_SET_DIAG", ((16, 128, 128),), ((16, 128),))
+    case("PACK", *[(ROWS,)] * 2, values_count=2, axis=2)
+    case("UNPACK", ((*ROWS, 2),), gives=["float32"] * 2, num=2, axis=2)
+    case("CONV_3D", ((1, 8, 28, 28, 16),), noise((3, 3, 3, 16, 32)), noise((32,)))
+    case("EMBEDDING_LOOKUP", Fed(segments[::16].copy()), noise((100, 768)), dtype="float32")
+    case(
+        "SPARSE_TO_DENSE",
+        Fed(np.arange(0, 100_000, 20, np.int32)),
+        [100_000],
+        ((5000,),),
+        np.float32(0),
+        dtype="float32",
+    )
+    case("SCATTER_ND", Fed(segments[:, None].copy()), ((2000, 64),), [100, 64], dtype="float32")
     case("DYNAMIC_UPDATE_SLICE", ((1, 512, 8, 64),), ((1, 1, 8, 64),), Fed(np.int32([0, 100, 0, 0])))
 
 

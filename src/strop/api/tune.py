@@ -13,6 +13,7 @@ from strop.api.inputs import Inputs, Shapes, checked_inputs, checked_shapes, imp
 from strop.api.remote import connected
 from strop.compiler.binding import bound_region
 from strop.compiler.cache import lasting_cache
+from strop.compiler.counts import split_for
 from strop.compiler.placement import AUTO, backend_names, checked_options, create_backends
 from strop.errors import Error, refusing_exhaustion
 from strop.files import FilePath
@@ -126,7 +127,7 @@ def tune(
 def _stages(model: Model, inputs: list[Array], backends: Sequence[Backend], runner: Runner) -> list[Stage]:
     """Runs as much of the model as it takes to know every shape, and that its integer inputs are valid indices."""
     stages, arrays = [], [*inputs, *model.state]
-    rest: Model | None = model
+    rest: Model | None = split_for(model, backends)
     while rest is not None:
         region = bound_region(rest, arrays)
         stages.append(Stage(simplify(region.graph), arrays))

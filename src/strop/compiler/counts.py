@@ -8,6 +8,13 @@ from strop.ir.model import Model, Region
 from strop.ir.types import Array, Quantization, TensorType
 from strop.ops.counted import Counted
 from strop.passes.rewriter import Rewriter
+from strop.plan.backend import Backend, OpenBackend
+
+
+def split_for(model: Model, backends: Sequence[Backend]) -> Model:
+    """Only where it pays: CpuRef takes the operators whole, and a backend of fixed sizes would compile each count."""
+    pays = all(isinstance(each, OpenBackend) for each in backends) and any(each.name != "CpuRef" for each in backends)
+    return SplitAtCounts(model) if pays else model
 
 
 class SplitAtCounts(Model):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from strop.artifact.program import RegionData
 from strop.artifact.schedule import Chooser, choose_default
 from strop.compiler.binding import Binder, assume_tensors_fit, bound_again, bound_region
-from strop.compiler.counts import SplitAtCounts
+from strop.compiler.counts import split_for
 from strop.compiler.subprograms import with_compiled_subprograms
 from strop.ir.graph import Graph, Layer
 from strop.ir.model import Model, Region
@@ -62,8 +62,7 @@ class Compiler:
 
     def region_for(self, model: Model, before: Sequence[Route], arrays: Sequence[Array], exact: bool) -> CompiledRegion:
         stay_open = not self._closed_to_open_sizes
-        if stay_open and any(each.name != "CpuRef" for each in self.backends):
-            model = SplitAtCounts(model)
+        model = split_for(model, self.backends)
         for route in before:
             rest = route.region.rest = route.region.rest or bound_again(model, route.region.data.signature).rest
             assert rest is not None
