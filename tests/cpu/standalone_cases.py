@@ -3,7 +3,7 @@
 import math
 
 from strop.ir.size import smaller
-from strop.ir.types import F32, I8, I32, I64, U8, U32, TensorType
+from strop.ir.types import F32, F64, I8, I32, I64, U8, U32, TensorType
 from strop.ops import arithmetic as a
 from strop.ops.append import Append
 from strop.ops.builder import constant
@@ -28,7 +28,7 @@ STANDALONE = {
     "positions": (F32,),
     "boxes_by_class": (F32,),
     "soft_suppression": (F32,),
-    "fourier": (F32,),
+    "fourier": (F32, F64),
     "roi_align": (F32,),
     "random_words": (U32,),
     "row_chain": (I32, F32),

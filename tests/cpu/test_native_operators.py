@@ -141,3 +141,18 @@ def test_suppression_in_a_branch_needs_no_reference():
     for count in (30, 4):
         inputs = [floats(rng, 1, count, 4), floats(rng, 1, 1, count)]
         assert_meets_contract(session.run(inputs), oracle(model)(inputs))
+
+
+def test_a_detector_may_be_given_no_boxes():
+    model = parsed("""
+        detect (float[1,n,4] boxes, float[1,2,n] scores) => (int64[?,3] rows, float[1,2,n] sums, int64[1,2,n] order)
+        <int64[1] most = {5}, int64 last = {2}> {
+            rows = NonMaxSuppression(boxes, scores, most)
+            sums = CumSum(scores, last)
+            count = Shape<start = 2>(scores)
+            sorted, order = TopK(scores, count)
+        }""")
+    session, reference, rng = strop.Session(model, NATIVE), strop.Session(model, ["CpuRef"]), np.random.default_rng(0)
+    for count in (90, 0, 1):
+        inputs = [floats(rng, 1, count, 4), floats(rng, 1, 2, count)]
+        assert_meets_contract(session.run(inputs), reference.run(inputs))

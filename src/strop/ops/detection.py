@@ -97,6 +97,7 @@ class SelectDetections(Op):
         fits = len(scores.shape) == 2 and best == TensorType(scores.dtype, scores.shape[:1])
         require(fits and offsets == anchors == TensorType(F32, (*best.shape, 4)), f"{offsets} does not fit {scores}")
         require(self.boxes >= 0 and self.classes_per_box > 0, "the numbers of detections must be positive")
+        require(scores.shape[1] > self.background, f"{scores} holds no class but the background")
         places = self.boxes * self.classes_per_box
         return [TensorType(F32, shape) for shape in ((1, places, 4), (1, places), (1, places), (1,))]
 

@@ -135,9 +135,9 @@ class Multinomial(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         logits, batch = inputs[0].astype(F64), len(inputs[0])
-        finite = np.isfinite(logits)
-        greatest = logits.max(axis=1, keepdims=True, initial=-math.inf, where=finite)
-        bounds = np.cumsum(np.where(finite, np.exp(logits - greatest), 0), axis=1)
+        logits[~np.isfinite(inputs[0])] = -math.inf
+        logits -= logits.max(axis=1, keepdims=True, initial=np.finfo(F64).min)
+        bounds = np.cumsum(np.exp(logits, out=logits), axis=1, out=logits)
         reserved = batch * ceil_div(self.samples, 4) * 2048  # LiteRT skips as many, so later runs agree with it too
         shares = _uniform_float64(self.stream.words(2 * batch * self.samples, reserved)).reshape(batch, self.samples)
         found = [np.searchsorted(row, drawn * row[-1], "right") for row, drawn in zip(bounds, shares, strict=True)]

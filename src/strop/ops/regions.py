@@ -105,6 +105,8 @@ class RoiAlign(Op):
             fits and all(size > 0 for size in (*self.size, *x.shape[1:3])),
             f"the boxes {boxes} in {images} do not fit {x}",
         )
+        require(x.dtype.kind == boxes.dtype.kind == "f", f"the features {x} and the boxes {boxes} must be floats")
+        require(images.dtype.kind == "i", f"the images' numbers {images} must be integers")
         return TensorType(x.dtype, (*images.shape, *self.size, x.shape[3]))
 
     def evaluate(self, *inputs: Array) -> Array:

@@ -21,6 +21,8 @@ from strop.ops.fourier import Fourier
 
 _LARGEST_RADIX = 1024
 """A stage's work for each point grows with its radix."""
+_MOST_POINTS = 1 << 20
+"""In a tile of several signals, which bounds a thread's scratch."""
 
 
 class FourierFamily(StandaloneFamily[Fourier]):
@@ -55,7 +57,8 @@ class FourierFamily(StandaloneFamily[Fourier]):
     @cached_property
     def _width(self) -> int:
         lanes = self.machine.target.lanes * 4 // self.anchor.output.dtype.itemsize
-        return min(lanes, 1 << max(bounds(self._signals[self._across])[1], 1).bit_length() - 1)
+        most = min(bounds(self._signals[self._across])[1], _MOST_POINTS // self.op.length)
+        return min(lanes, 1 << max(most, 1).bit_length() - 1)
 
     @property
     def tasks(self) -> int:
