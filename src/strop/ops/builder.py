@@ -11,7 +11,17 @@ from strop.errors import InvalidModel, Unsupported
 from strop.ir.concrete import holds_open_sizes
 from strop.ir.graph import Graph, Layer, Node, Value
 from strop.ir.op import Op
-from strop.ir.size import Size, current_assumptions, is_open, maybe, size_array, surely
+from strop.ir.size import (
+    Size,
+    Specialise,
+    current_assumptions,
+    dims_of,
+    exact_quotient,
+    is_open,
+    maybe,
+    size_array,
+    surely,
+)
 from strop.ir.types import I64, Array, DType, TensorType
 from strop.ir.verify import MAX_NODES, check_count, check_type, output_types
 from strop.ops import interpreter
@@ -172,6 +182,8 @@ class Builder:
         sizes = tuple(size if is_open(size) else int(size) for size in shape)
         if sizes.count(-1) == 1 and maybe((rest := -math.prod(size for size in sizes if size != 0)) > 0):
             whole = math.prod(size for size in x.shape if size != 0) if 0 in sizes else x.type.size
+            if is_open(rest) and exact_quotient(whole, rest) is None and not rest > 0:
+                raise Specialise(dims_of(rest))  # to learn which axes are empty
             sizes = tuple(whole // rest if size == -1 else size for size in sizes)
         return x if sizes == x.shape else self.add(Reshape(sizes), x)
 

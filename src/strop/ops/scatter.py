@@ -33,8 +33,6 @@ class ScatterNd(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         x, indices, updates = inputs
-        if not x.size:
-            return x
         sizes = np.array(x.shape[: indices.shape[-1]])
         if ((indices < -sizes) | (indices >= sizes)).any():
             raise Error(f"an index is out of range in a scatter into {list(x.shape)}; check the model's integer inputs")

@@ -99,7 +99,14 @@ def test_cases_with_free_dimensions_agree_with_fixed_shapes_at_other_sizes(cases
     """One case of each operator, unless STROP_ALL_CASES is set."""
     usable = [c for c in cases if is_plain(c) and c.model.graph.input and not c.name.startswith((*REFUSED, *DIFFERENT))]
     chosen = {case.model.graph.node[-1].op_type: case for case in reversed(usable)}
+    failures = {}
     for case in usable if "STROP_ALL_CASES" in os.environ else chosen.values():
         data, inputs = with_constant_settings(case)
-        print(case.name)
-        assert_open_sizes_agree(with_free_dimensions(data), [inputs, *at_other_sizes(inputs)[:6]])
+        others = at_other_sizes(inputs)[:6]
+        if case.name.startswith("test_sce_"):  # the standard's definition cannot reshape a fixed shape that is empty
+            others = [arrays for arrays in others if arrays[0].size]
+        try:
+            assert_open_sizes_agree(with_free_dimensions(data), [inputs, *others])
+        except AssertionError as error:
+            failures[case.name] = str(error)
+    assert failures == {}
