@@ -47,7 +47,8 @@ def prepare_tutorial(folder, models):  # noqa: F811
 def test_the_outputs_shown_are_the_real_ones(tmp_path, models):
     """Apart from times. Each distinct command runs once, and `strop bench` has tests of its own."""
     prepare_tutorial(tmp_path, models)
-    pages = ["docs/tutorial.md", *PAGES]
+    need_more = ("docs/gpu.md", "docs/transformers.md", "docs/deploying.md")  # a GPU, other models, a C compiler
+    pages = ["docs/tutorial.md", *(page for page in PAGES if page not in need_more)]
     shown = {line: text for page in pages for line, text in transcripts(page) if not line.startswith("strop bench")}
     environment = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"}
     environment["TMPDIR"] = str(tmp_path)
