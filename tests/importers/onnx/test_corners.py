@@ -147,3 +147,14 @@ def test_a_negative_constant_signal_has_the_phase_that_pytorch_gives_it():
 def test_a_convolution_of_volumes_takes_a_batch_of_none(rng):
     w = OnnxWriter()
     w.check(w.Conv(w.input(floats(rng, 0, 4, 3, 5, 5)), floats(rng, 6, 2, 2, 3, 3), group=2))
+
+
+def test_the_phases_of_a_steady_signal_are_numbers(backends):
+    """As PyTorch exports `angle`. An exact transform of these frames has bins that are zero."""
+    w = OnnxWriter()
+    window = np.float32(np.hanning(21)[:-1])
+    real, imag = w.Split(
+        w.STFT(w.input(np.full((1, 60, 1), -0.05, np.float32)), np.array(5), window), axis=3, num_outputs=2, outputs=2
+    )
+    (phases,) = strop.Session(w.model(w.Atan(w.Div(imag, real))), backends).run(w.arrays)
+    assert np.isfinite(phases).all()

@@ -9,11 +9,12 @@ from strop.ir.graph import Value
 from strop.ir.size import LARGEST_SIZE
 from strop.ir.types import F32, TensorType
 from strop.ir.verify import check_type
-from strop.ops.arithmetic import Add, Mul
+from strop.ops.arithmetic import Abs, Add, Mul
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant
 from strop.ops.fourier import Fourier, Frames
 from strop.ops.recipes.parts import slice_along
+from strop.ops.reduction import Reduce
 
 
 @lowers("DFT")
@@ -49,8 +50,11 @@ def _tilted(b: Site, spectrum: Value, size: int) -> Value:
     """Turns the bins that are real numbers by far less than a rounding error, so that a negative one has the phase pi.
 
     PyTorch exports `angle` as a test of `imag > 0`, which gives -pi for an exact zero, unlike PyTorch itself. Vocoders
-    get away with that on ONNX Runtime, whose rounding errors have the right sign.
+    get away with that on ONNX Runtime, whose rounding errors have the right sign. Those errors also keep a bin
+    from being exactly zero, whose `imag / real` would be NaN, so every real part is raised by as little.
     """
+    loudest = b.add(Reduce("max", (2, 3)), b.add(Abs(), spectrum))
+    spectrum = b.add(Add(), spectrum, b.add(Mul(), loudest, constant([2.0**-40, 0], F32)))
     tilt = np.zeros((spectrum.shape[2], 2), F32)
     tilt[[0] if size % 2 else [0, size // 2], 1] = -(2.0**-40)
     return b.add(Add(), spectrum, b.add(Mul(), slice_along(b, spectrum, 3, slice(1)), constant(tilt)))
