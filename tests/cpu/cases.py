@@ -199,7 +199,7 @@ class Case(StandaloneCases):
             return self.convolve(x, self.pick(130, 200), Window.valid((1, 1)))
         weights = random_array(self.rng, F32, (self.pick(130, 200), 1, 1, 512)) / 20
         weights = self.pick(weights.astype(np.float16).astype(F32), (weights.view(np.uint32) & 0xFFFF0000).view(F32))
-        x = self.b.input(TensorType(dtype, (1, 1, self.free(self.pick(1, 7, 30)), 512)))
+        x = self.b.input(TensorType(dtype, (1, 1, self.free(self.pick(1, 7, 30, 70)), 512)))
         return self.b.add(Conv(Window.valid((1, 1))), x, constant(weights))
 
     def pool(self, dtype):

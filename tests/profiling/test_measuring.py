@@ -26,7 +26,7 @@ def test_the_peak_loop_is_only_the_products_that_it_counts(target):
         text = assembly(phase.source(), target).replace("{vex}", "")
         *body, _branch = re.search(r"LBB0_1:.*?\n(.*)LBB0_1", text, re.S)[1].splitlines()
         found = Counter(line.split()[0] for line in body) - Counter(decq=1, subs=1)
-        assert len(found) == 1 + (name == "pmaddwd") and not re.search(r"[(\[]", "".join(body))
+        assert len(found) == {"pmaddwd": 2, "paired": 3}.get(name, 1) and not re.search(r"[(\[]", "".join(body))
         assert set(found.values()) == {products // (target.lanes * DOTS[name].depth)}
 
 

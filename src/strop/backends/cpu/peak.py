@@ -37,7 +37,8 @@ def dot_loop(machine: Machine, instruction: Instruction) -> tuple[Phase, int]:
     width = min(lanes * instruction.depth, 4 * lanes // instruction.activations.itemsize)
     weights = Pointer(phase, "%scratch", instruction.weights).load(width)
     memory = Pointer(phase, "%scratch", instruction.sums) + lanes
-    sums = [(memory + i * lanes).load(lanes) for i in range(machine.target.registers - 4)]
+    spare = 16 if instruction is DOTS["paired"] else 4  # its products wait in registers of their own
+    sums = [(memory + i * lanes).load(lanes) for i in range(machine.target.registers - spare)]
     with _passes(phase, sums):
         for i in range(len(sums)):
             activations = sums[(i + 1) % len(sums)].bitcast(instruction.activations).lanes(0, width)

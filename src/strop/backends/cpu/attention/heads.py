@@ -14,12 +14,14 @@ from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index
+from strop.ir.size import typical
 from strop.ir.types import F32, I64
 from strop.kernel.approximations import exp_of_negative
 from strop.kernel.fusion import Group
 from strop.ops.attention import Attention, Extra
 
 LOWEST = float(np.finfo(F32).min)
+_FAR_APART = 256
 
 
 class Head:
@@ -41,16 +43,20 @@ class Head:
         """An element of a query, scaled."""
         return self.group.read(self._q, (self.entry, self.head, row, along), guards) * self.op.scale
 
-    def key_rows(self) -> Callable[[Index], Pointer]:
-        return self._rows(self._k)
+    def key_rows(self, read_often: bool = False) -> Callable[[Index], Pointer]:
+        return self._rows(self._k, read_often)
 
-    def value_rows(self) -> Callable[[Index], Pointer]:
-        return self._rows(self._v)
+    def value_rows(self, read_often: bool = False) -> Callable[[Index], Pointer]:
+        return self._rows(self._v, read_often)
 
-    def _rows(self, tensor: Value) -> Callable[[Index], Pointer]:
-        """Where each row starts. Rows that are not contiguous in memory are copied, once for each run of one group."""
+    def _rows(self, tensor: Value, read_often: bool) -> Callable[[Index], Pointer]:
+        """Where each row starts. Rows that are not contiguous in memory are copied, once for each run of one group.
+
+        So are rows that are `read_often` and lie far apart, since they would share a few sets of the cache.
+        """
         phase, (_, groups, count, length) = self.phase, tensor.shape
-        if stored := strided(self.group, tensor, tensor.shape):
+        stored = strided(self.group, tensor, tensor.shape)
+        if stored and not (read_often and typical(stored.strides[2]) >= _FAR_APART):
             start = phase.pointer(stored.tensor) + stored.offset + self.entry * stored.strides[0]
             start = (start + self._shared_head * stored.strides[1]).pinned()
             return lambda row: start + row * stored.strides[2]

@@ -21,7 +21,7 @@ from strop.backends.cpu.codegen.vector import Vec, constant
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, within
-from strop.ir.size import ceil_div, smaller
+from strop.ir.size import ceil_div, smaller, typical
 from strop.ir.types import F32, I32, TensorType
 from strop.kernel.fusion import Group
 from strop.ops.attention import Extra
@@ -60,7 +60,8 @@ class _Task:
 
     def emit(self) -> None:
         head, phase, columns = self._head, self._phase, self._columns
-        keys, values, results = head.key_rows(), head.value_rows(), phase.pointer(self._results)
+        often = typical(head.queries) >= 4 * columns
+        keys, values, results = head.key_rows(often), head.value_rows(often), phase.pointer(self._results)
         sweep(
             phase, (head.depth, columns), lambda i: self._for_query(i[1], head.query, i[0]), self._queries, (columns, 1)
         )

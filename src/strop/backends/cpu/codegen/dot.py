@@ -55,11 +55,16 @@ def _widened_halves(bits: Vec) -> Vec:
     )
 
 
+def _widened_bfloats(bits: Vec) -> Vec:
+    return (bits.cast(U32) << 16).bitcast(F32)
+
+
+WIDENINGS = {"fma of bfloat16": _widened_bfloats, "fma of float16": _widened_halves}
+"""How the dot products of floats that are stored in 16 bits make float32 of them."""
+
 DOTS = {
     "fma": Instruction(F32, F32, F32, 1, lambda sums, x, w: w.multiply_add(x, sums)),
-    "fma of bfloat16": Instruction(
-        F32, BF16, F32, 1, lambda s, x, w: (w.cast(U32) << 16).bitcast(F32).multiply_add(x, s)
-    ),
+    "fma of bfloat16": Instruction(F32, BF16, F32, 1, lambda sums, x, w: _widened_bfloats(w).multiply_add(x, sums)),
     "fma of float16": Instruction(F32, F16, F32, 1, lambda sums, x, w: _widened_halves(w).multiply_add(x, sums)),
     "bf16": Instruction(BF16, BF16, F32, 2, _bf16),
     "vpdpbusd": Instruction(U8, I8, I32, 4, lambda s, x, w: s.call(f"x86.avx512.vpdpbusd.{_bits(x)}", s, x, w)),

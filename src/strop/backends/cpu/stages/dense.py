@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from strop.backends.cpu.codegen.dot import Dot, sixteen_bit_dot
+from strop.backends.cpu.codegen.dot import WIDENINGS, Dot, sixteen_bit_dot
 from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.packing import Packing
 from strop.backends.cpu.codegen.phase import Machine, Packed, Phase
@@ -19,7 +19,7 @@ from strop.backends.cpu.codegen.tiles import (
     pixels_to_plan_for,
     summing_loop,
 )
-from strop.backends.cpu.codegen.tiling import least_filled, overlapping_tiles
+from strop.backends.cpu.codegen.tiling import exact_tiles, least_filled, overlapping_tiles
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Panels, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
@@ -27,10 +27,12 @@ from strop.ir import expr
 from strop.ir.graph import Value
 from strop.ir.index import Index
 from strop.ir.size import bounds, ceil_div, is_open, larger, maybe, smaller, typical
-from strop.ir.types import I8, I32, I64, Array
+from strop.ir.types import F32, I8, I32, I64, Array
 
 _UNROLLED_DOTS = 320
 _FEW_PIXELS, _MANY_WEIGHTS = 32, 64 << 10
+_WORTH_WIDENING = 48
+"""The pixels that repay a pass over the weights."""
 
 
 def _may_wait_for_weights(conv: Convolution) -> bool:
@@ -173,14 +175,44 @@ class Dense(Stage):
         return weights, self.conv.bias_in(phase, tile.columns, self._bias) + channels.start
 
     def compute(self, phase: Phase, source: Image, sink: Sink, rows: Rows, channels: Channels) -> None:
+        """Floats that are stored in 16 bits are widened by each tile, or for many rows once, into scratch."""
         tile, dot, (weights, bias) = self.tile, self.tile.dot, self._panel(phase, channels)
+        if dot.name not in WIDENINGS or not (self.flat and maybe(self.conv.pixel.extent >= _WORTH_WIDENING)):
+            self._tiles(phase, source, sink, rows, channels, (weights, bias))
+            return
+        are_many = (rows[1] - rows[0]) * tile.pixels >= _WORTH_WIDENING
+        with phase.when(are_many ^ True):
+            self._tiles(phase, source, sink, rows, channels, (weights, bias))
+        with phase.when(are_many):
+            lanes, steps = phase.target.lanes, self.product.runs * ceil_div(self.product.length, dot.depth)
+            vectors = ceil_div(channels.count, dot.lanes) * steps
+            widened = phase.scratch(F32, vectors * lanes)
+            for tiles in exact_tiles(vectors, 4):
+                with tiles.loop(phase) as first:
+                    part = (weights + first * lanes).load(tiles.length * lanes)
+                    (widened + first * lanes).store(WIDENINGS[dot.name](part))
+            self._tiles(phase, source, sink, rows, channels, (weights, bias), widened)
+
+    def _tiles(
+        self,
+        phase: Phase,
+        source: Image,
+        sink: Sink,
+        rows: Rows,
+        channels: Channels,
+        panel: tuple[Pointer, Pointer],
+        widened: Pointer | None = None,
+    ) -> None:
+        """With a `widened` copy of the panel's weights, each row is one whole tile."""
+        tile, (weights, bias), width = self.tile, panel, self.tile.pixels if widened else self.width
+        dot = replace(tile.dot, name="fma") if widened else tile.dot
         with phase.loop_between(*rows, self.height) as y:
             write = sink.row(y)
             taken = (self._window_sums.row(y) + channels.group).pinned() if self._window_sums else None
             if self._is_unrolled(tile, ceil_div(channels.count, dot.lanes)):
                 for tap in range(self.conv.window.size[0]):  # computed here, outside the loop over tiles
                     self._row_start(source, y, channels.group, tap)
-            for tiles in overlapping_tiles(self.width, tile.pixels, self._middle_tile):
+            for tiles in overlapping_tiles(width, tile.pixels, self._middle_tile):
                 with phase.loop(tiles.count) as number:
                     x, pixels, ahead = tiles.first(phase, number), tiles.length, None
                     if self._prefetch and pixels == tile.pixels:
@@ -188,10 +220,8 @@ class Dense(Stage):
                         turn = (phase.index(y) - rows[0]) * phase.index(tiles.count) + phase.index(number)
                         ahead = self._lookahead(phase, weights, channels, turn)
                     start = bias if dot.starts_from_bias else None
-                    at = y, x, channels.group
-                    total = self._sums(
-                        phase, source, at, replace(tile, pixels=pixels), channels.count, weights, start, ahead
-                    )
+                    at, own = (y, x, channels.group), replace(tile, dot=dot, pixels=pixels)
+                    total = self._sums(phase, source, at, own, channels.count, widened or weights, start, ahead)
                     if not start:
                         total = _plus(total, lambda pixel, first, count: (bias + first).load(count))
                     if taken:
