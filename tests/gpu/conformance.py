@@ -94,6 +94,8 @@ def main():
         graph, inputs = build(*arguments.cases, seed=number)
         for step in check(backend, graph, inputs, random_chooser(number, algorithm), arguments.fp16):
             reached.add(getattr(step.tunable and step.tunable.schedule, "algorithm", step.kernel))
+            if step.tunable and step.tunable.schedule.choices().get("images", "none") != "none":
+                reached.add("images")
     print(f"passed on {backend.device.name}: {' '.join(sorted(reached))}")
 
 

@@ -32,7 +32,7 @@ TARGETS = {
     "Orin": GpuTarget("cuda", 8, 1024, 163 << 10, 87, dot="ptx"),
     "Turing": GpuTarget("cuda", 40, 1024, 64 << 10, 75, dot="ptx"),
     "Maxwell": GpuTarget("cuda", 16, 1024, 48 << 10, 52),
-    "Mali": GpuTarget("opencl", 4, 256, 31 << 10, fast_local=False, dot="arm", float64=False),
+    "Mali": GpuTarget("opencl", 4, 256, 31 << 10, fast_local=False, dot="arm", float64=False, image_pixels=1 << 16),
     "Adreno": GpuTarget(
         "opencl", 2, 192, 15 << 10, fused_multiply_add=False, exact_division=False, float64=False, int64=False
     ),
@@ -76,7 +76,7 @@ def test_small_work_groups(opencl):
     [
         (
             ["--algorithms", "registers", "local", "--", *SAMPLE],
-            "chain depthwise formula local packed registers rows scalar",
+            "chain depthwise formula images local packed registers rows scalar",
         ),
         (
             ["--algorithms", "tensor", "pipeline", "--fp16", "--emulate-tensor-cores", *FOR_TENSOR_CORES],

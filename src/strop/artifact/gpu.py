@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from strop.artifact.constants import Constant
 from strop.ir.size import Dim
@@ -37,6 +37,8 @@ class GpuTarget:
     float64: bool = True
     int64: bool = True
     max_arguments: int = 120
+    image_pixels: int = 0
+    """The most pixels of an image that lies over a buffer, and 0 if the device has no such images."""
 
     @property
     def dtypes(self) -> set[DType]:
@@ -113,13 +115,22 @@ class GpuTensor:
     buffer: int
 
 
+class GpuImage(NamedTuple):
+    """A buffer, by number, read as a row of `pixels` that each have four unsigned channels and `pixel_bytes` in all."""
+
+    buffer: int
+    pixel_bytes: int
+    pixels: int
+
+
 @dataclass(frozen=True)
 class GpuLaunch:
-    """One call of a kernel. Its arguments are buffers, by number."""
+    """One call of a kernel. Its arguments are buffers, by number, and then its `images`."""
 
     function: GpuFunction
     blocks: int
     arguments: tuple[int, ...]
+    images: tuple[GpuImage, ...] = ()
 
 
 @dataclass(frozen=True)

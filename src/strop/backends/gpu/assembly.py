@@ -46,14 +46,17 @@ def assemble(lowered: Lowered, device: Device, cache: CodeCache, afresh: bool = 
                 buffers.append(GpuBuffer(constant=constant))
             arguments.append(places[constant.key])
         function = GpuFunction(source.name, source.threads, source.local_bytes, images.get(source.name, b""))
-        launches.append(GpuLaunch(function, source.blocks, tuple(arguments)))
+        read_as_images = tuple(image._replace(buffer=arguments[image.buffer]) for image in source.images)
+        launches.append(GpuLaunch(function, source.blocks, tuple(arguments), read_as_images))
+    # A device that runs this needs only the images that it uses.
+    pixels = max((image.pixels for source in sources for image in source.images), default=0)
 
     def described(value: Value, stored: Value) -> GpuTensor:
         return GpuTensor(value.name, value.type, storage.dtype(stored), numbers[stored])
 
     return GpuPartition(
         device.address,
-        lowered.settings.target,
+        replace(lowered.settings.target, image_pixels=pixels),
         opencl,
         tuple(buffers),
         tuple(launches),

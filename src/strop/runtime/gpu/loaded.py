@@ -75,7 +75,13 @@ class Loaded:
                 workspace.buffers | {number: upload.buffer for number, upload in self._constants.items()},
             )
             launches = [
-                Launch(launch.function, handle, blocks[launch.blocks], [buffers[n] for n in launch.arguments])
+                Launch(
+                    launch.function,
+                    handle,
+                    blocks[launch.blocks],
+                    [buffers[number] for number in launch.arguments],
+                    [(buffers[number], size, pixels) for number, size, pixels in launch.images],
+                )
                 for launch, handle in zip(partition.launches, self._handles, strict=True)
             ]
             workspace.recordings[key] = Recording(self.queue, launches)

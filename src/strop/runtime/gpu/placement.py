@@ -9,7 +9,7 @@ from strop.runtime.gpu.drivers.protocol import BadImage, Device
 from strop.runtime.gpu.executable import GpuExecutable
 from strop.runtime.gpu.loaded import Loaded
 
-_LIMITS = ("max_threads", "local_bytes", "max_arguments")
+_LIMITS = ("max_threads", "local_bytes", "max_arguments", "image_pixels")
 
 
 def device_for(partition: GpuPartition) -> Device:

@@ -4,12 +4,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from strop.artifact.schedule import Schedule, Space
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings, best_first
 from strop.backends.gpu.render.frame import CHUNK
+from strop.backends.gpu.render.images import CHANNELS
 from strop.backends.gpu.render.kernel import KernelWriter
 from strop.backends.gpu.render.source import KernelSource, Weights
 from strop.ir import expr
@@ -28,12 +30,16 @@ _MOST_PRODUCTS = 600
 
 @dataclass(frozen=True)
 class DepthwiseSchedule(Schedule):
-    """Each of the block's `threads` takes a patch of `rows` by `columns` pixels, and `channels` of their channels."""
+    """Each of the block's `threads` takes a patch of `rows` by `columns` pixels, and `channels` of their channels.
+
+    `images` says what is read through images: "none", "inputs", "weights" or "both".
+    """
 
     channels: int
     rows: int
     columns: int
     threads: int
+    images: str = "none"
 
 
 class GpuDepthwise(GpuFamily):
@@ -59,12 +65,14 @@ class GpuDepthwise(GpuFamily):
         channels = [n for n in (1, 2, 4, 8) if n <= widest and depth % n == 0]
 
         def allows(s: DepthwiseSchedule) -> bool:
-            return s.channels * s.rows * s.columns * taps <= _MOST_PRODUCTS
+            fills_pixels = s.images == "none" or s.channels >= CHANNELS
+            return fills_pixels and s.channels * s.rows * s.columns * taps <= _MOST_PRODUCTS
 
         # Larger patches load less, until too few threads are left to hide the latency of the loads.
         busy = target.compute_units * (256 if target.is_gpu else 1)
         default = DepthwiseSchedule(min(channels[-1], 2), 1, 1, target.block_sizes(128)[0])
-        for change in ({"channels": min(channels[-1], 4)}, {"columns": min(width, 2)}, {"rows": min(height, 2)}):
+        changes: list[Any] = [{"channels": min(channels[-1], 4)}, {"columns": min(width, 2)}, {"rows": min(height, 2)}]
+        for change in changes:
             larger = replace(default, **change)
             if allows(larger) and typical(output.type.size) >= busy * larger.channels * larger.rows * larger.columns:
                 default = larger
@@ -74,7 +82,7 @@ class GpuDepthwise(GpuFamily):
             "rows": best_first(default.rows, [n for n in (1, 2, 3, 4) if n <= height]),
             "threads": best_first(default.threads, target.block_sizes(32, 64, 128, 256, 512)),
         }
-        return Space(default, options, allows)
+        return Space(default, {**options, **self.image_options}, allows)
 
     def pack(self, schedule: DepthwiseSchedule) -> Sequence[Weights]:
         return [packed_filters(self.whole)]
@@ -87,6 +95,7 @@ class GpuDepthwise(GpuFamily):
         tiles = (batch, ceil_div(height, schedule.rows), ceil_div(width, schedule.columns), depth // lanes)
         tasks = math.prod(tiles)
         kernel = self.writer(schedule.threads, ceil_div(tasks, schedule.threads))
+        kernel.images.wanted = self.read_as_images(schedule.images, packed)
         task = kernel.block * schedule.threads + kernel.thread
         image, down, across, vector = map(kernel.opaque, unflatten(kernel.clamped(task, tasks), tiles))
 

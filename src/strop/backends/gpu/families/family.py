@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from strop.artifact.gpu import GpuTarget
-from strop.artifact.schedule import Problem
+from strop.artifact.schedule import Choice, Problem
+from strop.backends.gpu.grouping import argument_bound
 from strop.backends.gpu.precision import Precision
+from strop.backends.gpu.render.images import MOST_IMAGES
 from strop.backends.gpu.render.kernel import KernelWriter
 from strop.backends.gpu.render.source import FAULTS, SIZES, KernelSource, Weights
 from strop.ir.graph import Node, Value
@@ -87,6 +89,16 @@ class GpuFamily(Family[GpuSettings]):
 
     def writer(self, threads: int, blocks: int) -> KernelWriter:
         return KernelWriter(self.target, self.storage, self.settings.dims, threads, blocks)
+
+    @property
+    def image_options(self) -> dict[str, tuple[Choice, ...]]:
+        """The options of a schedule's field `images`, which says what the kernel reads through images."""
+        has_room = sum(map(argument_bound, self.groups)) + MOST_IMAGES <= self.target.max_arguments
+        return {"images": ("none", "both", "weights", "inputs")} if self.target.image_pixels and has_room else {}
+
+    def read_as_images(self, images: str, packed: Sequence[Weights]) -> list[Value]:
+        inputs = [value for part in self.parts for value in part.inputs] if images in ("inputs", "both") else []
+        return [*inputs, *(packed if images in ("weights", "both") else ())]
 
     def pack(self, schedule: Any) -> Sequence[Weights]:
         """Weights in the layout that `write` reads."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 from strop.artifact.schedule import Space
@@ -78,7 +79,10 @@ class GpuMatrix(GpuFamily):
         ranked = self.identity.recall(
             self.settings.cache, self.circumstances, lambda: rankings(self.product.typical, self.target)
         )
-        return matrix_space(self.product.typical, self.target, ranked)
+        space = matrix_space(self.product.typical, self.target, ranked)
+        # The estimate knows nothing of images, so the tuner tries them early, on the default's tile.
+        with_images = (replace(space.default, images="both"),) if self.image_options else ()
+        return replace(space, options={**space.options, **self.image_options}, seeds=with_images + space.seeds)
 
     def pack(self, schedule: MatrixSchedule) -> Sequence[Weights]:
         if self.product.weights is None:
@@ -90,6 +94,7 @@ class GpuMatrix(GpuFamily):
     def write(self, schedule: MatrixSchedule, packed: Sequence[Weights]) -> KernelSource:
         tiling = Tiling(self.product, schedule)
         block = Block(tiling, self.writer(tiling.threads, tiling.blocks), *packed[:1])
+        block.kernel.images.wanted = self.read_as_images(schedule.images, packed)
         if len(packed) > 1:
             block.operands.depthwise = Taps(self.parts[0], packed[1])
         block.kernel.rough = self.product.halves and self.whole.output in self.storage.halves

@@ -51,7 +51,8 @@ class MatrixSchedule(Schedule):
     """How a product is tiled. Each of the algorithm's workers takes `rows` by `columns` of its units.
 
     A block has `row_workers * column_workers * split` workers; `split` of them share each sum. A worker takes up to
-    `unroll` steps in a round of its loop. `stages` rounds are in flight in a pipeline.
+    `unroll` steps in a round of its loop. `stages` rounds are in flight in a pipeline. `images` says what is read
+    through images: "none", "inputs", "weights" or "both".
     """
 
     algorithm: str
@@ -63,6 +64,7 @@ class MatrixSchedule(Schedule):
     unroll: int
     stages: int = 1
     dot_product: bool = True
+    images: str = "none"
 
 
 class Tiling:

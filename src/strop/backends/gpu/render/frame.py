@@ -10,6 +10,7 @@ import numpy as np
 
 from strop.artifact.gpu import Fault, GpuTarget
 from strop.backends.gpu.render import scalars
+from strop.backends.gpu.render.images import CHANNELS, Images
 from strop.backends.gpu.render.source import FAULTS, SIZES, KernelSource, constant_offsets, is_constant
 from strop.backends.gpu.render.writer import Writer, known_factor, same_condition
 from strop.ir import expr
@@ -53,6 +54,7 @@ class Frame(Writer):
         super().__init__(dims)
         self.target, self.storage, self.threads, self.blocks = target, storage, threads, blocks
         self.thread, self.block = self.named("thread", threads), self.named("block", blocks)
+        self.images = Images(target)
         self._arguments: dict[Value, str] = {}
         self._written: set[Value] = set()
         self._aliases: dict[Value, Value] = {}
@@ -179,19 +181,33 @@ class Frame(Writer):
         return math.gcd(width, count, *map(known_factor, (index.offset, *(factor for _, factor in index.terms))))
 
     def _fetch(self, tensor: Value, index: Index, width: int, condition: str | None) -> list[str]:
-        dtype, address = self.storage.dtype(tensor), self.address(tensor, index, condition)
-        c_type = scalars.c_type(dtype)
+        dtype = self.storage.dtype(tensor)
         if width == 1:
+            c_type, address = scalars.c_type(dtype), self.address(tensor, index, condition)
             code = scalars.from_bits(f"*{address}", dtype) if dtype in (BOOL, F16) else f"*{address}"
             name = self.declare(c_type, code)
             return [self.declare(c_type, f"{condition} ? {name} : 0") if condition else name]
         size = width * dtype.itemsize
-        space = "LOCAL" if tensor in self._locals else "GLOBAL"
-        name = self.declare(_CARRIERS[size], f"*({space} const {_CARRIERS[size]}*){address}")
-        words = [f"{name}.{part}" for part in "xyzw"[: size // 4]] if size > 4 else [name]
+        words = self._pixel(tensor, index, width, condition) or self._vector(tensor, index, size, condition)
         words = [self.declare("u32", f"{condition} ? {word} : 0") for word in words] if condition else words
-        shifts = range(0, min(size, 4) * 8, dtype.itemsize * 8)
+        shifts = range(0, size // len(words) * 8, dtype.itemsize * 8)
         return [scalars.from_bits(f"{word} >> {shift}" if shift else word, dtype) for word in words for shift in shifts]
+
+    def _vector(self, tensor: Value, index: Index, size: int, condition: str | None) -> list[str]:
+        """The words of one load of `size` bytes."""
+        space, address = "LOCAL" if tensor in self._locals else "GLOBAL", self.address(tensor, index, condition)
+        name = self.declare(_CARRIERS[size], f"*({space} const {_CARRIERS[size]}*){address}")
+        return [f"{name}.{part}" for part in "xyzw"[: size // 4]] if size > 4 else [name]
+
+    def _pixel(self, tensor: Value, index: Index, width: int, condition: str | None) -> list[str] | None:
+        """The channels of the pixel that holds these elements, if the tensor is read through an image."""
+        owner, size = self._aliases.get(tensor, tensor), width * self.storage.dtype(tensor).itemsize
+        if width < CHANNELS or not (found := self.images.find(owner, self.storage.nbytes(owner), size)):
+            return None
+        self._arguments.setdefault(owner, f"p{len(self._arguments)}")
+        image, pixel = found[0], self.index(index // width + found[1])
+        name = self.declare("uint4", f"read_imageui({image}, {f'{condition} ? {pixel} : 0' if condition else pixel})")
+        return [f"{name}.{part}" for part in "xyzw"]
 
     def source(self, label: str) -> KernelSource:
         """The finished kernel."""
@@ -210,15 +226,17 @@ class Frame(Writer):
             head.append(f"  if (block >= {blocks}) {{ {'AWAIT_PREVIOUS(); ' * self.target.overlaps_launches}return; }}")
         head += ["  float peak = 0;"] * self._narrows
         constants = sorted(filter(is_constant, self._arguments), key=lambda t: t.type.nbytes)
+        constants = list(dict.fromkeys([*self.images.constants, *constants]))
         for tensor, offset in zip(constants, constant_offsets(constants), strict=True):
             pointer = f"GLOBAL const {scalars.stored_type(tensor.dtype)}*"
             head.append(f"  {pointer} {self._arguments[tensor]} = ({pointer})(constants + {offset});")
         if constants:
             parameters.append("GLOBAL const u8* RESTRICT constants")
-        body = "\n".join([f"({', '.join(parameters)}) {{", *head, *self.lines, "}"])
+        body = "\n".join([f"({', '.join(parameters + self.images.parameters)}) {{", *head, *self.lines, "}"])
         name = f"{label}_{hashlib.sha256(f'{self.threads}{body}'.encode()).hexdigest()[:16]}"
         text = f"KERNEL({self.threads}) {name}{body}\n"
-        return KernelSource(name, text, self.threads, self.blocks, self._local_bytes, tuple(tensors), tuple(constants))
+        passed = tuple(tensors), tuple(constants), self.images.described(tensors)
+        return KernelSource(name, text, self.threads, self.blocks, self._local_bytes, *passed)
 
     def _parameter(self, tensor: Value) -> str:
         name, written = self._arguments[tensor], tensor in self._written

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.artifact.alignment import aligned_empty
-from strop.artifact.gpu import Fault
+from strop.artifact.gpu import Fault, GpuImage
 from strop.ir.graph import Value
 from strop.ir.types import I32, U32, Array, TensorType
 
@@ -36,6 +36,7 @@ class KernelSource:
     """A kernel that is launched as `blocks` groups of `threads`. Equal text has an equal name.
 
     Each argument adds to the time of an OpenCL launch, so all `constants` travel as one, after `arguments`.
+    Each of `images` gives its buffer by a position among those.
     """
 
     name: str
@@ -45,6 +46,7 @@ class KernelSource:
     local_bytes: int
     arguments: tuple[Value, ...]
     constants: tuple[Value, ...]
+    images: tuple[GpuImage, ...] = ()
 
     def packed_constants(self) -> Array | None:
         """The bytes of the last argument, if the kernel has any constants."""

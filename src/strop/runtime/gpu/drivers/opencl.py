@@ -46,6 +46,14 @@ _DOT_PRODUCTS: dict[Literal["khronos", "arm"], tuple[str, str]] = {
     "arm": ("cl_arm_integer_dot_product_int8", "arm_dot(as_char4(a), as_char4(b))"),
 }
 """Each extension that has an 8-bit dot product, with a call of it."""
+_CHANNEL_TYPES = {
+    4: cl.channel_type.UNSIGNED_INT8,
+    8: cl.channel_type.UNSIGNED_INT16,
+    16: cl.channel_type.UNSIGNED_INT32,
+}
+"""By the bytes of a pixel. Every device that has images has these three, with four channels."""
+_MOST_PIXELS = 1 << 24
+"""Some drivers report a limit that follows the free memory, and a target must stay the same from day to day."""
 _BURST_SECONDS = 0.001
 
 
@@ -89,6 +97,7 @@ def _target(device: Any) -> GpuTarget:
         float64="cl_khr_fp64" in extensions,
         int64=device.profile == "FULL_PROFILE" or "cles_khr_int64" in extensions,
         max_arguments=device.max_parameter_size // 8 - 8,
+        image_pixels=min(device.image_max_buffer_size, _MOST_PIXELS) if device.image_support else 0,
     )
 
 
@@ -209,6 +218,7 @@ class OpenClQueue:
         self._profiling: Any = None
         self._latest: Sequence[Launch] = ()
         self._arguments: dict[int, Sequence[Buffer]] = {}
+        self._images: dict[tuple[Buffer, int, int], Any] = {}
 
     def __enter__(self) -> None:
         fork.check()
@@ -217,7 +227,7 @@ class OpenClQueue:
         if isinstance(error, cl.Error | LaunchFailed):
             if error.code in _EXHAUSTED:
                 raise out_of_memory(self.device) from None
-            refused = isinstance(error, LaunchFailed) or error.routine == "clEnqueueNDRangeKernel"
+            refused = isinstance(error, LaunchFailed) or error.routine in ("clEnqueueNDRangeKernel", "clCreateImage")
             raise (ScheduleRefused if refused else Error)(f"{self.device.address} failed: {error}") from None
 
     @property
@@ -268,8 +278,19 @@ class OpenClQueue:
                     for number, (buffer, old) in enumerate(itertools.zip_longest(launch.arguments, before)):
                         if buffer is not old:
                             launch.handle.set_arg(number, buffer)
+                    for number, image in enumerate(launch.images, len(launch.arguments)):
+                        launch.handle.set_arg(number, self._image(*image))
                     self._arguments[launch.handle.int_ptr] = launch.arguments
             self._latest = launches
+
+    def _image(self, buffer: Buffer, pixel_bytes: int, pixels: int) -> Any:
+        """An image that shares the buffer's memory."""
+        if (key := (buffer, pixel_bytes, pixels)) not in self._images:
+            layout = cl.ImageFormat(cl.channel_order.RGBA, _CHANNEL_TYPES[pixel_bytes])
+            context, flags = self.device.context, cl.mem_flags.READ_ONLY
+            self._images[key] = cl.create_image(context, flags, layout, (pixels,), buffer=buffer)
+            self._owned.append(self._images[key])
+        return self._images[key]
 
     def finish(self) -> None:
         self.queue.finish()

@@ -22,12 +22,16 @@ class BadImage(Error):
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel's call, with everything resolved. `handle` is what `Device.load` gave for it."""
+    """A kernel's call, with everything resolved. `handle` is what `Device.load` gave for it.
+
+    Each of `images` is a buffer, the bytes of a pixel and the number of pixels.
+    """
 
     function: GpuFunction
     handle: Any
     blocks: int
     arguments: Sequence[Buffer]
+    images: Sequence[tuple[Buffer, int, int]] = ()
 
 
 @dataclass(eq=False)
