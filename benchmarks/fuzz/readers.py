@@ -33,7 +33,7 @@ def _bind_model(path):
     dict(model.metadata)
     model.check()
     types = [TensorType(info.dtype, _some_shape(info.shape)) for info in model.inputs]
-    if not model.deciding and all(type_.size <= MOST_ELEMENTS for type_ in types):
+    if not model.static_inputs and all(type_.size <= MOST_ELEMENTS for type_ in types):
         model.bind([*types, *(TensorType(array.dtype, array.shape) for array in model.state)], {})
     return "read"
 

@@ -30,7 +30,7 @@ def fingerprint(model: Model, shapes: Sequence[Shape]) -> str:
     """A digest of what decides a model's speed: its operators and shapes, without names or weights."""
     types = [TensorType(info.dtype, shape) for info, shape in zip(model.inputs, shapes, strict=True)]
     parts = [*map(str, types), *(layer.operator for layer in model.layers)]
-    if not model.deciding:
+    if not model.static_inputs:
         graph = model.bind([*types, *map(TensorType.of, model.state)], {}).graph
         parts += [f"{node.op.name} {value.type}" for node in graph.nodes for value in node.inputs]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]

@@ -14,7 +14,9 @@ from strop.runtime.engine import Engine
 
 
 class Feedback:
-    """`pairs` maps inputs to the outputs that give their next values. `inputs` and `outputs` are the model's others.
+    """The state that `Session(state=...)` keeps.
+
+    `pairs` maps inputs to the outputs that give their next values. `inputs` and `outputs` are the model's others.
 
     `arrays` holds the present values, by input. It is empty before the first run.
     """
@@ -58,7 +60,7 @@ class Feedback:
 
     def _unseen(self, model: Model, wanted: Sequence[int]) -> list[int]:
         """The positions of the outputs that nothing but the next run reads, so that they can stay where they are."""
-        if model.state or any(model.inputs[position].name in self.pairs for position in model.deciding):
+        if model.state or any(model.inputs[position].name in self.pairs for position in model.static_inputs):
             return []
         fed_back = set(self.pairs.values())
         return [

@@ -35,8 +35,8 @@ from strop.tuning.report import Placement, Progress, Report
 from strop.tuning.samples import tolerance, with_samples
 from strop.tuning.timers import outputs_of
 from strop.tuning.trial import CandidateCache
-from strop.tuning.tuner import Job, Tuner
-from strop.tuning.workload import Build, Stage
+from strop.tuning.tuner import Tuner, TuningJob
+from strop.tuning.workload import Build, SampledRegion
 
 WORTH_TUNING = 1.6
 """With "auto", a backend that starts this many times slower than the fastest is not tuned."""
@@ -85,8 +85,8 @@ def tune(
         shapes = loaded.default_shapes if shapes is None else shapes
         sizes = implied_shapes(loaded.inputs) if shapes is None else checked_shapes(loaded.inputs, shapes)
         types = [TensorType(info.dtype, shape) for info, shape in zip(loaded.inputs, sizes, strict=True)]
-        if loaded.deciding:
-            name = loaded.inputs[loaded.deciding[0]].name
+        if loaded.static_inputs:
+            name = loaded.inputs[loaded.static_inputs[0]].name
             raise Error(f"the values of input {name!r} decide the model's shapes; give real ones with inputs= or -d")
     with nullcontext() if remote is None else connected(remote, names, options) as board:
         runner, options = (board.runner, board.options) if board else (HERE, options)
@@ -94,7 +94,7 @@ def tune(
         first = choices[0].backends if choices else create_backends(names, options, plugins)
         tuning = update_tuning(path, Tuning()) if effort.number else read_tuning(path)
         deadline = compiling.at = began + (budget or math.inf)
-        job = Job(
+        job = TuningJob(
             path,
             tuning,
             effort,
@@ -108,13 +108,13 @@ def tune(
         report = Report(str(path), effort.name)
         try:
             if inputs is None:
-                stages = with_samples(types, lambda samples: _stages(loaded, samples, first, runner))[1]
+                regions = with_samples(types, lambda samples: _regions(loaded, samples, first, runner))[1]
             else:
-                stages = _stages(loaded, arrays, first, runner)
+                regions = _regions(loaded, arrays, first, runner)
             if choices:
-                _tune_and_place(job, stages, choices, report)
+                _tune_and_place(job, regions, choices, report)
             else:
-                report = Tuner(job, stages, first, options.threads or usable_cpus()).run()
+                report = Tuner(job, regions, first, options.threads or usable_cpus()).run()
         except OutOfTime:
             report.finished = False
         except LinkDropped as error:
@@ -124,26 +124,28 @@ def tune(
     return report
 
 
-def _stages(model: Model, inputs: list[Array], backends: Sequence[Backend], runner: Runner) -> list[Stage]:
+def _regions(model: Model, inputs: list[Array], backends: Sequence[Backend], runner: Runner) -> list[SampledRegion]:
     """Runs as much of the model as it takes to know every shape, and that its integer inputs are valid indices."""
-    stages, arrays = [], [*inputs, *model.state]
+    regions, arrays = [], [*inputs, *model.state]
     rest: Model | None = split_for(model, backends)
     while rest is not None:
         region = bound_region(rest, arrays)
-        stages.append(Stage(simplify(region.graph), arrays))
+        regions.append(SampledRegion(simplify(region.graph), arrays))
         rest = region.rest
         if rest is not None or any(array.dtype.kind in "iu" and array.itemsize > 1 for array in arrays):
-            with closing(compile_program(stages[-1].graph, backends)) as program:
+            with closing(compile_program(regions[-1].graph, backends)) as program:
                 arrays = runner.call(outputs_of, program, arrays)
-    return stages
+    return regions
 
 
-def _tune_and_place(job: Job, stages: Sequence[Stage], choices: Sequence[Contender], report: Report) -> None:
+def _tune_and_place(
+    job: TuningJob, regions: Sequence[SampledRegion], choices: Sequence[Contender], report: Report
+) -> None:
     """Time every contender, tune those with a chance, and time them again. Each timing is saved at once."""
     known = job.tuning.placements
     if job.level.number and not all(each.place in known for each in choices):
         job.progress(Progress(0, 1, "timing each backend"))
-        _place(job, stages, choices, level=0)
+        _place(job, regions, choices, level=0)
     ranked = sorted((each for each in choices if each.place in known), key=lambda each: known[each.place].time_us)
     hopeful = [each for each in ranked if known[each.place].time_us < WORTH_TUNING * known[ranked[0].place].time_us][:3]
     until = job.deadline - min(0.5 * len(choices), (job.deadline - time.monotonic()) / 4)
@@ -155,13 +157,13 @@ def _tune_and_place(job: Job, stages: Sequence[Stage], choices: Sequence[Contend
 
         now = time.monotonic()
         part = replace(job, deadline=now + (until - now) / (len(hopeful) - position), progress=tell)
-        reports[each.place] = Tuner(part, stages, each.backends, each.place.threads).run()
+        reports[each.place] = Tuner(part, regions, each.backends, each.place.threads).run()
     report.candidates = sum(each.candidates for each in reports.values())
     report.discarded = sum(each.discarded for each in reports.values())
     finished = all(each.finished for each in reports.values())
     try:
         if report.candidates or any(known[each.place].level < job.level.number for each in ranked):
-            _place(job, stages, choices, job.level.number if finished else 0)
+            _place(job, regions, choices, job.level.number if finished else 0)
         report.finished = finished
     finally:
         if best := fastest(choices, job.tuning):
@@ -173,7 +175,7 @@ def _tune_and_place(job: Job, stages: Sequence[Stage], choices: Sequence[Contend
             )
 
 
-def _place(job: Job, stages: Sequence[Stage], choices: Sequence[Contender], level: int) -> None:
+def _place(job: TuningJob, regions: Sequence[SampledRegion], choices: Sequence[Contender], level: int) -> None:
     """If time runs out while compiling, those that are ready are still timed."""
     schedules = {key: entry.schedule for key, entry in job.tuning.entries.items()}
     job.compiling.at = job.deadline - min(PLACEMENT_SECONDS, (job.deadline - time.monotonic()) / 5)
@@ -181,7 +183,7 @@ def _place(job: Job, stages: Sequence[Stage], choices: Sequence[Contender], leve
         stopwatches = {}
         with suppress(OutOfTime):
             for each in choices:
-                build = stack.enter_context(closing(Build(stages, each.backends, schedules)))
+                build = stack.enter_context(closing(Build(regions, each.backends, schedules)))
                 stopwatches[each.place] = block_stopwatch(build.run)
         times = take_turns(stopwatches, 1, job.deadline)
         more = take_turns(stopwatches, PLACEMENT_ROUNDS - 1, min(job.deadline, time.monotonic() + PLACEMENT_SECONDS))

@@ -31,7 +31,10 @@ class ControlCode:
 
 @dataclass(frozen=True)
 class PartitionData:
-    """It reads and writes numbered slots. `code` is None if the backend cannot store what it compiled."""
+    """A compiled partition.
+
+    It reads and writes numbered slots. `code` is None if the backend cannot store what it compiled.
+    """
 
     backend: str
     inputs: tuple[int, ...]
@@ -61,7 +64,7 @@ class GrowingState(NamedTuple):
 
 @dataclass(frozen=True)
 class ProgramData:
-    """The first slots hold the inputs. An output is a slot or a constant."""
+    """A compiled graph. The first slots hold the inputs. An output is a slot or a constant."""
 
     inputs: int
     partitions: Sequence[PartitionData]
@@ -79,14 +82,15 @@ class ProgramData:
 class RegionData:
     """A region of a model, compiled for the inputs of `signature`. Unless it `is_last`, one of `successors` follows.
 
-    `deciding` lists the outputs whose values choose that successor. `tuning` is what a tuning file gave for each
+    `static_inputs` lists those of its outputs whose values choose that successor. `tuning` is what a tuning file gave
+    for each
     kernel: "hit", or why it is missing or "stale".
     """
 
     signature: Signature
     program: ProgramData
     is_last: bool
-    deciding: tuple[int, ...]
+    static_inputs: tuple[int, ...]
     tuning: Mapping[str, str] = field(default_factory=dict)
     successors: Sequence["RegionData"] = ()
 
@@ -100,7 +104,7 @@ class ModelData:
     boundary: tuple[list[str], list[str]]
     layers: Deferred[tuple[Layer, ...]]
     state: Deferred[tuple[Array, ...]]
-    deciding: tuple[int, ...]
+    static_inputs: tuple[int, ...]
     default_shapes: list[Shape] | None
     defaults: tuple[TensorInfo, ...]
     signatures: tuple[str, ...]

@@ -12,7 +12,9 @@ from strop.ir.types import Array, TensorType
 
 @dataclass(frozen=True)
 class Signature:
-    """The types of the inputs, whose shapes may hold open sizes, and what else the program takes for granted.
+    """The inputs that a program serves.
+
+    The types of the inputs, whose shapes may hold open sizes, and what else the program takes for granted.
 
     `contents` has, by position, the inputs whose values the graph was built from: numbers, or an array of sizes.
     `specialised` names each free dimension that could not stay open, with the layer that needed its value.

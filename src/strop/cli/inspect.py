@@ -80,7 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
         keywords: dict[str, Any] = session_keywords(arguments) | {"shapes": [array.shape for array in arrays]}
         source = arguments.model if reads_whole_file(arguments) else model
         with Session(source, tuning=arguments.tuning_path, **keywords) as session:
-            if model.deciding or bound_region(SplitAtCounts(model), arrays + list(model.state)).rest:
+            if model.static_inputs or bound_region(SplitAtCounts(model), arrays + list(model.state)).rest:
                 session.run(arrays)
             say(*_steps(session.steps), *([str(session.tuning)] if session.tuning else []))
     return 0
@@ -119,7 +119,7 @@ def _sizes(arguments: argparse.Namespace, model: Model, arrays: list[Array] | No
     from strop.compiler.ahead import fitting_shapes
     from strop.compiler.placement import AUTO, backend_names, checked_options, create_backends
 
-    if all(info.is_fixed for info in model.inputs) or (arrays is None and model.deciding):
+    if all(info.is_fixed for info in model.inputs) or (arrays is None and model.static_inputs):
         return []
     names = backend_names(backend_list(arguments.compute or ["CpuRef"]))
     options = checked_options(arguments.number_of_threads, arguments.device, False, arguments.enable_fast_math)
@@ -178,7 +178,11 @@ def _why_unbound(model: Model, infos: Sequence[TensorInfo]) -> str:
         implied_shapes(infos)
     except Error as error:
         return str(error)
-    return f"the values of {infos[model.deciding[0]].name!r} decide shapes; give them with -d" if model.deciding else ""
+    return (
+        f"the values of {infos[model.static_inputs[0]].name!r} decide shapes; give them with -d"
+        if model.static_inputs
+        else ""
+    )
 
 
 def _bound(model: Model, inputs: list[Array]) -> _Bound:

@@ -36,7 +36,7 @@ def compiled_ahead(
     explorer = _Explorer(compiler, model, is_sampled=sample is not None or shapes is not None)
     if sample is not None:
         return explorer.regions((), [*sample, *model.state], exact=shapes is not None)
-    if numbers := [model.inputs[i].name for i in model.deciding if model.inputs[i].dtype != BOOL]:
+    if numbers := [model.inputs[i].name for i in model.static_inputs if model.inputs[i].dtype != BOOL]:
         raise Error(f"the value of input {numbers[0]!r} decides the model's graph; give a sample with inputs= or -d")
     exact = shapes is not None
     chosen = fitting_shapes(model, maxima) if shapes is None else shapes
@@ -91,9 +91,9 @@ class _Explorer:
         self._branches = 0
 
     def regions(self, before: Sequence[Route], arrays: list[Array], exact: bool = False) -> list[RegionData]:
-        deciding = before[-1].region.data.deciding if before else self._model.deciding
+        static_inputs = before[-1].region.data.static_inputs if before else self._model.static_inputs
         cases = [arrays]
-        for position in (i for i in deciding if arrays[i].dtype == BOOL and arrays[i].size == 1):
+        for position in (i for i in static_inputs if arrays[i].dtype == BOOL and arrays[i].size == 1):
             cases += [[*case[:position], np.asarray(~case[position]), *case[position + 1 :]] for case in cases]
             self._branches += len(cases) // 2
             if self._branches > _MOST_BRANCHES:

@@ -38,7 +38,7 @@ def installation() -> str:
 
 
 class ArtifactCache:
-    """Entries are sets of named values. Any failure only costs a compile."""
+    """The cache of compiled regions. Entries are sets of named values. Any failure only costs a compile."""
 
     def __init__(self, cache: FolderCache) -> None:
         self._cache = cache

@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 def bound_region(model: Model, arrays: Sequence[Array]) -> Region:
     """The model's first region for exactly these arrays."""
-    return _checked(model, [*map(TensorType.of, arrays)], {i: arrays[i].copy() for i in model.deciding})
+    return _checked(model, [*map(TensorType.of, arrays)], {i: arrays[i].copy() for i in model.static_inputs})
 
 
 def _checked(model: Model, types: Sequence[TensorType], contents: Mapping[int, Array]) -> Region:
@@ -60,7 +60,7 @@ class Binder:
         self._model, self._arrays, self._maxima = model, arrays, maxima
         self._names = [f"tensor {position}" for position in range(len(arrays))]
         self._types = [*map(TensorType.of, arrays)]
-        self._contents = {position: arrays[position].copy() for position in model.deciding}
+        self._contents = {position: arrays[position].copy() for position in model.static_inputs}
         self._assumed = Assumptions({})
         self._specialised: dict[str, str] = {}
         self._disagreement = ""

@@ -21,7 +21,7 @@ class SplitAtCounts(Model):
     """A model whose regions hand on a count and a buffer of the greatest size, in place of a tensor of unknown size."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self.inputs, self.deciding = model, model.inputs, model.deciding
+        self._model, self.inputs, self.static_inputs = model, model.inputs, model.static_inputs
         self.outputs = model.outputs
 
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
@@ -75,11 +75,11 @@ class _Finishing(Model):
 
     def __init__(self, sources: Sequence[int | _SecondHalf], rest: Model | None) -> None:
         self._sources, self._rest = sources, rest
-        needed = {i: sources[i] for i in rest.deciding} if rest else {}
+        needed = {i: sources[i] for i in rest.static_inputs} if rest else {}
         self._passed_on = {i: source for i, source in needed.items() if isinstance(source, int)}
         self._ends_early = len(self._passed_on) < len(needed)  # the rest needs the values of a result
         counts = [source.count for source in sources if isinstance(source, _SecondHalf)]
-        self.deciding = tuple(dict.fromkeys([*counts, *(() if self._ends_early else self._passed_on.values())]))
+        self.static_inputs = tuple(dict.fromkeys([*counts, *(() if self._ends_early else self._passed_on.values())]))
 
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> Region:
         b = Rewriter(Graph([*map(Value, types)], [], []))

@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 
 class Provider:
-    """`shipped` is a cached network or the content of a pickle."""
+    """The source of one session's compiled regions. `shipped` is a cached network or the content of a pickle."""
 
     def __init__(self, recipe: Recipe, watch: Watch, shipped: CompiledModel | None) -> None:
         self.recipe, self._watch, self._shipped = recipe, watch, shipped

@@ -39,7 +39,10 @@ class Intermediate:
 
 
 class Compiler:
-    """`maxima` has the greatest value of free dimensions, by name. `weights` counts the bytes of those it has read."""
+    """Compiles the regions of a model for some backends.
+
+    `maxima` has the greatest value of free dimensions, by name. `weights` counts the bytes of those it has read.
+    """
 
     def __init__(
         self,
@@ -92,7 +95,7 @@ class Compiler:
         self._tell(signature.specialised, not exact and not stay_open and any(not i.is_fixed for i in model.inputs))
         found = self._lookup.outcomes(program.steps) if self._lookup else {}
         region = CompiledRegion(
-            RegionData(signature, program.data, rest is None, rest.deciding if rest else (), found), program
+            RegionData(signature, program.data, rest is None, rest.static_inputs if rest else (), found), program
         )
         region.rest = rest
         return region

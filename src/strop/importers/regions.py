@@ -74,7 +74,7 @@ class UnloweredOperations(Model, Generic[B]):
     results: Sequence[Hashable]
     scope: Mapping[Any, Item]
     parameters: Sequence[Value]
-    deciding: tuple[int, ...] = field(default=(), kw_only=True)
+    static_inputs: tuple[int, ...] = field(default=(), kw_only=True)
 
     @abstractmethod
     def new_builder(self) -> B: ...
@@ -124,7 +124,7 @@ class UnloweredOperations(Model, Generic[B]):
             operations=later,
             scope={name: mapped(item, parameters) for name, item in live.items()},
             parameters=[*parameters.values()],
-            deciding=tuple(position for position, value in enumerate(passed) if value in needed),
+            static_inputs=tuple(position for position, value in enumerate(passed) if value in needed),
             **self.remembered(b, {value: parameters.get(value, value) for value in tensors_in(live.values())}),
         )
         return Region(b.finish(passed), rest)

@@ -1,6 +1,6 @@
 """Puts the sizes of one run in place of the open ones, in types, operators and graphs."""
 
-from dataclasses import fields, replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
 from strop.ir.graph import Graph, Node, Value
@@ -35,7 +35,8 @@ class Concrete:
             if thing not in self._copies:
                 self._copies[thing] = self._value(thing) if isinstance(thing, Value) else self._node(thing)
             return self._copies[thing]
-        if isinstance(thing, Op | Graph) or (hasattr(thing, "__dataclass_params__") and thing.__dataclass_params__.eq):
+        is_value = bool(is_dataclass(thing)) and type(thing).__eq__ is not object.__eq__
+        if is_value or isinstance(thing, Op | Graph):
             return replace(thing, **{f.name: self._copy(getattr(thing, f.name)) for f in fields(thing) if f.init})
         return thing
 
@@ -57,6 +58,6 @@ def holds_open_sizes(thing: Any) -> bool:
         return any(map(holds_open_sizes, thing))
     if isinstance(thing, Graph):
         return any(holds_open_sizes((node.op, *(value.shape for value in node.outputs))) for node in thing.nodes)
-    if hasattr(thing, "__dataclass_params__"):
+    if is_dataclass(thing):
         return any(holds_open_sizes(getattr(thing, field.name)) for field in fields(thing))
     return isinstance(thing, Size)

@@ -49,7 +49,9 @@ class Table:
 
 @dataclass(frozen=True)
 class Access:
-    """The element of `tensor` at row-major position `index`. Unless all `guards` hold, nothing is read: it is zero.
+    """A load.
+
+    The element of `tensor` at row-major position `index`. Unless all `guards` hold, nothing is read: it is zero.
 
     If `opaque`, the tensor is a constant on whose values the code must not depend.
     """
@@ -67,7 +69,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Fold:
-    """Combine with the primitive `combine` (add, mul, min or max) over `variables`, in any order."""
+    """A reduction. Combine with the primitive `combine` (add, mul, min or max) over `variables`, in any order."""
 
     combine: str
     variables: tuple[Var, ...]
@@ -84,7 +86,10 @@ class Ranged:
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    """Build these with the functions below. `bounds` is an integer expression's inclusive range."""
+    """A node of a scalar expression.
+
+    Build these with the functions below. `bounds` is an integer expression's inclusive range.
+    """
 
     kind: str
     dtype: DType

@@ -56,6 +56,8 @@ Guards: TypeAlias = tuple["Index", ...]
 
 @dataclass(frozen=True)
 class Index:
+    """A sum of `terms`, each an atom times a factor, plus `offset`."""
+
     terms: tuple[tuple[Atom, int], ...] = ()
     offset: int = 0
 

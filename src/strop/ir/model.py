@@ -16,7 +16,7 @@ class Model(ABC):
 
     `state` holds the initial values of tensors kept from run to run. They follow `inputs` in the graph's inputs, and
     their next values follow `outputs` in the last region's outputs.
-    `deciding` lists the inputs whose values, not only their shapes, decide the graph (a target shape, a condition).
+    `static_inputs` are those whose values, not only their shapes, decide the graph (a target shape, a condition).
     `default_shapes` are the file's own sizes for inputs with free dimensions, where it has ones that can be run.
     """
 
@@ -24,7 +24,7 @@ class Model(ABC):
     outputs: tuple[TensorInfo, ...] = ()
     layers: tuple[Layer, ...] = ()
     state: tuple[Array, ...] = ()
-    deciding: tuple[int, ...] = ()
+    static_inputs: tuple[int, ...] = ()
     default_shapes: list[Shape] | None = None
 
     def check(self) -> None:  # noqa: B027 (most models are refused as they are read)
@@ -71,7 +71,7 @@ class Model(ABC):
 
     @abstractmethod
     def bind(self, types: Sequence[TensorType], values: Mapping[int, Array]) -> "Region":
-        """Build the graph for these input types (state included); `values` holds the deciding inputs.
+        """Build the graph for these input types (state included); `values` holds the static inputs.
 
         Shapes may hold open sizes, and so may an array of `values`, which is then an array of objects.
         The graph has one input for each of `types`, whether it reads it or not.

@@ -41,7 +41,10 @@ class Dim:
 
 @dataclass(frozen=True)
 class Derived:
-    """`kind` is "floor" for `a // b`, where b is not negative, or "min" or "max". Dividing by zero gives zero."""
+    """A size that is not a polynomial.
+
+    `kind` is "floor" for `a // b`, where b is not negative, or "min" or "max". Dividing by zero gives zero.
+    """
 
     kind: str
     a: int
@@ -186,7 +189,7 @@ class Size(_Integer):
 
 @dataclass(frozen=True)
 class Condition:
-    """Whether `margin >= 0`, which only a run can tell."""
+    """A comparison of sizes. Whether `margin >= 0`, which only a run can tell."""
 
     margin: Size
 

@@ -60,7 +60,9 @@ def _spelt(dtype: DType) -> str:
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = scale * (stored - zero_point), for the whole tensor or for each index along `axis`.
+    """What stored integers stand for.
+
+    real = scale * (stored - zero_point), for the whole tensor or for each index along `axis`.
 
     It describes tensors to people and importers. Operators never read it: their integer arithmetic is explicit.
     """

@@ -1,1 +1,1 @@
-"""What the CPU and GPU code generators share: fusion, formulas, approximations and schedule spaces."""
+"""What the CPU and GPU code generators share: fusion, approximations and the protocol of kernel families."""

@@ -127,7 +127,10 @@ def _window(strides: tuple[int, ...], dilations: tuple[int, ...], pads: tuple[tu
 
 @dataclass(frozen=True)
 class Fusion:
-    """A graph as kernels in execution order. A reshape of a stored tensor needs none: it is in `storage`."""
+    """The result of fusing.
+
+    A graph as kernels in execution order. A reshape of a stored tensor needs none: it is in `storage`.
+    """
 
     groups: list[Group]
     storage: Mapping[Value, Value]

@@ -41,6 +41,6 @@ def evaluate_model(model: Model, inputs: Sequence[Array]) -> list[Array]:
     arrays = list(inputs)
     rest: Model | None = model
     while rest is not None:
-        region = rest.bind([TensorType.of(array) for array in arrays], {i: arrays[i] for i in rest.deciding})
+        region = rest.bind([TensorType.of(array) for array in arrays], {i: arrays[i] for i in rest.static_inputs})
         arrays, rest = evaluate(region.graph, arrays), region.rest
     return arrays

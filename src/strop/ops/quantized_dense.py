@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from strop.errors import require
 from strop.ir.graph import Value
+from strop.ir.size import ceil_div
 from strop.ir.types import F16, I8, U8, TensorType
 from strop.ops.arithmetic import Abs, Div, Equal, Mul, Select
 from strop.ops.base import broadcast
@@ -44,7 +45,7 @@ class QuantizedDense(Composite):
         else:
             scales, zero_points = parameters
             require(self.bits in (2, 4, 8) and self.block > 0, f"{self.bits} bits cannot be in blocks of {self.block}")
-            grid = (outputs, -(-depth // self.block))
+            grid = (outputs, ceil_div(depth, self.block))
             fits = weights.dtype in (I8, U8) and columns * 8 == grid[1] * self.block * self.bits
             require(fits, f"weights {weights} of {self.bits} bits in blocks of {self.block} do not fit {x}")
             fits = all(len(p.shape) == 2 and broadcast(p.shape, grid) == grid for p in parameters)

@@ -1,1 +1,1 @@
-"""The backend protocol, partitioning, steps and the memory planner."""
+"""The backend protocol, partitioning and the memory planner."""

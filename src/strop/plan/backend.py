@@ -51,7 +51,10 @@ class Options:
 
 
 class Backend(Protocol):
-    """Made from Options; the constructor raises Unavailable, with the cure, where the backend cannot run."""
+    """A way to run graphs, such as CpuAcc.
+
+    Made from Options; the constructor raises Unavailable, with the cure, where the backend cannot run.
+    """
 
     @property
     def name(self) -> str: ...

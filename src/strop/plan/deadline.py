@@ -9,7 +9,7 @@ class OutOfTime(Exception):
 
 
 class Deadline:
-    """`at` is a reading of `time.monotonic`. The tuner moves it as it goes."""
+    """The time at which compiling must stop. `at` is a reading of `time.monotonic`. The tuner moves it as it goes."""
 
     def __init__(self, at: float = math.inf) -> None:
         self.at = at

@@ -16,7 +16,7 @@ _EFFORT = 1_000_000
 
 @dataclass(frozen=True)
 class Arena(Generic[Key]):
-    """`peak_live` is the size of the largest set of tensors alive at once: no plan can be smaller."""
+    """A memory plan. `peak_live` is the size of the largest set of tensors alive at once: no plan can be smaller."""
 
     offsets: dict[Key, int]
     size: int

@@ -45,7 +45,9 @@ def digest_of(owner: Value | Table, data: Array) -> bytes:
 
 
 class Identity:
-    """Some groups, as the generator in the folder `generator` sees them. It ignores what `opaque` constants hold.
+    """What goes into a kernel's cache key.
+
+    Some groups, as the generator in the folder `generator` sees them. It ignores what `opaque` constants hold.
 
     `values` are in an order that depends only on what the identity covers.
     """

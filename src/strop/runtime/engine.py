@@ -45,6 +45,8 @@ class CompiledRegion:
         self.data, self.program, self.last_used = data, program, 0
         self.successors: list[CompiledRegion] = []
         self.rest: Model | None = None
+        if not data.is_last:
+            program.feeds_another()
         weakref.finalize(self, program.close).atexit = False
 
     @staticmethod
@@ -76,7 +78,9 @@ class RegionSource(Protocol):
 
 
 class Engine:
-    """Takes checked inputs, from any number of threads. Runs of a model with state take turns.
+    """Runs a model's regions, and finds the program for each run's inputs.
+
+    Takes checked inputs, from any number of threads. Runs of a model with state take turns.
 
     `regions` are first regions that are compiled already. Without a `source`, there will be no others.
     """
@@ -137,7 +141,7 @@ class Engine:
         """Compile the first region ahead of any run, unless it depends on the values of inputs."""
         model = self.model
         self.check_open()
-        if model.deciding:
+        if model.static_inputs:
             return None
         types = [TensorType(info.dtype, shape) for info, shape in zip(model.inputs, shapes, strict=True)]
         for type_ in types:
@@ -210,8 +214,8 @@ class Engine:
         used: list[Route] = []
         key: Hashable = model
         while not used or not used[-1].region.data.is_last:
-            deciding = used[-1].region.data.deciding if used else model.deciding
-            key = (key, *[array.shape for array in arrays], *[arrays[i].tobytes() for i in deciding])
+            static_inputs = used[-1].region.data.static_inputs if used else model.static_inputs
+            key = (key, *[array.shape for array in arrays], *[arrays[i].tobytes() for i in static_inputs])
             if (route := self._routes.get(key)) is None:
                 if len(self._routes) >= _ROUTES_KEPT:
                     self._routes.clear()

@@ -37,7 +37,10 @@ class Buffered:
 
 
 class GrowingProgram(Program):
-    """Only `run_keeping` leaves the state in its buffers. The other ways to run take and give plain arrays."""
+    """A program with state that grows in place.
+
+    Only `run_keeping` leaves the state in its buffers. The other ways to run take and give plain arrays.
+    """
 
     def __init__(self, data: ProgramData, executables: Sequence[Executable]) -> None:
         super().__init__(data, executables)

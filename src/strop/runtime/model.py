@@ -24,7 +24,7 @@ def described(model: Model, signature: str | None = None) -> ModelData:
         model.boundary,
         Deferred(model.layers),
         Deferred(model.state),
-        model.deciding,
+        model.static_inputs,
         model.default_shapes,
         model.defaults,
         model.signatures,
@@ -39,7 +39,7 @@ class StoredModel(Model):
     def __init__(self, data: ModelData, parse: Callable[[], Model]) -> None:
         self.data, self._parse = data, parse
         self.inputs, self.outputs, self.state = data.inputs, data.outputs, data.state.get()
-        self.deciding, self.default_shapes = data.deciding, data.default_shapes
+        self.static_inputs, self.default_shapes = data.static_inputs, data.default_shapes
 
     @cached_property
     def whole(self) -> Model:

@@ -60,6 +60,11 @@ class Program:
         self.run: Callable[..., list[Array]] = self._whole.run if self._whole else self._run
         """Takes the inputs, and the value of each dimension if any is open."""
 
+    def feeds_another(self) -> None:
+        """Its outputs go only to the next region, so one that is merely an input need not be copied."""
+        if isinstance(self._whole, NativeExecutable):
+            self._whole.may_share_memory = True
+
     @property
     def graph(self) -> Graph:
         return self.data.description.get().graph

@@ -66,28 +66,28 @@ class ModelTimer:
     """Runs and times the programs of a model, each on its own inputs."""
 
     def __init__(self, programs: Sequence[Program], inputs: Sequence[Sequence[Array]]) -> None:
-        self._stages = list(zip(programs, inputs, strict=True))
+        self._regions = list(zip(programs, inputs, strict=True))
         self._parts: list[Stopwatch] = []
 
     def run(self) -> None:
-        for program, inputs in self._stages:
+        for program, inputs in self._regions:
             program.run(inputs)
 
     def step_seconds(self) -> list[float]:
         """The time of each step in a warm run."""
         self.run()
-        return [(end - start) / 1e9 for program, inputs in self._stages for start, end in program.run_timed(inputs)[1]]
+        return [(end - start) / 1e9 for program, inputs in self._regions for start, end in program.run_timed(inputs)[1]]
 
     def seconds(self) -> float:
         """The time of a run without its transfers to and from a device, which no schedule changes."""
-        if not any(isinstance(each, DeviceExecutable) for program, _ in self._stages for each in program.executables):
+        if not any(isinstance(each, DeviceExecutable) for program, _ in self._regions for each in program.executables):
             return warmed(self.run)()
         self._parts = self._parts or self._stopwatches()
         return sum(part() for part in self._parts)
 
     def _stopwatches(self) -> list[Stopwatch]:
         parts: list[Stopwatch] = []
-        for program, given in self._stages:
+        for program, given in self._regions:
             arrays = dict(enumerate(given))
             for part, executable in zip(program.data.partitions, program.executables, strict=True):
                 inputs = [arrays[slot] for slot in part.inputs]

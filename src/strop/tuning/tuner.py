@@ -23,7 +23,7 @@ from strop.tuning.report import Progress, Report
 from strop.tuning.search import Finalist, Outcome, Search
 from strop.tuning.timers import CORE_CACHE_BYTES, CacheFlusher
 from strop.tuning.trial import CandidateCache, compile_reader
-from strop.tuning.workload import Build, DistinctKernel, Stage
+from strop.tuning.workload import Build, DistinctKernel, SampledRegion
 
 PROFILE_ROUNDS = 31
 PROFILE_SECONDS = 0.2
@@ -38,7 +38,7 @@ SEARCHING = 0.9
 
 
 @dataclass(frozen=True)
-class Job:
+class TuningJob:
     """What one call of `strop.tune` was asked to do.
 
     `tuning` is the content of the file at `path`, kept up to date. `cache` and `compiling` are the backends' cache and
@@ -59,8 +59,10 @@ class Job:
 class Tuner:
     """Searches each distinct kernel of a model, and then confirms the finalists in the whole model."""
 
-    def __init__(self, job: Job, stages: Sequence[Stage], backends: Sequence[Backend], threads: int) -> None:
-        self._job, self._stages, self._backends, self._threads = job, stages, backends, threads
+    def __init__(
+        self, job: TuningJob, regions: Sequence[SampledRegion], backends: Sequence[Backend], threads: int
+    ) -> None:
+        self._job, self._regions, self._backends, self._threads = job, regions, backends, threads
         self._report = Report(str(job.path), job.level.name)
         self._kernels: list[DistinctKernel] = []
         self._finalists: dict[DistinctKernel, list[Finalist]] = {}
@@ -202,7 +204,7 @@ class Tuner:
         schedules = {key: entry.schedule for key, entry in self._job.tuning.entries.items()}
         schedules |= {kernel.key: choices_of(kernel.space, found.schedule) for kernel, found in changes.items()}
         began = time.monotonic()
-        build = Build(self._stages, self._backends, schedules, self._job.runner)
+        build = Build(self._regions, self._backends, schedules, self._job.runner)
         if changes:
             build.run()
             self._reserve.rebuild = max(time.monotonic() - began, SHORTEST)

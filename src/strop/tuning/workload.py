@@ -20,7 +20,7 @@ from strop.tuning.entries import Choices, Key, schedules_in
 from strop.tuning.timers import ModelTimer
 
 
-class Stage(NamedTuple):
+class SampledRegion(NamedTuple):
     """A region of a model, with the arrays that reach it."""
 
     graph: Graph
@@ -48,11 +48,11 @@ class DistinctKernel:
 
 
 class Build:
-    """Every stage of a model, compiled with the given schedules and with defaults for the rest."""
+    """Every region of a model, compiled with the given schedules and with defaults for the rest."""
 
     def __init__(
         self,
-        stages: Sequence[Stage],
+        regions: Sequence[SampledRegion],
         backends: Sequence[Backend],
         schedules: Mapping[Key, Choices],
         runner: Runner = HERE,
@@ -63,10 +63,10 @@ class Build:
         self.programs: list[Program] = []
         self._backends = {backend.name: backend for backend in backends}
         with ExitStack() as unfinished:
-            for stage in stages:
-                self.programs.append(compile_program(stage.graph, backends, lambda backend: partial(choose, backend)))
+            for region in regions:
+                self.programs.append(compile_program(region.graph, backends, lambda backend: partial(choose, backend)))
                 unfinished.callback(self.programs[-1].close)
-            self.timer = runner.keep(ModelTimer, self.programs, [stage.inputs for stage in stages])
+            self.timer = runner.keep(ModelTimer, self.programs, [region.inputs for region in regions])
             self.close = unfinished.pop_all().close
 
     def kernels(self) -> list[DistinctKernel]:

@@ -1,4 +1,4 @@
-"""Compiles kernels, and caches each under all that went into it, so that a later compile writes no IR."""
+"""Compiles kernels, and caches their code, so that a later compile writes no IR."""
 
 import functools
 import pickle
@@ -30,7 +30,7 @@ _compiling: set[int] = set()
 
 @dataclass(frozen=True)
 class CompiledPhase:
-    """The members but for `code` are those of `Phase`."""
+    """A phase's machine code, and how to call it. The members but for `code` are those of `Phase`."""
 
     code: bytes
     only_if: int

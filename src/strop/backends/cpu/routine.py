@@ -43,7 +43,10 @@ def constant_for(argument: Value | Packed) -> Constant:
 
 
 class Routine:
-    """`items` are kernels, and the nodes that the driver runs itself, with their bodies."""
+    """The kernels of one graph, in order.
+
+    `items` are kernels, and the nodes that the driver runs itself, with their bodies.
+    """
 
     def __init__(self, graph: Graph, select: SelectKernels, states: int = 0) -> None:
         """The first `states` inputs are those of a loop, and may be written to."""

@@ -17,7 +17,9 @@ SYSTEMS = ("linux", "windows", "macos")
 
 @dataclass(frozen=True)
 class Target:
-    """`lanes` is the number of 32-bit elements in a vector register; `dot` names an entry of `dot.DOTS`.
+    """An instruction set to generate code for.
+
+    `lanes` is the number of 32-bit elements in a vector register; `dot` names an entry of `dot.DOTS`.
 
     Code uses no instruction outside `features`. `cpu` only guides how it is scheduled.
     """

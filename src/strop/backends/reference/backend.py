@@ -10,6 +10,8 @@ from strop.runtime.reference import Interpreter, runs_of_nodes
 
 
 class CpuRef:
+    """The reference backend."""
+
     name = "CpuRef"
     identity = "NumPy"
     takes_open_sizes = True

@@ -15,8 +15,8 @@ from strop.api.inputs import checked_shapes
 from strop.api.session import Session, load
 from strop.cli.bench.footprint import footprint_in_new_process
 from strop.cli.bench.latency import compare_latency, latency
+from strop.cli.bench.machine import Staging, open_machine
 from strop.cli.bench.results import FORMATS, CompiledResult, Measured, Result
-from strop.cli.bench.site import Staging, open_site
 from strop.cli.options import (
     add_memory_argument,
     add_remote_argument,
@@ -85,15 +85,15 @@ def _three_passes(models: dict[str, ModelSource], path: str | Path, arguments: a
     for name, model in models.items():
         reports[name] = tune_with_bar(model, path, arguments.tuning_level, budget=budget.next_share(), **tuning)
         _note(f"  {name}:", *(f"    {line}" for line in reports[name].lines()))
-    with open_site(next(iter(models.values())), untuned, remote) as site:
+    with open_machine(next(iter(models.values())), untuned, remote) as machine:
         _note("Pass 2 of 3: measure untuned")
-        openers = {name: site.opener(model, untuned) for name, model in models.items()}
+        openers = {name: machine.opener(model, untuned) for name, model in models.items()}
         footprints = {name: footprint_in_new_process(opener, None, remote) for name, opener in openers.items()}
         _note("Pass 3 of 3: measure tuned, in turns with untuned")
         results = []
         for name, model in models.items():
-            open_tuned, report = site.opener(model, tuned), reports[name]
-            times, backends, device = site.runner.call(_race, openers[name], open_tuned, arguments.iterations)
+            open_tuned, report = machine.opener(model, tuned), reports[name]
+            times, backends, device = machine.runner.call(_race, openers[name], open_tuned, arguments.iterations)
             before = Measured.of(footprints[name], times[0])
             after = Measured.of(footprint_in_new_process(open_tuned, None, remote), times[1])
             results.append(

@@ -96,7 +96,7 @@ def _zeros(infos: Sequence[TensorInfo]) -> list[Array]:
 def _tune(args: argparse.Namespace, model: Model, keywords: dict[str, Any], arrays: list[Array]) -> list[str]:
     from strop.cli.progress import tune_with_bar
 
-    inputs = arrays if args.input_tensor_data or model.deciding else None  # zeros would time too well
+    inputs = arrays if args.input_tensor_data or model.static_inputs else None  # zeros would time too well
     keywords = {name: value for name, value in keywords.items() if name != "memory_limit"}
     report = tune_with_bar(
         model, args.tuning_path, args.tuning_level, budget=args.tuning_budget, inputs=inputs, **keywords

@@ -47,7 +47,7 @@ class ModelWithIds:
     def _output_shapes(self) -> list[Shape]:
         """Files often leave them out, or free."""
         model = self.model
-        if not model.deciding:
+        if not model.static_inputs:
             types = zip(model.inputs, self.shapes, strict=True)
             arrays = [np.broadcast_to(np.zeros((), info.dtype), shape) for info, shape in types]
             region = bound_region(model, [*arrays, *model.state])

@@ -54,7 +54,7 @@ _LARGEST = float(np.finfo(F32).max)
 
 def layers_of_model(model: Model, shapes: Sequence[Shape]) -> list[ArmLayer]:
     types = [TensorType(info.dtype, shape) for info, shape in zip(model.inputs, shapes, strict=True)]
-    region = None if model.state or model.deciding else model.bind(types, {})
+    region = None if model.state or model.static_inputs else model.bind(types, {})
     if region is None or region.rest:
         raise Unsupported("Arm NN's format cannot hold state, or shapes and branches that depend on the inputs' values")
     net, graph = NetworkBuilder(), simplify(region.graph)

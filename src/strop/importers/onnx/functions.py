@@ -6,8 +6,8 @@ from typing import Any
 from strop.errors import InvalidModel, Unsupported
 from strop.importers.onnx.body import Body
 from strop.importers.onnx.messages import AttributeProto, FunctionProto, NodeProto
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.control import inlined
-from strop.importers.onnx.site import Site
 from strop.importers.onnx.standard import full_schema
 from strop.importers.regions import Item, Stacked
 from strop.ir.graph import Value
@@ -31,14 +31,14 @@ def standalone(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> Nod
     return copy
 
 
-def call(b: Site, *inputs: Item, body: Body) -> Sequence[Item]:
+def call(b: NodeBuilder, *inputs: Item, body: Body) -> Sequence[Item]:
     return inlined(b, body, [*inputs, *[None] * (len(body.inputs) - len(inputs))])
 
 
 def call_standard(
     parse: Callable[[FunctionProto, Mapping[str, AttributeProto]], Body],
     node: NodeProto,
-    b: Site,
+    b: NodeBuilder,
     *inputs: Item,
 ) -> Sequence[Item]:
     """Many of the standard's bodies depend on the types of the inputs, so they are made only now."""

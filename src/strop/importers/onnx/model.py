@@ -21,7 +21,7 @@ class OnnxModel(Model):
         self.inputs = tuple(body.declared[name] for name in body.inputs)
         self.outputs = tuple(body.declared.get(name) or TensorInfo(name, None, F32) for name in body.outputs)
         self.layers = tuple(operation.layer for operation in body.walk() if operation.layer)
-        self.deciding = _switches(body)
+        self.static_inputs = _switches(body)
         parameters = [Value(TensorType(info.dtype, ()), name=info.name) for info in self.inputs]
         scope = {**body.constants, **dict(zip(body.inputs, parameters, strict=True))}
         self._whole = OnnxOperations(body.operations, body.outputs, scope, parameters)

@@ -8,7 +8,7 @@ import numpy as np
 
 from strop.errors import Unsupported
 from strop.importers.onnx.body import Body, Operation
-from strop.importers.onnx.site import Quantized, Site
+from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.regions import Item, Stacked, UnloweredOperations, mapped, tensors_in
 from strop.ir.graph import Value
 from strop.ir.size import assume_shapes_equal
@@ -18,42 +18,42 @@ from strop.ops.recipes.recurrence import stacked
 
 
 @dataclass(eq=False)
-class OnnxOperations(UnloweredOperations[Site]):
+class OnnxOperations(UnloweredOperations[NodeBuilder]):
     quantized: Mapping[Value, Quantized] = field(default_factory=dict)
     """The bytes behind those of the constants that are dequantised."""
     narrow: Mapping[Value, DType] = field(default_factory=dict)
-    """As for `Site`."""
+    """As for `NodeBuilder`."""
     stacks_sequences: bool = False
     """Whether a sequence among the results leaves as the tensor of its rows."""
 
-    def new_builder(self) -> Site:
-        return Site()
+    def new_builder(self) -> NodeBuilder:
+        return NodeBuilder()
 
     def names_of(self, operation: Operation) -> tuple[Iterable[str], Iterable[str]]:
         return operation.reads, filter(None, operation.outputs)
 
-    def lower(self, b: Site, operation: Operation, scope: dict[str, Item]) -> None:
+    def lower(self, b: NodeBuilder, operation: Operation, scope: dict[str, Item]) -> None:
         b.lower(operation, scope)
 
-    def result(self, b: Site, name: str, scope: dict[str, Item]) -> Value:
+    def result(self, b: NodeBuilder, name: str, scope: dict[str, Item]) -> Value:
         if not (isinstance(item := scope[name], Value) or self.stacks_sequences):
             raise Unsupported(
                 "a sequence or an empty optional leaves the model, or a branch whose shapes depend on data"
             )
         return as_tensor(b, item)
 
-    def resume(self, b: Site, given: Mapping[Value, Value]) -> None:
+    def resume(self, b: NodeBuilder, given: Mapping[Value, Value]) -> None:
         b.quantized.update(self.quantized)
         b.narrow.update((given.get(value, value), dtype) for value, dtype in self.narrow.items())
 
-    def remembered(self, b: Site, live: Mapping[Value, Value]) -> dict[str, Any]:
+    def remembered(self, b: NodeBuilder, live: Mapping[Value, Value]) -> dict[str, Any]:
         return {
             "quantized": {v: b.quantized[v] for v in live if v.data is not None and v in b.quantized},
             "narrow": {later: b.narrow[v] for v, later in live.items() if v in b.narrow},
         }
 
 
-def as_tensor(b: Site, item: Item) -> Value:
+def as_tensor(b: NodeBuilder, item: Item) -> Value:
     """A tensor as it is, and a sequence as the tensor of its rows, which is of shape [0] if there are none."""
     if isinstance(item, Value | Stacked):
         return item.rows if isinstance(item, Stacked) else item
@@ -67,7 +67,7 @@ def _have_one_shape(tensors: Sequence[Value]) -> bool:
 
 
 def subprogram_of(
-    b: Site, body: Body, given: Mapping[str, Item], sequences: Iterable[str] = ()
+    b: NodeBuilder, body: Body, given: Mapping[str, Item], sequences: Iterable[str] = ()
 ) -> tuple[OnnxOperations, list[Value]]:
     """A body as a model. It takes its inputs that are not `given`, and then the tensors that are returned with it.
 

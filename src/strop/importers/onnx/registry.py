@@ -14,7 +14,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def lowers(
     *operators: str, raw: bool = False, moves: bool = False, typed_as: tuple[int | None, ...] = ()
 ) -> Callable[[_Function], _Function]:
-    """Register `function(b: Site, *inputs, **attributes)`, which returns the outputs.
+    """Register `function(b: NodeBuilder, *inputs, **attributes)`, which returns the outputs.
 
     Its keyword-only parameters are the attributes that it supports: a model with any other is refused.
     It is given float16 inputs as float32, a narrow type such as int4 in the type that holds it, and never a sequence,

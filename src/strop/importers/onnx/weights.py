@@ -10,6 +10,7 @@ import numpy as np
 from strop.importers.onnx.body import Body, Lowering, Operation
 from strop.importers.onnx.operators import packed
 from strop.importers.onnx.operators.packed import PackedMatrix
+from strop.ir.size import ceil_div
 from strop.ir.types import F16, F32, I8, U8, Array, DType
 from strop.ops.builder import constant
 
@@ -125,7 +126,7 @@ def _dequantized(
         blocks = stored.shape
     else:
         blocks = tuple((block or 1) if i == axis % 2 else 1 if block else size for i, size in enumerate(stored.shape))
-    grid = tuple(-(-size // block) for size, block in zip(stored.shape, blocks, strict=True))
+    grid = tuple(ceil_div(size, block) for size, block in zip(stored.shape, blocks, strict=True))
     if scales.size != 1 and scales.shape != (grid if block else (stored.shape[axis],)):
         return None
     if zero_points is None:

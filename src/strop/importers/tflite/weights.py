@@ -14,6 +14,7 @@ from strop.errors import InvalidModel, require
 from strop.importers.tflite import schema
 from strop.importers.tflite.document import OPAQUE, Operator, Packing, Subgraph, Tensor
 from strop.importers.tflite.flatbuffer import Table
+from strop.ir.size import ceil_div
 from strop.ir.types import BOOL, F16, F32, I8, I32, I64, U8, U16, U32, Array, DType, Shape, TensorType
 from strop.ir.verify import check_type
 
@@ -90,7 +91,7 @@ def _in_blocks(tensor: Tensor, bits: int, details: Table, tensors: Sequence[Tens
         require(len(sizes) == 2, f"the blocks of the matrix {tensor.name!r} have {len(sizes)} axes")
         height, block = sizes
     require(min(height, block) > 0 and columns % block == 0, f"{tensor.name!r} has no whole blocks of {block}")
-    grid = (-(-rows // height), columns // block)
+    grid = (ceil_div(rows, height), columns // block)
 
     def for_each_block(slot: int, noun: str) -> Array:
         index = details.scalar(slot, "i")

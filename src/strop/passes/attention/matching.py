@@ -56,7 +56,9 @@ class Step:
 
 @dataclass(frozen=True)
 class Match:
-    """`after` holds the softmax and the nodes up to the product with the values.
+    """The nodes of one spelled-out attention.
+
+    `after` holds the softmax and the nodes up to the product with the values.
 
     With `transposed`, that product is of the transposed values by the transposed weights. With `safe`, a query that
     sees no key gives zeros. With `zeroed`, the weights that the last mask hides are set to zero after the softmax.

@@ -9,7 +9,10 @@ from strop.runtime.cpu.library import Library
 
 
 class Driver:
-    """`run(job)` and `work(pool, thread)` release the GIL. `share` and `task` are addresses."""
+    """The native interpreter, loaded.
+
+    `run(job)` and `work(pool, thread)` release the GIL. `share` and `task` are addresses.
+    """
 
     def __init__(self, code: DriverCode) -> None:
         library = Library(code)

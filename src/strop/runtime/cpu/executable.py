@@ -81,9 +81,14 @@ class _Frame:
 
 
 class NativeExecutable(StoredExecutable):
-    """The code is loaded for the first run, so that code for another machine can be held and saved."""
+    """A partition of native code.
+
+    The code is loaded for the first run, so that code for another machine can be held and saved.
+    """
 
     code: NativeCode
+    may_share_memory = False
+    """Whether an output may be a view of an input or of another output."""
 
     def __init__(self, code: NativeCode, threads: int) -> None:
         self.code, self.threads = code, threads if code.most_threads > 1 else 1
@@ -187,6 +192,8 @@ class NativeExecutable(StoredExecutable):
         if not views:
             return stored
         arrays = [*inputs, *stored]
+        if self.may_share_memory:
+            return [arrays[i].reshape(shape) for i, shape, _ in views]
         return [arrays[i].reshape(shape).copy() if copied else arrays[i].reshape(shape) for i, shape, copied in views]
 
     def _act_on(self, status: bytes) -> None:

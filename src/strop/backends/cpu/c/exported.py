@@ -48,7 +48,7 @@ def exported(compiled: CompiledModel) -> Exported:
     assert description is not None
     _check_is_native(build.regions)
     region = build.regions[-1]  # any before it are for the model's default shapes alone
-    if not region.is_last or any(region.signature.types[i].dtype.kind == "b" for i in description.deciding):
+    if not region.is_last or any(region.signature.types[i].dtype.kind == "b" for i in description.static_inputs):
         raise Error(
             "the model picks a branch or a shape by values that it gets in a run, and a C object holds only one "
             "program; write a compiled file instead"

@@ -10,7 +10,7 @@ from strop.ir.types import F32, I8, U8, U16, U32, Array, DType
 
 @dataclass(frozen=True)
 class FieldPacking:
-    """From rows of bytes to [panel][word][column]. A column's word is 32 bits of its row.
+    """A layout of few-bit weights. From rows of bytes to [panel][word][column]. A column's word is 32 bits of its row.
 
     Byte j of a word holds its weights j, j + 4 and so on, from the low bits up. A shift and a mask so give four
     neighbouring weights, a byte each. Signed weights are raised by half their range. With `signed`, bytes are lowered
@@ -37,7 +37,9 @@ class FieldPacking:
 
 @dataclass(frozen=True)
 class BlockPacking:
-    """From numbers that broadcast to `shape`, [outputs, blocks], to float32 as [panel][block][column].
+    """A layout of scales or zero points.
+
+    From numbers that broadcast to `shape`, [outputs, blocks], to float32 as [panel][block][column].
 
     With a `dtype` of uint16 only their upper halves are kept, for numbers whose lower halves are zero.
     """

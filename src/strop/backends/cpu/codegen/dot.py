@@ -18,7 +18,7 @@ from strop.ir.types import F16, F32, I8, I16, I32, I64, U8, U32, DType
 
 @dataclass(frozen=True)
 class Instruction:
-    """Each lane of the sums takes `depth` products. A vector of sums holds `pixels` pixels.
+    """A dot-product instruction. Each lane of the sums takes `depth` products. A vector of sums holds `pixels` pixels.
 
     `cost` is its time as a multiple of a float multiply-add's.
     """
@@ -85,7 +85,10 @@ def sixteen_bit_dot(target: Target) -> str:
 
 @dataclass(frozen=True)
 class Dot:
-    """With a `fold` above 1, that many adjacent lanes share an output channel, so that few channels fill a vector."""
+    """How a tile uses a dot-product instruction.
+
+    With a `fold` above 1, that many adjacent lanes share an output channel, so that few channels fill a vector.
+    """
 
     target: Target
     name: str

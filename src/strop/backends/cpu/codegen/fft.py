@@ -32,6 +32,8 @@ def radices(length: int) -> list[int]:
 
 @dataclass(frozen=True)
 class _Complex:
+    """A vector of complex numbers."""
+
     real: Vec
     imag: Vec
 
@@ -55,7 +57,10 @@ class _Complex:
 
 
 class Transform:
-    """Works on buffers of shape [length, 2, width]: the real and imaginary parts of `width` signals."""
+    """The FFT of one length.
+
+    Works on buffers of shape [length, 2, width]: the real and imaginary parts of `width` signals.
+    """
 
     def __init__(self, phase: Phase, dtype: DType, length: int, width: int, inverse: bool) -> None:
         self._phase, self._length, self._width, self._sign = phase, length, width, 1 if inverse else -1

@@ -22,7 +22,7 @@ Lower: TypeAlias = Callable[[Expr], Vec]
 
 @dataclass(frozen=True)
 class Scaling:
-    """`max(rescale + offset, floor)`."""
+    """A fixed-point rescaling: `max(rescale + offset, floor)`."""
 
     rescale: Expr
     offset: int = 0

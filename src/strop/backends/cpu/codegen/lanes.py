@@ -56,7 +56,9 @@ def constant_table(atom: Computed) -> Access | None:
 
 @dataclass(frozen=True)
 class Spread:
-    """An index as `shared + offsets[lane] + varying[lane]`. `offsets` has a single zero if the lanes agree.
+    """How an index differs from lane to lane.
+
+    An index as `shared + offsets[lane] + varying[lane]`. `offsets` has a single zero if the lanes agree.
 
     Each of `strided` adds an open size times a number for each lane. `varying` includes those.
     """

@@ -24,6 +24,8 @@ class LinkError(Exception):
 
 
 class _Section(NamedTuple):
+    """An ELF section header."""
+
     name: int
     type: int
     flags: int

@@ -16,7 +16,9 @@ BF16 = U16
 
 @dataclass(frozen=True)
 class Packing:
-    """From [outputs, height, width, inputs] to [group][panel][run][step][column][depth].
+    """A layout of convolution weights.
+
+    From [outputs, height, width, inputs] to [group][panel][run][step][column][depth].
 
     A panel is `columns` output channels; a group's last one is only as wide as it needs, in whole vectors of `lanes`.
     A run is a stretch of taps and inputs that is contiguous in the activations, and a step takes `depth` of them.
@@ -42,7 +44,10 @@ class Packing:
 
 @dataclass(frozen=True)
 class BiasPacking:
-    """A float for each output, and then `spare` zeros, so that a vector may be read past the last."""
+    """A layout of a bias.
+
+    A float for each output, and then `spare` zeros, so that a vector may be read past the last.
+    """
 
     outputs: int
     spare: int

@@ -55,14 +55,19 @@ Argument: TypeAlias = Value | Packed | int
 
 @dataclass(frozen=True)
 class Share:
-    """Part number `part` of `parts`. One whose number is `parts` or more gets nothing."""
+    """A thread's share of some work.
+
+    Part number `part` of `parts`. One whose number is `parts` or more gets nothing.
+    """
 
     part: Vec
     parts: Vec
 
 
 class Phase(Function):
-    """Its signature is (registers, argument numbers, part, parts, scratch), so the code embeds no address.
+    """A function of a kernel, as it is being written.
+
+    Its signature is (registers, argument numbers, part, parts, scratch), so the code embeds no address.
 
     Each part does its `share` of the work. Scratch is the running thread's own, and holds garbage.
     The phase is skipped in a run in which its kernel's output is empty, or in which the size `only_if` is zero or less.

@@ -28,7 +28,7 @@ _PER_CYCLE = 2
 
 @dataclass(frozen=True)
 class Tile:
-    """The sums of `pixels` pixels and `vectors` vectors of output channels."""
+    """A register tile. The sums of `pixels` pixels and `vectors` vectors of output channels."""
 
     dot: Dot
     pixels: int

@@ -64,6 +64,8 @@ INSTRUCTIONS = _ARITHMETIC | _COMPARISONS
 
 @dataclass(slots=True, eq=False)
 class Vec:
+    """A scalar or a vector in the function that is being written."""
+
     writer: Writer
     name: str
     dtype: DType

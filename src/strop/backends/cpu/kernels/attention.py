@@ -19,7 +19,7 @@ _DEEPEST = 512
 
 @dataclass(frozen=True)
 class AttentionSchedule(Schedule):
-    """`vectors` of queries meet `keys` keys at a time."""
+    """How attention is tiled. `vectors` of queries meet `keys` keys at a time."""
 
     vectors: int
     keys: int

@@ -24,7 +24,9 @@ from strop.kernel.fusion import Group
 
 @dataclass(frozen=True)
 class BlockSchedule(Schedule):
-    """`fusion` says what runs together, `rows` at a time, without storing the tensors in between.
+    """How a block is fused and tiled.
+
+    `fusion` says what runs together, `rows` at a time, without storing the tensors in between.
 
     "rows": all the layers. "channels": head and depthwise, a slice of the channels at a time.
     "tail": depthwise and tail. "none": nothing.

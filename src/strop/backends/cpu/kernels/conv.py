@@ -24,7 +24,9 @@ _STREAMED_BYTES_PER_CYCLE = 10
 
 @dataclass(frozen=True)
 class ConvSchedule(Schedule):
-    """`band_kib` is the activations that go through one panel of weights before the next panel is taken.
+    """How a convolution is computed.
+
+    `band_kib` is the activations that go through one panel of weights before the next panel is taken.
 
     `winograd` is the output tile's size, or 0. `split` says what the threads divide: "rows", "channels" or "auto".
     The `tile` "auto" uses AMX where that suits the layer.

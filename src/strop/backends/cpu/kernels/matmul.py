@@ -39,7 +39,10 @@ class MatMulSchedule(Schedule):
 
 
 class MatMulFamily(CpuFamily):
-    """Copies panels of the right operand into scratch, then takes every tile of the left one's rows through them."""
+    """A matrix product.
+
+    Copies panels of the right operand into scratch, then takes every tile of the left one's rows through them.
+    """
 
     name = "matmul"
 

@@ -37,7 +37,7 @@ _BAND = 96
 
 @dataclass(frozen=True)
 class PackedSchedule(Schedule):
-    """A tile is `rows` by `vectors` of outputs."""
+    """How a product with packed weights is tiled. A tile is `rows` by `vectors` of outputs."""
 
     rows: int
     vectors: int

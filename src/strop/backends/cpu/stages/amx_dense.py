@@ -35,7 +35,10 @@ def suits_amx(conv: Convolution, machine: Machine) -> bool:
 
 
 class AmxDense(Dense):
-    """The unit stores a tile's sums in scratch, from where the epilogue takes one pixel at a time."""
+    """A dense stage on AMX.
+
+    The unit stores a tile's sums in scratch, from where the epilogue takes one pixel at a time.
+    """
 
     def _tile_named(self, name: str) -> Tile:
         dot = self.product.dot

@@ -50,7 +50,10 @@ class Image:
 
 @dataclass(frozen=True)
 class Sink:
-    """Turns a convolution's sums into `formula`, and stores that. `first_pixel` places a row among all the pixels."""
+    """Where a stage's results go: its epilogue.
+
+    Turns a convolution's sums into `formula`, and stores that. `first_pixel` places a row among all the pixels.
+    """
 
     phase: Phase
     conv: Convolution
@@ -138,7 +141,7 @@ class Intake:
 
 
 class Stage(ABC):
-    """Computes `height` rows of `width` pixels: by default, those of the convolution's output.
+    """One layer of a pipeline. Computes `height` rows of `width` pixels: by default, those of the convolution's output.
 
     If `flat`, they are cut from all the pixels of the batch. If `segmented`, they are cut from the output's one long
     row, and each has a row of input to itself. Either way the last overlaps the one before.
@@ -165,7 +168,9 @@ class Stage(ABC):
 
 @dataclass(frozen=True)
 class Panels:
-    """In each of `groups` of `outputs` channels, `count` panels of `columns`, from the channel `offset`.
+    """A run of panels, each a group of output channels whose weights lie together.
+
+    In each of `groups` of `outputs` channels, `count` panels of `columns`, from the channel `offset`.
 
     They are numbers `first` onward of the `per_group` panels that threads share in each group.
     """

@@ -69,7 +69,10 @@ def strided(group: Group, value: Value, shape: Shape) -> Strided | None:
 
 
 class Convolution:
-    """`result` is the group's output at `pixel` and `channel`, given `total`: the sum of products and `bias`."""
+    """A convolution and its epilogue.
+
+    `result` is the group's output at `pixel` and `channel`, given `total`: the sum of products and `bias`.
+    """
 
     def __init__(self, group: Group) -> None:
         assert group.anchor is not None and isinstance(group.anchor.op, Conv)

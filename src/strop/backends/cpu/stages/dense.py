@@ -88,7 +88,9 @@ def _cut(pixels: int, length: int) -> tuple[int, int]:
 
 
 class Dense(Stage):
-    """Bytes are multiplied as they are stored, and the zero points are settled apart.
+    """The stage for a convolution that is computed as a matrix product.
+
+    Bytes are multiplied as they are stored, and the zero points are settled apart.
 
     The input's goes into the bias. Weights that had one are moved into int8's range by `centre`, and `centre` times
     the sum of each pixel's window is added back.

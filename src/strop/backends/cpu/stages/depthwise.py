@@ -45,7 +45,10 @@ class _Stretch:
 
 
 class Depthwise(Stage):
-    """Padding is never stored: tiles at the ends of a row know where it is, and its rows come from a table."""
+    """The stage for a depthwise convolution.
+
+    Padding is never stored: tiles at the ends of a row know where it is, and its rows come from a table.
+    """
 
     def __init__(self, conv: Convolution, machine: Machine, pixels: int, channel_parts: int = 1) -> None:
         self._channel_parts = channel_parts

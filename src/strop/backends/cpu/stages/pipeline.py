@@ -15,7 +15,9 @@ from strop.ir.types import I32, I64
 
 @dataclass(frozen=True)
 class Plan:
-    """The threads divide the channels in up to `channel_parts`, then the rows, and then the channels further.
+    """How a pipeline is cut into bands and shared among threads.
+
+    The threads divide the channels in up to `channel_parts`, then the rows, and then the channels further.
 
     Channels are divided only if there is one stage, or if `sliced`.
     If `sliced`, the first stage's panels go through the depthwise stage after it one at a time.
@@ -49,6 +51,8 @@ def in_place(stage: Stage) -> Strided | None:
 
 
 class _Pipeline:
+    """Writes the loops of a pipeline."""
+
     def __init__(self, phase: Phase, stages: Sequence[Stage], plan: Plan, batch: Index) -> None:
         self._phase, self._stages, self._plan, self._batch = phase, stages, plan, batch
         self._stored = in_place(stages[0])

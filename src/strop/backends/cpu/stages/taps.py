@@ -16,7 +16,9 @@ from strop.ir.types import F32, I8, I16, I32, I64, U8, U32, Array, DType
 
 
 class Taps(ABC):
-    """The window's rows are taken `depth` at a time, each with `terms` vectors of weights for every column.
+    """How a depthwise stage multiplies its window.
+
+    The window's rows are taken `depth` at a time, each with `terms` vectors of weights for every column.
 
     `padding` is the encoded value of an input outside the image.
     """
@@ -54,7 +56,7 @@ class Taps(ABC):
 
 
 class FloatTaps(Taps):
-    """For integers too, whose sums `Convolution.is_depthwise` has shown to be exact in float32."""
+    """Products in float32. For integers too, whose sums `Convolution.is_depthwise` has shown to be exact in float32."""
 
     def __init__(self, conv: Convolution) -> None:
         self._conv, self.encoding = conv, Encoding(F32, conv.op.zero_point)
@@ -74,7 +76,10 @@ class FloatTaps(Taps):
 
 
 class IntegerTaps(Taps):
-    """Inputs are multiplied as they are encoded, and the rest of their zero point goes into the bias."""
+    """Products of integers.
+
+    Inputs are multiplied as they are encoded, and the rest of their zero point goes into the bias.
+    """
 
     def __init__(self, conv: Convolution, encoding: Encoding) -> None:
         self._conv, self.encoding, self.padding = conv, encoding, conv.op.zero_point - encoding.shift

@@ -46,7 +46,10 @@ def winograd_product(conv: Convolution, machine: Machine, size: int, rows: int) 
 
 
 class Winograd(Stage):
-    """One of its rows is a row of tiles, each of `size` by `size` outputs."""
+    """The stage for a convolution by Winograd's method.
+
+    One of its rows is a row of tiles, each of `size` by `size` outputs.
+    """
 
     def __init__(self, conv: Convolution, machine: Machine, size: int, rows: int, tile: str) -> None:
         self.conv, self._size, self._span = conv, size, size + 2

@@ -19,7 +19,9 @@ The error of an output stays under about 2e-7 of the level, and so under 5e-5 of
 
 
 class TileCheck:
-    """Is shown one tile's products, and then its pixels, for a vector of output channels.
+    """Finds whether a Winograd tile is accurate enough.
+
+    Is shown one tile's products, and then its pixels, for a vector of output channels.
 
     The tile's level is the root of the sum of the squares of the terms that its outputs are summed from.
     """

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.size import assume_equal
 from strop.ir.types import BOOL, I32
@@ -18,44 +18,44 @@ from strop.ops.movement import Concat, Pad
 _SWAP = (0, 2, 1, 3)
 
 
-def by_token(b: Site, x: Value, heads: int) -> Value:
+def by_token(b: NodeBuilder, x: Value, heads: int) -> Value:
     """[batch, tokens, heads * depth] as [batch, tokens, heads, depth]."""
     require(x.rank == 3 and heads > 0 and not x.shape[2] % heads, f"{x.type} does not split into {heads} heads")
     return b.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads))
 
 
-def by_head(b: Site, x: Value, heads: int) -> Value:
+def by_head(b: NodeBuilder, x: Value, heads: int) -> Value:
     """[batch, heads, tokens, depth], which `x` is already if it has rank 4."""
     return x if x.rank == 4 else b.transpose(by_token(b, x, heads), _SWAP)
 
 
-def merged_heads(b: Site, x: Value) -> Value:
+def merged_heads(b: NodeBuilder, x: Value) -> Value:
     """The reverse of `by_head`."""
     return b.reshape(b.transpose(x, _SWAP), (x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))
 
 
-def of_rank_4(b: Site, x: Value) -> Value:
+def of_rank_4(b: NodeBuilder, x: Value) -> Value:
     return b.reshape(x, (1,) * (4 - x.rank) + x.shape)
 
 
-def after(b: Site, past: Value | None, x: Value) -> Value:
+def after(b: NodeBuilder, past: Value | None, x: Value) -> Value:
     return b.add(Concat(2), past, x) if past else x
 
 
-def _starts_after_past(b: Site, q: Value, new_keys: Value, keys: Value) -> Value | None:
+def _starts_after_past(b: NodeBuilder, q: Value, new_keys: Value, keys: Value) -> Value | None:
     """The first query is at the first new key. If there is a new key for each query, Attention need not be told."""
     if assume_equal(q.shape[2], new_keys.shape[2]):
         return None
     return expand_to(b, constant(keys.shape[2] - new_keys.shape[2], I32), q.shape[:1])
 
 
-def probabilities(b: Site, op: Attention, inputs: tuple[Value, ...]) -> Value:
+def probabilities(b: NodeBuilder, op: Attention, inputs: tuple[Value, ...]) -> Value:
     return b.add(Mul(), *op.weights(b, *inputs))
 
 
 @lowers("Attention")
 def attention(
-    b: Site,
+    b: NodeBuilder,
     query: Value,
     key: Value,
     value: Value,
@@ -93,7 +93,7 @@ def attention(
     return results
 
 
-def for_all_keys(b: Site, mask: Value, keys: Value) -> Value:
+def for_all_keys(b: NodeBuilder, mask: Value, keys: Value) -> Value:
     """A mask that is too short hides the rest of the keys."""
     mask = of_rank_4(b, mask if mask.dtype == BOOL else b.cast(mask, keys.dtype))
     if assume_equal(mask.shape[3], keys.shape[2]):

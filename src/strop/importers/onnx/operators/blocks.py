@@ -3,12 +3,12 @@
 import numpy as np
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.onnx.operators import matrices
 from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal
+from strop.ir.size import assume_shapes_equal, ceil_div
 from strop.ir.types import I32, U8
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.base import normalized_axis
@@ -28,25 +28,25 @@ _CODE_BOOKS = {0: [sign * size / 12 for sign in (1, -1) for size in _FLOAT4], 1:
 """What the sixteen codes of bitsandbytes stand for, by `quant_type`."""
 
 
-def _zero_points(b: Site, packed: Value | None, scales: Value, bits: int) -> Value:
+def _zero_points(b: NodeBuilder, packed: Value | None, scales: Value, bits: int) -> Value:
     """One for each scale, or one for all. Each row of them fills whole bytes."""
     if not packed:
         return constant(np.full((1,) * scales.rank, 2 ** (bits - 1)), U8)
-    rows = b.reshape(packed, (*scales.shape[:-1], -(-scales.shape[-1] * bits // 8)))
+    rows = b.reshape(packed, (*scales.shape[:-1], ceil_div(scales.shape[-1] * bits, 8)))
     return slice_along(b, packing.unpacked(b, rows, bits), scales.rank - 1, slice(scales.shape[-1]))
 
 
-def _repeated(b: Site, x: Value, axis: int, times: int, size: int) -> Value:
+def _repeated(b: NodeBuilder, x: Value, axis: int, times: int, size: int) -> Value:
     """Each element `times` over along `axis`, which is then cut to `size`."""
     before, count, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    require(count == -(-size // times), f"{x.type} does not have a value for each {times} of {size} weights")
+    require(count == ceil_div(size, times), f"{x.type} does not have a value for each {times} of {size} weights")
     copies = expand_to(b, b.reshape(x, (*before, count, 1, *after)), (*before, count, times, *after))
     return slice_along(b, b.reshape(copies, (*before, count * times, *after)), axis, slice(size))
 
 
 @lowers("com.microsoft.MatMulNBits")
 def packed_product(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     packed: Value,
     scales: Value,
@@ -77,7 +77,7 @@ def packed_product(
 
 @lowers("com.microsoft.MatMulBnb4")
 def code_book_product(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     packed: Value,
     scales: Value,
@@ -100,7 +100,7 @@ def code_book_product(
 
 @lowers("com.microsoft.GatherBlockQuantized", typed_as=(2,))
 def gather_blocks(
-    b: Site,
+    b: NodeBuilder,
     table: Value,
     indices: Value,
     scales: Value,

@@ -1,8 +1,8 @@
 """Conversion between element types."""
 
 from strop.importers.onnx import narrow
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import element_type, is_computable, stored_type
 from strop.ir.graph import Value
 from strop.ir.types import F16, I8, I32, I64, U32, U64, DType
@@ -11,17 +11,17 @@ from strop.ops.elementary import BitCast, Sign
 
 
 @lowers("Cast", raw=True)
-def cast(b: Site, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+def cast(b: NodeBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     """`round_mode` concerns only casts to float8e8m0, which are refused."""
     return converted(b, x, stored_type(to), bool(saturate))
 
 
 @lowers("CastLike", raw=True)
-def cast_like(b: Site, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+def cast_like(b: NodeBuilder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
     return converted(b, x, b.type_of(like), bool(saturate))
 
 
-def converted(b: Site, x: Value, dtype: DType, saturate: bool = True) -> Value:
+def converted(b: NodeBuilder, x: Value, dtype: DType, saturate: bool = True) -> Value:
     if b.type_of(x) == dtype:
         return x
     x = b.widened(b.computable(x)) if dtype != F16 else b.computable(x)
@@ -34,14 +34,14 @@ def converted(b: Site, x: Value, dtype: DType, saturate: bool = True) -> Value:
     return b.add(Cast(dtype), x) if x in b.narrow else b.cast(x, dtype)  # the result is not of the narrow type
 
 
-def _truncated(b: Site, x: Value, dtype: DType) -> Value:
+def _truncated(b: NodeBuilder, x: Value, dtype: DType) -> Value:
     """By way of a wider or a signed type, so that -1 or 300 wraps around as on ONNX Runtime, on every backend."""
     if dtype == U64:
         return b.add(Select(), b.add(Less(), x, 0), b.cast(b.cast(x, I64), U64), b.cast(x, U64))
     return b.cast(b.cast(x, I64 if dtype in (U32, I64) else I32), dtype)
 
 
-def _wrapped(b: Site, x: Value, low: int, high: int) -> Value:
+def _wrapped(b: NodeBuilder, x: Value, low: int, high: int) -> Value:
     """As a 4-bit or 2-bit integer. ONNX Runtime rounds a float for these, with ties away from zero."""
     if x.dtype.kind == "f":
         x = b.add(Add(), x, b.add(Mul(), b.add(Sign(), x), 0.5))
@@ -49,5 +49,5 @@ def _wrapped(b: Site, x: Value, low: int, high: int) -> Value:
 
 
 @lowers("BitCast", raw=True)
-def bit_cast(b: Site, x: Value, *, to: int) -> Value:
+def bit_cast(b: NodeBuilder, x: Value, *, to: int) -> Value:
     return b.add(BitCast(element_type(to)), b.plain(x))

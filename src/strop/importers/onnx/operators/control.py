@@ -7,9 +7,9 @@ from functools import partial
 
 from strop.errors import Error
 from strop.importers.onnx.body import Body
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.regions import declared_outputs, subprogram_of
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.importers.onnx.splicing import splice_of
 from strop.importers.regions import Item, Undecided, tensors_in
 from strop.ir.graph import Value
@@ -21,7 +21,7 @@ from strop.ops.recipes.recurrence import scan
 from strop.ops.subprograms import CallSubprogram
 
 
-def inlined(b: Site, body: Body, arguments: Sequence[Item]) -> list[Item]:
+def inlined(b: NodeBuilder, body: Body, arguments: Sequence[Item]) -> list[Item]:
     """Lower a graph in place, unless a shape inside it depends on what it computes: then it is bound as it runs."""
     try:
         return b.call(body, arguments)
@@ -34,7 +34,7 @@ def inlined(b: Site, body: Body, arguments: Sequence[Item]) -> list[Item]:
     return list(b.add_many(CallSubprogram((model,), declared_outputs(body)), *inputs))
 
 
-def plain_tensors(b: Site, items: Sequence[Item]) -> list[Value]:
+def plain_tensors(b: NodeBuilder, items: Sequence[Item]) -> list[Value]:
     """What a compiled loop or branch can pass on: neither a sequence nor a tensor of a narrow type."""
     if not all(isinstance(item, Value) and item not in b.narrow for item in items):
         raise Undecided
@@ -42,7 +42,7 @@ def plain_tensors(b: Site, items: Sequence[Item]) -> list[Value]:
 
 
 @lowers("If", raw=True)
-def branch(b: Site, condition: Value, *, then_branch: Body, else_branch: Body) -> Sequence[Item]:
+def branch(b: NodeBuilder, condition: Value, *, then_branch: Body, else_branch: Body) -> Sequence[Item]:
     """Unless both branches can be lowered, to results of the same shapes, the region ends at the condition."""
     if b.numbers_in(condition) is None and condition.type.size == 1 and condition.dtype == BOOL:
         with suppress(Undecided, Error):
@@ -52,13 +52,13 @@ def branch(b: Site, condition: Value, *, then_branch: Body, else_branch: Body) -
     return inlined(b, then_branch if b.number(condition) else else_branch, [])
 
 
-def _branch_results(b: Site, body: Body) -> list[Value]:
+def _branch_results(b: NodeBuilder, body: Body) -> list[Value]:
     return plain_tensors(b, b.call_apart(body))
 
 
 @lowers("Scan", raw=True)
 def scan_over(
-    b: Site,
+    b: NodeBuilder,
     *inputs: Value,
     body: Body,
     num_scan_inputs: int,
@@ -91,5 +91,5 @@ def scan_over(
     return scan(b, lambda _, batch_entry: run(batch_entry), [], inputs[1:])  # opset 8 has a batch axis
 
 
-def _directed(b: Site, x: Value, directions: Sequence[int], position: int) -> Value:
+def _directed(b: NodeBuilder, x: Value, directions: Sequence[int], position: int) -> Value:
     return slice_along(b, x, 0, slice(None, None, -1)) if directions and directions[position] else x

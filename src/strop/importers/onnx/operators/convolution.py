@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import integers
 from strop.importers.onnx.operators.windows import channels_first, channels_last, pairs_of, window_over
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.size import assume_equal, larger, smaller
 from strop.ir.types import Shape
@@ -19,7 +19,7 @@ from strop.ops.window import Window
 
 @lowers("Conv", "ConvInteger", "QLinearConv")
 def convolution(
-    b: Site,
+    b: NodeBuilder,
     *inputs: Value,
     kernel_shape: Sequence[int] = (),
     strides: Sequence[int] = (),
@@ -37,7 +37,7 @@ def convolution(
 
 
 def contraction(
-    b: Site,
+    b: NodeBuilder,
     kernel_shape: Sequence[int],
     strides: Sequence[int],
     dilations: Sequence[int],
@@ -52,7 +52,7 @@ def contraction(
     return contract
 
 
-def of_bytes(b: Site, contract: integers.Contraction, *inputs: Value) -> Value:
+def of_bytes(b: NodeBuilder, contract: integers.Contraction, *inputs: Value) -> Value:
     """QLinearConv, with the result's channels last."""
     x, x_scale, x_zero, weights, weight_scale, weight_zero, scale, zero_point, *bias = inputs
     sums = _sums(b, contract, x, weights, x_zero, weight_zero)
@@ -60,7 +60,9 @@ def of_bytes(b: Site, contract: integers.Contraction, *inputs: Value) -> Value:
     return integers.quantize(b, real, b.reshape(scale, ()), b.reshape(zero_point, ()))
 
 
-def of_reals(b: Site, contract: integers.Contraction, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def of_reals(
+    b: NodeBuilder, contract: integers.Contraction, x: Value, weights: Value, bias: Value | None = None
+) -> Value:
     if operands := integers.quantized_operands(b, x, weights, axis=0):
         first, second = operands
         sums = _sums(b, contract, first.stored, second.stored, first.zero_point, second.zero_point)
@@ -70,7 +72,7 @@ def of_reals(b: Site, contract: integers.Contraction, x: Value, weights: Value, 
 
 
 def _sums(
-    b: Site,
+    b: NodeBuilder,
     contract: integers.Contraction,
     x: Value,
     weights: Value,
@@ -85,7 +87,7 @@ def _sums(
 
 @lowers("ConvTranspose")
 def transposed_convolution(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     weights: Value,
     bias: Value | None = None,
@@ -116,7 +118,7 @@ def transposed_convolution(
 
 
 def _transposed(
-    b: Site, x: Value, weights: Value, bias: Value | None, window: Window, group: int, spatial: Shape
+    b: NodeBuilder, x: Value, weights: Value, bias: Value | None, window: Window, group: int, spatial: Shape
 ) -> Value:
     require(assume_equal(weights.shape[0], x.shape[1]), f"weights {weights.type} do not fit {x.type}")
 

@@ -2,10 +2,10 @@
 
 import math
 
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.shapes import split_by
 from strop.importers.onnx.operators.windows import channels_first, channels_last
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ops.arithmetic import Add, Mul, Sub
 from strop.ops.builder import constant
@@ -15,7 +15,7 @@ from strop.ops.regions import RoiAlign, SuppressByClass
 
 @lowers("NonMaxSuppression")
 def non_max_suppression(
-    b: Site,
+    b: NodeBuilder,
     boxes: Value,
     scores: Value,
     limit: Value | None = None,
@@ -35,7 +35,7 @@ def non_max_suppression(
 
 @lowers("RoiAlign")
 def roi_align(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     boxes: Value,
     images: Value,

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import matrices, reductions
 from strop.importers.onnx.operators.reductions import without_axes
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.size import assume_equal
 from strop.ops.arithmetic import Mul
@@ -31,7 +31,7 @@ class _Operand:
     def size(self, labels: Sequence[str]) -> int:
         return math.prod(self.value.shape[self.labels.index(label)] for label in labels if label in self.labels)
 
-    def grouped(self, b: Site, *groups: Sequence[str]) -> Value:
+    def grouped(self, b: NodeBuilder, *groups: Sequence[str]) -> Value:
         """With one axis for each group of labels."""
         order = [self.labels.index(label) for group in groups for label in group if label in self.labels]
         return b.reshape(b.transpose(self.value, order), map(self.size, groups))
@@ -45,7 +45,7 @@ def _labels(term: str, rank: int) -> list[str]:
 
 
 @lowers("Einsum")
-def einsum(b: Site, *inputs: Value, equation: str) -> Value:
+def einsum(b: NodeBuilder, *inputs: Value, equation: str) -> Value:
     equation = equation.replace(" ", "")
     left, arrow, right = equation.partition("->")
     terms = left.split(",")
@@ -69,7 +69,7 @@ def einsum(b: Site, *inputs: Value, equation: str) -> Value:
     return _summed(b, total, result).grouped(b, *([label] for label in result))
 
 
-def _distinct(b: Site, x: Value, labels: list[str]) -> _Operand:
+def _distinct(b: NodeBuilder, x: Value, labels: list[str]) -> _Operand:
     """Without its axes of size 1, which broadcast, and with the diagonal taken wherever a label repeats."""
     labels = [label for label, size in zip(labels, x.shape, strict=True) if size != 1]
     x = b.reshape(x, [size for size in x.shape if size != 1])
@@ -83,12 +83,12 @@ def _distinct(b: Site, x: Value, labels: list[str]) -> _Operand:
     return _Operand(x, labels)
 
 
-def _summed(b: Site, x: _Operand, kept: Collection[str]) -> _Operand:
+def _summed(b: NodeBuilder, x: _Operand, kept: Collection[str]) -> _Operand:
     axes = [axis for axis, label in enumerate(x.labels) if label not in kept]
     return _Operand(without_axes(b, reductions.total(b, x.value, axes), axes), [n for n in x.labels if n in kept])
 
 
-def _product(b: Site, x: _Operand, y: _Operand, kept: set[str]) -> _Operand:
+def _product(b: NodeBuilder, x: _Operand, y: _Operand, kept: set[str]) -> _Operand:
     x, y = _summed(b, x, kept | set(y.labels)), _summed(b, y, kept | set(x.labels))
     batch = [label for label in x.labels if label in y.labels and label in kept]
     inner = [label for label in x.labels if label not in kept]

@@ -3,8 +3,8 @@
 import functools
 import math
 
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.op import Op
 from strop.ir.types import F64
@@ -36,23 +36,23 @@ _VARIADIC: dict[str, Op] = {"Sum": a.Add(), "Mean": a.Add(), "Min": a.Minimum(),
 
 
 @lowers(*_ONE_FOR_ONE)
-def one_for_one(b: Site, *inputs: Value) -> Value:
+def one_for_one(b: NodeBuilder, *inputs: Value) -> Value:
     return b.add(_ONE_FOR_ONE[b.operation.operator], *inputs)
 
 
 @lowers(*_VARIADIC)
-def variadic(b: Site, *inputs: Value) -> Value:
+def variadic(b: NodeBuilder, *inputs: Value) -> Value:
     result = functools.reduce(functools.partial(b.add, _VARIADIC[b.operation.operator]), inputs)
     return b.add(a.Div(), result, len(inputs)) if b.operation.operator == "Mean" else result
 
 
 @lowers("Reciprocal")
-def reciprocal(b: Site, x: Value) -> Value:
+def reciprocal(b: NodeBuilder, x: Value) -> Value:
     return b.add(a.Div(), 1, x)
 
 
 @lowers("Pow")
-def power(b: Site, x: Value, exponent: Value) -> Value:
+def power(b: NodeBuilder, x: Value, exponent: Value) -> Value:
     if x.dtype.kind == "f":
         if exponent.data is not None and exponent.shape == () and exponent.data == 2:
             return b.add(a.Mul(), x, x)
@@ -66,29 +66,29 @@ def power(b: Site, x: Value, exponent: Value) -> Value:
 
 
 @lowers("Mod")
-def modulo(b: Site, x: Value, y: Value, *, fmod: int = 0) -> Value:
+def modulo(b: NodeBuilder, x: Value, y: Value, *, fmod: int = 0) -> Value:
     return b.add(a.Remainder(floored=not fmod), x, y)
 
 
 @lowers("BitShift")
-def bit_shift(b: Site, x: Value, count: Value, *, direction: str) -> Value:
+def bit_shift(b: NodeBuilder, x: Value, count: Value, *, direction: str) -> Value:
     return b.add(e.Shift(b.choose("direction", direction, {"LEFT": True, "RIGHT": False})), x, count)
 
 
 @lowers("IsNaN")
-def is_nan(b: Site, x: Value) -> Value:
+def is_nan(b: NodeBuilder, x: Value) -> Value:
     return b.add(a.NotEqual(), x, x)
 
 
 @lowers("IsInf")
-def is_infinite(b: Site, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+def is_infinite(b: NodeBuilder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     negative = b.add(a.Equal(), x, -math.inf if detect_negative else math.nan)
     return b.add(a.Or(), negative, b.add(a.Equal(), x, math.inf if detect_positive else math.nan))
 
 
 @lowers("Clip")
 def clip(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     low: Value | None = None,
     high: Value | None = None,

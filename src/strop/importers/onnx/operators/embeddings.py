@@ -4,10 +4,10 @@ import functools
 from collections.abc import Sequence
 
 from strop.errors import InvalidModel
+from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.onnx.operators import normalization
 from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
 from strop.ir.types import F16, I32
 from strop.ops.arithmetic import Add, Equal
@@ -18,14 +18,16 @@ from strop.ops.sequence import Iota
 
 
 def _rows(
-    b: Site, tables: Sequence[Value | None], ids: Value, positions: Value | None, kinds: Value | None
+    b: NodeBuilder, tables: Sequence[Value | None], ids: Value, positions: Value | None, kinds: Value | None
 ) -> list[Value | None]:
     """Each token's row in the tables of words, of positions and of segments."""
     indices = (ids, positions or b.add(Iota(ids.shape[1])), kinds)
     return [b.add(Gather(0), table, at) if table and at else None for table, at in zip(tables, indices, strict=True)]
 
 
-def _results(b: Site, rows: Sequence[Value | None], gain: Value, shift: Value, mask: Value | None) -> list[Value]:
+def _results(
+    b: NodeBuilder, rows: Sequence[Value | None], gain: Value, shift: Value, mask: Value | None
+) -> list[Value]:
     """The normalised sum of the rows, the number of each entry's tokens that the mask keeps, and the sum itself."""
     total = functools.reduce(functools.partial(b.add, Add()), filter(None, rows))
     y = normalization.layer_normalization(b, total, gain, shift, epsilon=b.operation.attributes.get("epsilon", 1e-12))
@@ -36,7 +38,7 @@ def _results(b: Site, rows: Sequence[Value | None], gain: Value, shift: Value, m
 
 @lowers("com.microsoft.EmbedLayerNormalization", raw=True)
 def embedding_with_norm(
-    b: Site,
+    b: NodeBuilder,
     ids: Value,
     kinds: Value | None,
     words: Value,
@@ -58,7 +60,7 @@ def embedding_with_norm(
 
 @lowers("com.microsoft.QEmbedLayerNormalization")
 def quantized_embedding_with_norm(
-    b: Site, ids: Value, kinds: Value | None, *inputs: Value | None, epsilon: float = 1e-12
+    b: NodeBuilder, ids: Value, kinds: Value | None, *inputs: Value | None, epsilon: float = 1e-12
 ) -> list[Value]:
     """Three tables, the gain and the shift are followed by the mask, their five scales and their five zero points."""
     stored = [*_rows(b, inputs[:3], ids, None, kinds), *inputs[3:5]]

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import activations, convolution, matrices, normalization, pooling
 from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.operators.windows import channels_first, channels_last
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ops.arithmetic import Add, Clamp, Mul
 from strop.ops.builder import constant
@@ -35,7 +35,7 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
 
 @lowers("com.microsoft.FusedConv", "com.microsoft.NhwcFusedConv")
 def fused_convolution(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     weights: Value,
     bias: Value | None = None,
@@ -62,7 +62,7 @@ def fused_convolution(
 
 @lowers("com.microsoft.QLinearConv")
 def quantized_convolution(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     *others: Value,
     kernel_shape: Sequence[int] = (),
@@ -80,7 +80,7 @@ def quantized_convolution(
 
 @lowers("com.microsoft.NhwcMaxPool")
 def max_pool_with_channels_last(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     *,
     kernel_shape: Sequence[int],
@@ -96,7 +96,7 @@ def max_pool_with_channels_last(
 
 @lowers("com.microsoft.FusedGemm")
 def fused_gemm(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     y: Value,
     bias: Value | None = None,
@@ -118,7 +118,7 @@ def fused_gemm(
 
 @lowers("com.microsoft.SkipSimplifiedLayerNormalization", typed_as=(0, None, None, 0))
 def skip_rms_normalization(
-    b: Site, x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+    b: NodeBuilder, x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> list[Value]:
     total = _with_skip(b, x, skip, bias)
     y, factor = normalization.rms_normalization(b, total, scale, epsilon=epsilon)
@@ -127,7 +127,7 @@ def skip_rms_normalization(
 
 @lowers("com.microsoft.GatedRMSNorm")
 def gated_rms_normalization(
-    b: Site, x: Value, scale: Value, gate: Value, *, activation: str = "silu", epsilon: float = 1e-5
+    b: NodeBuilder, x: Value, scale: Value, gate: Value, *, activation: str = "silu", epsilon: float = 1e-5
 ) -> Value:
     """The last axis may hold several heads, each as long as `scale`."""
     heads = b.reshape(x, (*x.shape[:-1], x.shape[-1] // scale.type.size, scale.type.size))
@@ -140,28 +140,28 @@ def gated_rms_normalization(
 
 
 @lowers("com.microsoft.GatedAdd")
-def gated_add(b: Site, x: Value, y: Value, gate: Value) -> Value:
+def gated_add(b: NodeBuilder, x: Value, y: Value, gate: Value) -> Value:
     return b.add(Add(), x, b.add(Mul(), y, gate))
 
 
-def _with_skip(b: Site, x: Value, skip: Value, bias: Value | None) -> Value:
+def _with_skip(b: NodeBuilder, x: Value, skip: Value, bias: Value | None) -> Value:
     total = b.add(Add(), x, skip)
     return b.add(Add(), total, bias) if bias else total
 
 
 @lowers("com.microsoft.BiasGelu", "com.microsoft.FastGelu")
-def gelu_with_bias(b: Site, x: Value, bias: Value | None = None) -> Value:
+def gelu_with_bias(b: NodeBuilder, x: Value, bias: Value | None = None) -> Value:
     return b.add(Gelu(b.operation.operator.endswith("FastGelu")), b.add(Add(), x, bias) if bias else x)
 
 
 @lowers("com.microsoft.QuickGelu")
-def quick_gelu(b: Site, x: Value, *, alpha: float = 1.702) -> Value:
+def quick_gelu(b: NodeBuilder, x: Value, *, alpha: float = 1.702) -> Value:
     return b.add(Mul(), x, b.add(Sigmoid(), b.add(Mul(), x, alpha)))
 
 
 @lowers("com.microsoft.SkipLayerNormalization", typed_as=(0, None, None, 0))
 def skip_layer_normalization(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     skip: Value,
     scale: Value,
@@ -177,7 +177,7 @@ def skip_layer_normalization(
 
 @lowers("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
 def scaled_product(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     y: Value,
     *,

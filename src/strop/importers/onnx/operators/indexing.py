@@ -1,9 +1,9 @@
 """Reading and writing elements at indices."""
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.types import I64, Shape, TensorType
 from strop.ir.verify import check_type
@@ -15,13 +15,13 @@ from strop.ops.recipes.parts import part_of
 from strop.ops.sequence import Iota
 
 
-def positions(b: Site, shape: Shape, axis: int) -> Value:
+def positions(b: NodeBuilder, shape: Shape, axis: int) -> Value:
     """Each element's index along `axis`, in a shape that broadcasts."""
     check_type(TensorType(I64, (shape[axis],)))
     return b.reshape(b.cast(b.add(Iota(shape[axis])), I64), (shape[axis], *(1,) * (len(shape) - axis - 1)))
 
 
-def coordinates(b: Site, indices: Value, axis: int) -> Value:
+def coordinates(b: NodeBuilder, indices: Value, axis: int) -> Value:
     """Whole coordinates, in a new last axis: `indices` along `axis`, and each element's own position along the rest."""
     shape = (*indices.shape, 1)
     along = b.reshape(b.cast(indices, I64), shape)
@@ -30,7 +30,7 @@ def coordinates(b: Site, indices: Value, axis: int) -> Value:
 
 
 @lowers("Gather", moves=True)
-def gather(b: Site, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather(b: NodeBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = normalized_axis(axis, x.rank)
     if x.data is None and indices.data is not None and indices.type.size == 1:
         index, size = b.number(indices), x.shape[axis]
@@ -41,13 +41,13 @@ def gather(b: Site, x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 @lowers("GatherElements", moves=True)
-def gather_elements(b: Site, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather_elements(b: NodeBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     require(x.rank == indices.rank, f"{indices.type} and {x.type} differ in rank")
     return b.add(GatherNd(), x, coordinates(b, indices, normalized_axis(axis, x.rank)))
 
 
 @lowers("GatherND", moves=True)
-def gather_nd(b: Site, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+def gather_nd(b: NodeBuilder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     shape = (*indices.shape[:-1], 1)
     require(0 <= batch_dims < indices.rank, f"{indices.type} has no {batch_dims} batch axes")
     batch = [expand_to(b, positions(b, shape, axis), shape) for axis in range(batch_dims)]
@@ -55,7 +55,7 @@ def gather_nd(b: Site, x: Value, indices: Value, *, batch_dims: int = 0) -> Valu
 
 
 @lowers("OneHot")
-def one_hot(b: Site, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+def one_hot(b: NodeBuilder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     axis, count = normalized_axis(axis, indices.rank + 1), b.integers(depth)[0]
     hot = b.reshape(b.cast(indices, I64), (*indices.shape[:axis], 1, *indices.shape[axis:]))
     hot = b.add(Select(), b.add(Less(), hot, 0), b.add(Add(), hot, count), hot)
@@ -65,14 +65,14 @@ def one_hot(b: Site, indices: Value, depth: Value, values: Value, *, axis: int =
 
 
 @lowers("Trilu")
-def triangle(b: Site, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+def triangle(b: NodeBuilder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     diagonal = b.add(Sub(), positions(b, x.shape, x.rank - 1), positions(b, x.shape, x.rank - 2))
     kept = b.add(GreaterEqual() if upper else LessEqual(), diagonal, b.reshape(k, ()) if k else 0)
     return b.add(Select(), kept, x, 0)
 
 
 @lowers("ReverseSequence", moves=True)
-def reverse_sequence(b: Site, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+def reverse_sequence(b: NodeBuilder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     require({batch_axis, time_axis} == {0, 1}, "its batch and time axes must be 0 and 1")
     lengths = b.reshape(lengths, (-1, 1) if time_axis else (1, -1))
     time = positions(b, x.shape[:2], time_axis)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from strop.importers.onnx.site import Quantized, Site
+from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.ir.expr import limits
 from strop.ir.graph import Node, Value
 from strop.ir.size import larger
@@ -26,7 +26,7 @@ _HOISTED_THROUGH = 8
 """How many operators quantising may move ahead of."""
 
 
-def centred(b: Site, stored: Value, zero_point: Value | None) -> Value:
+def centred(b: NodeBuilder, stored: Value, zero_point: Value | None) -> Value:
     """Bytes less their zero point: int8 if they are known to fit, otherwise int16."""
     if zero_point is not None and (zero_point.data is None or zero_point.data.any()):
         stored = b.add(Sub(), b.cast(stored, I16), b.cast(zero_point, I16))
@@ -34,7 +34,7 @@ def centred(b: Site, stored: Value, zero_point: Value | None) -> Value:
     return b.cast(stored, I8) if fits else stored
 
 
-def integer_sums(b: Site, contract: Contraction, x: Value, zero_point: Value | None, weights: Value) -> Value:
+def integer_sums(b: NodeBuilder, contract: Contraction, x: Value, zero_point: Value | None, weights: Value) -> Value:
     """The int32 sums of `x` less its zero point, times centred weights."""
     if zero_point is None or (zero_point.data is not None and zero_point.type.size == 1):
         return contract(x, weights, b.number(zero_point) if zero_point else 0)
@@ -43,7 +43,7 @@ def integer_sums(b: Site, contract: Contraction, x: Value, zero_point: Value | N
     return centred_sums(b, lambda stored: contract(stored, weights, 0), x, b.reshape(zero_point, ()))
 
 
-def averaged(b: Site, x: Value, total: Callable[[Value], Value], count: Value) -> Value:
+def averaged(b: NodeBuilder, x: Value, total: Callable[[Value], Value], count: Value) -> Value:
     """`total(x) / count`. Dequantised bytes are summed as integers, which every backend does alike."""
     source = b.quantized.get(x)
     if not source or not source.is_uniform or _greatest(b, count) >= 2**23:
@@ -52,19 +52,19 @@ def averaged(b: Site, x: Value, total: Callable[[Value], Value], count: Value) -
     return b.dequantize(Quantized(sums, b.add(Div(), b.reshape(source.scale, ()), b.cast(count, x.dtype))))
 
 
-def _greatest(b: Site, counts: Value) -> int:
+def _greatest(b: NodeBuilder, counts: Value) -> int:
     """Counts that only a run can tell are those of a window, and so small."""
     greatest: int = max(b.numbers_in(counts) or [1])
     return greatest
 
 
-def mean(b: Site, x: Value, axes: Sequence[int]) -> Value:
+def mean(b: NodeBuilder, x: Value, axes: Sequence[int]) -> Value:
     """The mean of no elements is zero, as on ONNX Runtime."""
     count = larger(math.prod(x.shape[axis] for axis in {normalized_axis(axis, x.rank) for axis in axes}), 1)
     return averaged(b, x, lambda values: reduce(b, "add", values, axes), b.sizes(count, I64))
 
 
-def quantized_operands(b: Site, x: Value, weights: Value, axis: int) -> tuple[Quantized, Quantized] | None:
+def quantized_operands(b: NodeBuilder, x: Value, weights: Value, axis: int) -> tuple[Quantized, Quantized] | None:
     """The bytes behind two floats, if `x` has one scale and `weights` at most one for each index along `axis`."""
     first, second = b.quantized.get(x), b.quantized.get(weights)
     if not first or not second or not {first.stored.dtype, second.stored.dtype} <= {I8, U8}:
@@ -75,7 +75,7 @@ def quantized_operands(b: Site, x: Value, weights: Value, axis: int) -> tuple[Qu
     return first, second
 
 
-def scaled_sums(b: Site, sums: Value, x_scale: Value, weight_scale: Value, bias: Value | None) -> Value:
+def scaled_sums(b: NodeBuilder, sums: Value, x_scale: Value, weight_scale: Value, bias: Value | None) -> Value:
     """Integer sums as real values, plus a real bias, which joins the integers if it is a whole number of steps."""
     scale = b.add(Mul(), b.reshape(b.widened(weight_scale), (-1,)), b.reshape(b.widened(x_scale), ()))
     if bias and (steps := _in_steps(b, bias, scale)):
@@ -84,7 +84,7 @@ def scaled_sums(b: Site, sums: Value, x_scale: Value, weight_scale: Value, bias:
     return b.add(Add(), real, bias) if bias else real
 
 
-def _in_steps(b: Site, bias: Value, scale: Value) -> Value | None:
+def _in_steps(b: NodeBuilder, bias: Value, scale: Value) -> Value | None:
     if bias.data is None or scale.data is None:
         return None
     source = b.quantized.get(bias)
@@ -103,14 +103,14 @@ class _Target:
     low: int
     high: int
 
-    def rounded(self, b: Site, steps: Value) -> Value:
+    def rounded(self, b: NodeBuilder, steps: Value) -> Value:
         return b.add(RoundToInteger(self.zero_point.dtype, self.low, self.high), steps, self.zero_point)
 
-    def of(self, b: Site, x: Value) -> Value:
+    def of(self, b: NodeBuilder, x: Value) -> Value:
         return self.rounded(b, b.add(Div(), x, self.scale))
 
 
-def quantize(b: Site, x: Value, scale: Value, zero_point: Value | None, dtype: DType = U8) -> Value:
+def quantize(b: NodeBuilder, x: Value, scale: Value, zero_point: Value | None, dtype: DType = U8) -> Value:
     """ONNX's QuantizeLinear, with parameters that broadcast against `x`."""
     zero_point = zero_point or constant(0, dtype)
     low, high = limits(zero_point.dtype)
@@ -119,7 +119,7 @@ def quantize(b: Site, x: Value, scale: Value, zero_point: Value | None, dtype: D
     return _hoisted(b, x, target, _HOISTED_THROUGH) if uniform else target.of(b, x)
 
 
-def _hoisted(b: Site, x: Value, target: _Target, depth: int) -> Value:
+def _hoisted(b: NodeBuilder, x: Value, target: _Target, depth: int) -> Value:
     """Quantises as early as gives the same result, so that bytes are moved and integer sums are scaled just once."""
     if (source := b.quantized.get(x)) and source.stored.dtype == I32 and not source.zero_point and x.dtype == F32:
         return target.rounded(b, b.add(Mul(), b.cast(source.stored, F32), b.add(Div(), source.scale, target.scale)))

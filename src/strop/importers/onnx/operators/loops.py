@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from strop.errors import MAX_ITERATIONS, InvalidModel, require
 from strop.importers.onnx.body import Body, Operation
 from strop.importers.onnx.loop_bodies import SlimBody, slimmed
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.control import plain_tensors
 from strop.importers.onnx.operators.sequences import concat_rows, extended
 from strop.importers.onnx.operators.shapes import concat
 from strop.importers.onnx.regions import as_tensor, declared_outputs, subprogram_of
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.importers.regions import Item, Stacked, Undecided, require_shapes, tensors_in
 from strop.ir.graph import Value
 from strop.ir.size import is_open, larger, smaller, surely
@@ -43,7 +43,9 @@ class _Loop:
 
 
 @lowers("Loop", raw=True)
-def loop(b: Site, count: Value | None = None, condition: Value | None = None, *carried: Item, body: Body) -> list[Item]:
+def loop(
+    b: NodeBuilder, count: Value | None = None, condition: Value | None = None, *carried: Item, body: Body
+) -> list[Item]:
     """As on ONNX Runtime, the body's condition ends the loop even if the loop is given no first condition."""
     require(len(body.inputs) == 2 + len(carried) <= 1 + len(body.outputs), "its body does not fit its inputs")
     going = b.reshape(condition, ()) if condition else constant(True, BOOL)
@@ -63,12 +65,12 @@ def loop(b: Site, count: Value | None = None, condition: Value | None = None, *c
     return _bound_as_it_runs(b, whole) if results is None else results
 
 
-def _known(b: Site, scalar: Value) -> int | None:
+def _known(b: NodeBuilder, scalar: Value) -> int | None:
     numbers = b.numbers_in(scalar)
     return None if numbers is None else numbers[0]
 
 
-def _unrolled(b: Site, loop: _Loop, most: int, specialise: bool = False) -> list[Item] | None:
+def _unrolled(b: NodeBuilder, loop: _Loop, most: int, specialise: bool = False) -> list[Item] | None:
     """None unless the loop is known to end within `most` passes."""
     limit, going, carried = _known(b, loop.count), loop.going, loop.carried
     if limit is None or (is_open(limit) and not specialise) or most < (limit := int(limit)) <= MAX_ITERATIONS:
@@ -91,7 +93,7 @@ def _unrolled(b: Site, loop: _Loop, most: int, specialise: bool = False) -> list
     return [*carried, *(stacked(b, column) for column in columns)]
 
 
-def _compiled(b: Site, loop: _Loop) -> list[Item]:
+def _compiled(b: NodeBuilder, loop: _Loop) -> list[Item]:
     """Raises Undecided if a shape in the body is not the same in every pass."""
     slim, carried = slimmed(loop.body), list(loop.carried)
     made = b.progress or _one_node(b, loop, slim)
@@ -112,7 +114,7 @@ def _compiled(b: Site, loop: _Loop) -> list[Item]:
     return [*carried, *results[count:scanned]]
 
 
-def _one_node(b: Site, loop: _Loop, slim: SlimBody, never_ends_early: bool = False) -> list[Value]:
+def _one_node(b: NodeBuilder, loop: _Loop, slim: SlimBody, never_ends_early: bool = False) -> list[Value]:
     """The number of passes, the last states, and the scan outputs, which may have more or fewer rows than that."""
     states = plain_tensors(b, [loop.carried[position] for position in slim.states])
     number, before = Value(TensorType(I64, ())), {i: Value(x.type) for i, x in zip(slim.states, states, strict=True)}
@@ -148,7 +150,7 @@ def _capacity(rows: Sequence[Value], limit: int | None) -> int:
     return smaller(most, _BUFFER_BYTES // larger(sum(row.type.nbytes for row in rows), 1)) if rows else 0
 
 
-def _grown(b: Site, first: Item, operation: Operation, rows: Value) -> Item:
+def _grown(b: NodeBuilder, first: Item, operation: Operation, rows: Value) -> Item:
     """A carried value, once `operation` has appended each of `rows` to it."""
     if not isinstance(first, Value):
         assert first is not None
@@ -157,7 +159,7 @@ def _grown(b: Site, first: Item, operation: Operation, rows: Value) -> Item:
     return concat(b, first, concat_rows(b, rows, axis), axis=axis)
 
 
-def _bound_as_it_runs(b: Site, loop: _Loop) -> list[Item]:
+def _bound_as_it_runs(b: NodeBuilder, loop: _Loop) -> list[Item]:
     slim, carried = slimmed(loop.body, may_grow=False), list(loop.carried)
     names = loop.body.inputs[2:]
     same = {

@@ -4,9 +4,9 @@ import functools
 import math
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.onnx.operators import integers
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
 from strop.ir.types import I32
 from strop.ops.arithmetic import Add, Mul, Sub
@@ -16,12 +16,12 @@ from strop.ops.recipes import linear
 
 
 @lowers("MatMul")
-def product(b: Site, x: Value, y: Value) -> Value:
+def product(b: NodeBuilder, x: Value, y: Value) -> Value:
     """NumPy's `matmul`."""
     return affine(b, x, y, False, None)
 
 
-def affine(b: Site, x: Value, y: Value, transposed: bool, bias: Value | None) -> Value:
+def affine(b: NodeBuilder, x: Value, y: Value, transposed: bool, bias: Value | None) -> Value:
     """`x` times `y`, which may be stored as its transpose, plus a bias."""
     if y.rank == 2 and (operands := integers.quantized_operands(b, x, y, axis=0 if transposed else 1)):
         first, second = operands
@@ -35,13 +35,13 @@ def affine(b: Site, x: Value, y: Value, transposed: bool, bias: Value | None) ->
     return b.add(Add(), result, bias) if bias else result
 
 
-def _general(b: Site, x: Value, y: Value) -> Value:
+def _general(b: NodeBuilder, x: Value, y: Value) -> Value:
     rows, columns = b.reshape(x, (1, *x.shape)) if x.rank == 1 else x, b.reshape(y, (*y.shape, 1)) if y.rank == 1 else y
     result = b.add(MatMul(), rows, columns)
     return b.reshape(result, (*result.shape[:-2], *x.shape[-2:-1], *(y.shape[-1:] if y.rank > 1 else ())))
 
 
-def _dense_sums(b: Site, x: Value, zero_point: Value | None, weights: Value) -> Value:
+def _dense_sums(b: NodeBuilder, x: Value, zero_point: Value | None, weights: Value) -> Value:
     if zero_point and zero_point.type.size > 1:
         x, zero_point = integers.centred(b, x, zero_point), None
     rows = b.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
@@ -51,7 +51,7 @@ def _dense_sums(b: Site, x: Value, zero_point: Value | None, weights: Value) -> 
 
 @lowers("Gemm")
 def gemm(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     y: Value,
     bias: Value | None = None,
@@ -70,21 +70,23 @@ def gemm(
     return b.add(Add(), result, bias) if bias else result
 
 
-def scaled(b: Site, x: Value, factor: float) -> Value:
+def scaled(b: NodeBuilder, x: Value, factor: float) -> Value:
     require(x.dtype.kind == "f" or factor.is_integer(), f"{x.dtype} cannot be scaled by {factor}")
     return x if factor == 1 else b.add(Mul(), x, factor)
 
 
-def _per_row(b: Site, parameter: Value) -> Value:
+def _per_row(b: NodeBuilder, parameter: Value) -> Value:
     return b.reshape(parameter, () if parameter.type.size == 1 else (-1, 1) if parameter.rank == 1 else parameter.shape)
 
 
-def _per_column(b: Site, parameter: Value) -> Value:
+def _per_column(b: NodeBuilder, parameter: Value) -> Value:
     return b.reshape(parameter, ()) if parameter.type.size == 1 else parameter
 
 
 @lowers("MatMulInteger")
-def integer_product(b: Site, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None) -> Value:
+def integer_product(
+    b: NodeBuilder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
+) -> Value:
     x_zero, y_zero = x_zero and _per_row(b, x_zero), y_zero and _per_column(b, y_zero)
     if y.rank == 2:
         return _dense_sums(b, x, x_zero, b.transpose(integers.centred(b, y, y_zero), (1, 0)))
@@ -94,7 +96,7 @@ def integer_product(b: Site, x: Value, y: Value, x_zero: Value | None = None, y_
     return _general(b, x, y)
 
 
-def real_product(b: Site, x: Quantized, y: Quantized, bias: Value | None = None) -> Value:
+def real_product(b: NodeBuilder, x: Quantized, y: Quantized, bias: Value | None = None) -> Value:
     """The product of two quantised matrices as real values. `bias` is added to the integer sums."""
     sums = integer_product(b, x.stored, y.stored, x.zero_point, y.zero_point)
     scale = b.add(Mul(), _per_row(b, x.scale), _per_column(b, y.scale))
@@ -103,12 +105,20 @@ def real_product(b: Site, x: Quantized, y: Quantized, bias: Value | None = None)
 
 @lowers("QLinearMatMul")
 def quantized_product(
-    b: Site, x: Value, x_scale: Value, x_zero: Value, y: Value, y_scale: Value, y_zero: Value, scale: Value, zero: Value
+    b: NodeBuilder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    y: Value,
+    y_scale: Value,
+    y_zero: Value,
+    scale: Value,
+    zero: Value,
 ) -> Value:
     real = real_product(b, Quantized(x, x_scale, x_zero), Quantized(y, y_scale, y_zero))
     return integers.quantize(b, real, _per_row(b, scale), _per_row(b, zero))
 
 
 @lowers("Det")
-def determinant(b: Site, x: Value) -> Value:
+def determinant(b: NodeBuilder, x: Value) -> Value:
     return b.add(Determinant(), x)

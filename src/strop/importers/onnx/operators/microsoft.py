@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.onnx.operators import (
     activations,
     integers,
@@ -13,63 +14,62 @@ from strop.importers.onnx.operators import (
 )
 from strop.importers.onnx.operators.quantization import quantize_dynamically
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
 from strop.ops.arithmetic import Add, Mul, Select
 from strop.ops.functions import Sigmoid
 
 
-def _real(b: Site, x: Value, scale: Value, zero_point: Value | None) -> Value:
+def _real(b: NodeBuilder, x: Value, scale: Value, zero_point: Value | None) -> Value:
     return b.dequantize(Quantized(x, b.reshape(scale, ()), zero_point and b.reshape(zero_point, ())))
 
 
-def _stored(b: Site, y: Value, like: Value, scale: Value, zero_point: Value | None = None) -> Value:
+def _stored(b: NodeBuilder, y: Value, like: Value, scale: Value, zero_point: Value | None = None) -> Value:
     return integers.quantize(b, y, b.reshape(scale, ()), zero_point and b.reshape(zero_point, ()), like.dtype)
 
 
 @lowers("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
-def quantized_binary(b: Site, *inputs: Value) -> Value:
+def quantized_binary(b: NodeBuilder, *inputs: Value) -> Value:
     op = Add() if b.operation.operator.endswith("Add") else Mul()
     return _stored(b, b.add(op, _real(b, *inputs[:3]), _real(b, *inputs[3:6])), inputs[0], *inputs[6:])
 
 
 @lowers("com.microsoft.QLinearSigmoid")
-def quantized_sigmoid(b: Site, *inputs: Value) -> Value:
+def quantized_sigmoid(b: NodeBuilder, *inputs: Value) -> Value:
     return _stored(b, b.add(Sigmoid(), _real(b, *inputs[:3])), inputs[0], *inputs[3:])
 
 
 @lowers("com.microsoft.QLinearLeakyRelu")
-def quantized_leaky_relu(b: Site, *inputs: Value, alpha: float = 0.01) -> Value:
+def quantized_leaky_relu(b: NodeBuilder, *inputs: Value, alpha: float = 0.01) -> Value:
     return _stored(b, activations.leaky_relu(b, _real(b, *inputs[:3]), alpha=alpha), inputs[0], *inputs[3:])
 
 
 @lowers("com.microsoft.QLinearSoftmax")
-def quantized_softmax(b: Site, *inputs: Value, opset: int, axis: int = -1) -> Value:
+def quantized_softmax(b: NodeBuilder, *inputs: Value, opset: int, axis: int = -1) -> Value:
     return _stored(
         b, reductions.along_an_axis(b, "Softmax", _real(b, *inputs[:3]), axis, opset), inputs[0], *inputs[3:]
     )
 
 
 @lowers("com.microsoft.QLinearWhere")
-def quantized_where(b: Site, condition: Value, *inputs: Value) -> Value:
+def quantized_where(b: NodeBuilder, condition: Value, *inputs: Value) -> Value:
     return _stored(b, b.add(Select(), condition, _real(b, *inputs[:3]), _real(b, *inputs[3:6])), inputs[0], *inputs[6:])
 
 
 @lowers("com.microsoft.QLinearConcat")
-def quantized_concat(b: Site, scale: Value, zero_point: Value, *inputs: Value, axis: int) -> Value:
+def quantized_concat(b: NodeBuilder, scale: Value, zero_point: Value, *inputs: Value, axis: int) -> Value:
     parts = (_real(b, *inputs[i : i + 3]) for i in range(0, len(inputs), 3))
     return shapes.concat(b, *(_stored(b, part, inputs[0], scale, zero_point) for part in parts), axis=axis)
 
 
 @lowers("com.microsoft.QLinearGlobalAveragePool")
-def quantized_global_average_pool(b: Site, x: Value, *parameters: Value, channels_last: int = 0) -> Value:
+def quantized_global_average_pool(b: NodeBuilder, x: Value, *parameters: Value, channels_last: int = 0) -> Value:
     axes = range(1, x.rank - 1) if channels_last else range(2, x.rank)
     return _stored(b, integers.mean(b, _real(b, x, *parameters[:2]), axes), x, *parameters[2:])
 
 
 @lowers("com.microsoft.QLinearAveragePool")
 def quantized_average_pool(
-    b: Site,
+    b: NodeBuilder,
     *inputs: Value,
     kernel_shape: Sequence[int],
     strides: Sequence[int] = (),
@@ -95,7 +95,7 @@ def quantized_average_pool(
 
 @lowers("com.microsoft.QGemm")
 def quantized_gemm(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     x_scale: Value,
     x_zero: Value,
@@ -117,7 +117,7 @@ def quantized_gemm(
 
 @lowers("com.microsoft.MatMulIntegerToFloat")
 def integer_product_as_floats(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     y: Value,
     x_scale: Value,
@@ -132,7 +132,7 @@ def integer_product_as_floats(
 
 @lowers("com.microsoft.DynamicQuantizeMatMul")
 def dynamic_product(
-    b: Site, x: Value, y: Value, y_scale: Value, y_zero: Value | None = None, bias: Value | None = None
+    b: NodeBuilder, x: Value, y: Value, y_scale: Value, y_zero: Value | None = None, bias: Value | None = None
 ) -> Value:
     stored, scale, zero_point = quantize_dynamically(b, x)
     return integer_product_as_floats(b, stored, y, scale, y_scale, zero_point, y_zero, bias)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.errors import InvalidModel, Unsupported, require
+from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.onnx.operators import attention, indexing, matrices, rotary
 from strop.importers.onnx.operators.attention import after, by_head, merged_heads, of_rank_4
 from strop.importers.onnx.operators.shapes import expand_to, split_by
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Quantized, Site
 from strop.ir.graph import Value
 from strop.ir.size import assume_equal, larger
 from strop.ir.types import I32
@@ -28,7 +28,7 @@ def _refuse(**inputs: Value | None) -> None:
             raise Unsupported(f"it has the input {name}; export the model without that")
 
 
-def _padding_bias(b: Site, mask: Value, keys: Value, hidden: float) -> Value | None:
+def _padding_bias(b: NodeBuilder, mask: Value, keys: Value, hidden: float) -> Value | None:
     """The bias for a mask of ones and zeros, or for each entry's length, which its first key's position may follow."""
     batch, count = keys.shape[0], keys.shape[2]
     if mask.rank == 1:
@@ -47,7 +47,7 @@ def _padding_bias(b: Site, mask: Value, keys: Value, hidden: float) -> Value | N
 
 
 def _attended(
-    b: Site, new: Sequence[Value], past: Sequence[Value | None], mask: Value | None, bias: Value | None
+    b: NodeBuilder, new: Sequence[Value], past: Sequence[Value | None], mask: Value | None, bias: Value | None
 ) -> tuple[Attention, tuple[Value, ...]]:
     """What Attention and MultiHeadAttention share. `new` is the queries, keys and values, by head."""
     settings = b.operation.attributes
@@ -63,7 +63,7 @@ def _attended(
 
 
 def _of_projection(
-    b: Site, projected: Value, sizes: Sequence[int], past: Value | None, mask: Value | None, bias: Value | None
+    b: NodeBuilder, projected: Value, sizes: Sequence[int], past: Value | None, mask: Value | None, bias: Value | None
 ) -> list[Value]:
     """Queries, keys and values lie side by side in `projected`. Keys and values are stacked in the past and present."""
     settings = b.operation.attributes
@@ -78,7 +78,7 @@ def _of_projection(
 
 @lowers("com.microsoft.Attention")
 def projected_attention(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     weights: Value,
     offsets: Value | None = None,
@@ -100,7 +100,7 @@ def projected_attention(
 
 @lowers("com.microsoft.QAttention")
 def quantized_attention(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     weights: Value,
     offsets: Value,
@@ -125,7 +125,7 @@ def quantized_attention(
 
 @lowers("com.microsoft.MultiHeadAttention")
 def multi_head_attention(
-    b: Site,
+    b: NodeBuilder,
     query: Value,
     key: Value | None = None,
     value: Value | None = None,
@@ -158,7 +158,7 @@ def multi_head_attention(
 
 @lowers("com.microsoft.GroupQueryAttention")
 def group_query_attention(
-    b: Site,
+    b: NodeBuilder,
     query: Value,
     key: Value | None,
     value: Value | None,
@@ -228,26 +228,26 @@ def group_query_attention(
     return results
 
 
-def _appended(b: Site, past: Value | None, new: Value, starts: Value, total_length: Value) -> Value:
+def _appended(b: NodeBuilder, past: Value | None, new: Value, starts: Value, total_length: Value) -> Value:
     """A past that has room for the total length keeps its size. An empty one need not have the heads' depth."""
     if past is None or (past.rank == 4 and not past.shape[3] and not past.shape[2]):
         past = slice_along(b, new, 2, slice(0))
     return b.add(AppendToCache(larger(b.number(total_length), past.shape[2])), past, new, starts)
 
 
-def _evicted(b: Site, tokens: Value, room: int, window: int) -> Value:
+def _evicted(b: NodeBuilder, tokens: Value, room: int, window: int) -> Value:
     """How many tokens a sliding cache has dropped. Whenever it is full, it drops all that no query will see."""
     step = room - window + 1
     excess = b.add(Maximum(), b.add(Sub(), tokens, room), 0)
     return b.add(Mul(), b.add(Div(), b.add(Add(), excess, step - 1), step), step)
 
 
-def _rows_from(b: Site, cache: Value, firsts: Value, count: int) -> Value:
+def _rows_from(b: NodeBuilder, cache: Value, firsts: Value, count: int) -> Value:
     """`count` rows from each entry's first. Beyond the end, the last row repeats."""
     rows = b.add(Minimum(), rotary.counted_from(b, firsts, count), cache.shape[2] - 1)
     rows = expand_to(b, b.reshape(rows, (cache.shape[0], 1, count)), (*cache.shape[:2], count))
     return b.add(GatherNd(), cache, indexing.coordinates(b, rows, 2))
 
 
-def _for_each_key(b: Site, bias: Value, keys: Value) -> Value:
+def _for_each_key(b: NodeBuilder, bias: Value, keys: Value) -> Value:
     return attention.for_all_keys(b, slice_along(b, bias, 3, slice(keys.shape[2])), keys)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from strop.errors import Unsupported
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.casts import converted
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import stored_type
 from strop.ir.graph import Value
 from strop.ops.arithmetic import Abs, Add, Div, Equal, Mul, Select, Sub
@@ -20,29 +20,29 @@ from strop.ops.reduction import Pool
 from strop.ops.window import Window
 
 
-def _moments(b: Site, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
+def _moments(b: NodeBuilder, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
     """The mean, the deviations from it and the variance."""
     centre = finite_mean(b, x, tuple(sorted(axes)))
     deviations = b.add(Sub(), x, centre)
     return centre, deviations, mean(b, b.add(Mul(), deviations, deviations), axes)
 
 
-def _inverse_root(b: Site, variance: Value, epsilon: float) -> Value:
+def _inverse_root(b: NodeBuilder, variance: Value, epsilon: float) -> Value:
     return b.add(Rsqrt(), b.add(Add(), variance, epsilon))
 
 
-def _per_channel(b: Site, parameter: Value, x: Value) -> Value:
+def _per_channel(b: NodeBuilder, parameter: Value, x: Value) -> Value:
     return b.reshape(b.cast(parameter, x.dtype), parameter.shape + (1,) * (x.rank - 1 - parameter.rank))
 
 
-def _affine(b: Site, x: Value, scale: Value, bias: Value | None) -> Value:
+def _affine(b: NodeBuilder, x: Value, scale: Value, bias: Value | None) -> Value:
     scaled = b.add(Mul(), b.cast(x, scale.dtype), scale)
     return b.add(Add(), scaled, bias) if bias else scaled
 
 
 @lowers("BatchNormalization")
 def batch_normalization(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     *parameters: Value,
     epsilon: float = 1e-5,
@@ -66,7 +66,7 @@ def batch_normalization(
 
 
 @lowers("InstanceNormalization")
-def instance_normalization(b: Site, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+def instance_normalization(b: NodeBuilder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     shape, source = x.shape, x.producer.inputs[0] if x.producer and isinstance(x.producer.op, Reshape) else x
     if x.type.size != 0 and source.rank > x.rank and source.shape[0] == shape[0] and source.shape[1] % shape[1] == 0:
         # PyTorch writes group normalisation so. With the spatial axes kept apart, it needs no transpose.
@@ -78,7 +78,7 @@ def instance_normalization(b: Site, x: Value, scale: Value, bias: Value, *, epsi
 
 @lowers("GroupNormalization")
 def group_normalization(
-    b: Site, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+    b: NodeBuilder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
     """Opset 18 has a scale and a bias for each group; later ones, for each channel."""
     grouped = b.reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
@@ -89,7 +89,7 @@ def group_normalization(
 
 @lowers("LayerNormalization", typed_as=(1, None, None))
 def layer_normalization(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     scale: Value,
     bias: Value | None = None,
@@ -102,7 +102,7 @@ def layer_normalization(
     return [_affine(b, y, scale, bias), *(converted(b, v, stored_type(stash_type)) for v in (centre, factor))]
 
 
-def _normalized(b: Site, x: Value, axis: int, epsilon: float, centred: bool) -> tuple[Value, Value, Value]:
+def _normalized(b: NodeBuilder, x: Value, axis: int, epsilon: float, centred: bool) -> tuple[Value, Value, Value]:
     """`x` normalised over `axis` and the axes after it, with the mean and the inverse deviation."""
     axis = normalized_axis(axis, x.rank)
     rows, op = b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))), Norm(axis, epsilon, centred)
@@ -113,21 +113,23 @@ def _normalized(b: Site, x: Value, axis: int, epsilon: float, centred: bool) -> 
 
 @lowers("RMSNormalization", "SimplifiedLayerNormalization", typed_as=(1, None))
 def rms_normalization(
-    b: Site, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    b: NodeBuilder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Value]:
     y, _, factor = _normalized(b, x, axis, epsilon, centred=False)
     return [_affine(b, y, scale, None), converted(b, factor, stored_type(stash_type))]
 
 
 @lowers("MeanVarianceNormalization")
-def mean_variance_normalization(b: Site, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+def mean_variance_normalization(
+    b: NodeBuilder, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
     epsilon = epsilon if b.opset >= 29 else 1e-37  # ONNX Runtime has none, and this only keeps a constant input finite
     _, deviations, variance = _moments(b, x, sorted({normalized_axis(axis, x.rank) for axis in axes or range(x.rank)}))
     return b.add(Div(), deviations, b.add(Add(), b.add(Sqrt(), variance), epsilon))
 
 
 @lowers("LpNormalization")
-def lp_normalization(b: Site, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+def lp_normalization(b: NodeBuilder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
     squared = b.choose("p", p, {1: False, 2: True})
     total = reduce(b, "add", b.add(Mul(), x, x) if squared else b.add(Abs(), x), [axis])
     norm = b.add(Sqrt(), total) if squared else total
@@ -136,7 +138,7 @@ def lp_normalization(b: Site, x: Value, *, axis: int = -1, p: int = 2) -> Value:
 
 @lowers("LRN")
 def local_response(
-    b: Site, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    b: NodeBuilder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     if x.type.size == 0:
         return x

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import matrices
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.types import F16, DType
 from strop.ops.arithmetic import Add
@@ -26,7 +26,7 @@ class PackedMatrix:
 
 
 def product(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     _: None,
     bias: Value | None = None,
@@ -42,7 +42,7 @@ def product(
     return b.add(Add(), y, matrices.scaled(b, bias, beta)) if bias and beta else y
 
 
-def rows(b: Site, _: None, indices: Value, *, matrix: PackedMatrix) -> Value:
+def rows(b: NodeBuilder, _: None, indices: Value, *, matrix: PackedMatrix) -> Value:
     """Gather along the first axis."""
     stored, *parameters = matrix.parts
     stored = b.add(Gather(0), stored, indices)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import integers
 from strop.importers.onnx.operators.windows import channels_first, channels_last, window_over
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.size import larger, smaller
 from strop.ir.types import I64, Shape
@@ -43,7 +43,7 @@ def _extended(window: Window, overhangs: Sequence[int]) -> Window:
     return replace(window, pads=tuple(pads))
 
 
-def _pooled(b: Site, x: Value, combine: Combine, window: Window, overhangs: Sequence[int]) -> Value:
+def _pooled(b: NodeBuilder, x: Value, combine: Combine, window: Window, overhangs: Sequence[int]) -> Value:
     """`x` pooled, with its channels last. A window that is too long by a stride or more has no position at all."""
     axes = zip(x.shape[2:], window.spans, window.strides, window.pads, strict=True)
     excess = [
@@ -56,7 +56,7 @@ def _pooled(b: Site, x: Value, combine: Combine, window: Window, overhangs: Sequ
 
 @lowers("MaxPool", moves=True)
 def max_pool(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     *,
     kernel_shape: Sequence[int],
@@ -75,7 +75,7 @@ def max_pool(
     return [greatest, _positions(b, x, greatest, _extended(window, overhangs), storage_order)]
 
 
-def _positions(b: Site, x: Value, greatest: Value, window: Window, column_major: int) -> Value:
+def _positions(b: NodeBuilder, x: Value, greatest: Value, window: Window, column_major: int) -> Value:
     """Where in `x`, flattened, each window first meets its greatest element."""
     if not greatest.type.size:
         return b.cast(greatest, I64)
@@ -98,7 +98,7 @@ def _positions(b: Site, x: Value, greatest: Value, window: Window, column_major:
 
 @lowers("AveragePool")
 def average_pool(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     *,
     kernel_shape: Sequence[int],
@@ -125,7 +125,7 @@ def average_pool(
 
 @lowers("LpPool")
 def lp_pool(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     *,
     kernel_shape: Sequence[int],
@@ -142,15 +142,15 @@ def lp_pool(
 
 
 @lowers("GlobalAveragePool")
-def global_average_pool(b: Site, x: Value) -> Value:
+def global_average_pool(b: NodeBuilder, x: Value) -> Value:
     return integers.mean(b, x, range(2, x.rank))
 
 
 @lowers("GlobalMaxPool", moves=True)
-def global_max_pool(b: Site, x: Value) -> Value:
+def global_max_pool(b: NodeBuilder, x: Value) -> Value:
     return statistics.reduce(b, "max", x, range(2, x.rank))
 
 
 @lowers("GlobalLpPool")
-def global_lp_pool(b: Site, x: Value, *, p: int = 2) -> Value:
+def global_lp_pool(b: NodeBuilder, x: Value, *, p: int = 2) -> Value:
     return b.add(Pow(), statistics.reduce(b, "add", b.add(Pow(), b.add(Abs(), x), p), range(2, x.rank)), 1 / p)

@@ -4,9 +4,9 @@ import numpy as np
 
 from strop.errors import Unsupported, require
 from strop.importers.onnx import narrow
+from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.onnx.operators import integers
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Quantized, Site
 from strop.importers.onnx.tensors import element_type, is_computable, stored_type
 from strop.ir.graph import Value
 from strop.ir.size import assume_shapes_equal
@@ -17,7 +17,7 @@ from strop.ops.recipes.dynamic_quantization import asymmetric_uint8
 from strop.ops.recipes.resample import take
 
 
-def _spread(b: Site, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+def _spread(b: NodeBuilder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
     """A scale or zero point, for the whole tensor, an axis or blocks along one, in a shape that broadcasts."""
     if parameter.type.size == 1:
         return b.reshape(parameter, ())
@@ -32,7 +32,7 @@ def _spread(b: Site, parameter: Value, x: Value, axis: int, block_size: int) -> 
 
 @lowers("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def quantize_linear(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     scale: Value,
     zero_point: Value | None = None,
@@ -59,13 +59,13 @@ def quantize_linear(
     return b.holding(narrow.rounded(b, b.add(Div(), x, b.cast(scale, x.dtype)), dtype, bool(saturate)), dtype)
 
 
-def _check_no_offset(b: Site, zero_point: Value | None) -> None:
+def _check_no_offset(b: NodeBuilder, zero_point: Value | None) -> None:
     require(not zero_point or not b.known(zero_point).astype(F32).any(), "the zero point of floats must be zero")
 
 
 @lowers("DequantizeLinear", "com.microsoft.DequantizeLinear", raw=True)
 def dequantize_linear(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     scale: Value,
     zero_point: Value | None = None,
@@ -85,7 +85,7 @@ def dequantize_linear(
 
 
 @lowers("DynamicQuantizeLinear")
-def quantize_dynamically(b: Site, x: Value) -> list[Value]:
+def quantize_dynamically(b: NodeBuilder, x: Value) -> list[Value]:
     """Unlike the standard's function, this does not divide by zero when `x` is all zeros."""
     stored, scale, zero_point = asymmetric_uint8(b, x, range(x.rank))
     assert zero_point is not None

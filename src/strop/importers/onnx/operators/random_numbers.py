@@ -7,8 +7,8 @@ import numpy as np
 
 from strop.errors import require
 from strop.importers.onnx.body import Operation
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import element_type
 from strop.ir.graph import Value
 from strop.ir.types import F32, I32, I64, DType, TensorType
@@ -18,13 +18,13 @@ from strop.ops.noise import Multinomial, Stream, random_numbers
 _streams: WeakKeyDictionary[Operation, Stream] = WeakKeyDictionary()
 
 
-def _stream(b: Site, seed: float | None) -> Stream:
+def _stream(b: NodeBuilder, seed: float | None) -> Stream:
     """The node's own stream, which goes on when the node is lowered again, in a loop or for other shapes."""
     return _streams.setdefault(b.operation, Stream(None if seed is None else int(np.float32(seed).view(np.uint32))))
 
 
 def _noise(
-    b: Site, like: Value | None, shape: Sequence[int], code: int, seed: float | None, normal: bool
+    b: NodeBuilder, like: Value | None, shape: Sequence[int], code: int, seed: float | None, normal: bool
 ) -> tuple[Value, DType]:
     dtype = element_type(code) if code else b.plain(like).dtype if like else F32
     require(dtype.kind == "f", f"random numbers are floats, not {dtype}")
@@ -34,7 +34,7 @@ def _noise(
 
 @lowers("RandomNormal", "RandomNormalLike", raw=True)
 def random_normal(
-    b: Site,
+    b: NodeBuilder,
     like: Value | None = None,
     *,
     shape: Sequence[int] = (),
@@ -49,7 +49,7 @@ def random_normal(
 
 @lowers("RandomUniform", "RandomUniformLike", raw=True)
 def random_uniform(
-    b: Site,
+    b: NodeBuilder,
     like: Value | None = None,
     *,
     shape: Sequence[int] = (),
@@ -66,7 +66,7 @@ def random_uniform(
 
 
 @lowers("Bernoulli", raw=True)
-def bernoulli(b: Site, chances: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
+def bernoulli(b: NodeBuilder, chances: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
     """The input is the chance of a 0, as in the standard's function and so on ONNX Runtime, though not in its text."""
     to, chances = element_type(dtype) if dtype else b.plain(chances).dtype, b.widened(b.computable(chances))
     drawn = random_numbers(b, chances.type, False, _stream(b, seed))
@@ -74,6 +74,8 @@ def bernoulli(b: Site, chances: Value, *, dtype: int = 0, seed: float | None = N
 
 
 @lowers("Multinomial")
-def multinomial(b: Site, logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
+def multinomial(
+    b: NodeBuilder, logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
+) -> Value:
     to = b.choose("dtype", dtype, {6: I32, 7: I64})
     return b.cast(b.add(Multinomial(sample_size, _stream(b, seed)), logits), to)

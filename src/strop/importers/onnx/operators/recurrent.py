@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import matrices
 from strop.importers.onnx.operators.activations import (
     affine,
@@ -20,7 +21,6 @@ from strop.importers.onnx.operators.indexing import positions
 from strop.importers.onnx.operators.microsoft import dynamic_product
 from strop.importers.onnx.operators.shapes import expand_to, split_by
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.types import I64
 from strop.ops.arithmetic import Add, Clamp, Less, Mul, Select, Sub
@@ -52,7 +52,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
 class _Cell:
     """One direction of a layer. Each method takes the input's share of the gates, and gives the next states."""
 
-    b: Site
+    b: NodeBuilder
     weights: Value
     recur: Function
     """The hidden state's share of the gates, without its bias."""
@@ -110,7 +110,7 @@ _KINDS: dict[str, tuple[Callable[..., list[Value]], int, tuple[str, ...]]] = {
 _KINDS["com.microsoft.DynamicQuantizeLSTM"] = _KINDS["LSTM"]
 
 
-def _functions(b: Site, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Function]:
+def _functions(b: NodeBuilder, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Function]:
     """An alpha or a beta goes to the next function that takes one."""
     supplies, functions = (("alpha", iter(alphas)), ("beta", iter(betas))), []
     for name in names:
@@ -122,7 +122,7 @@ def _functions(b: Site, names: Sequence[str], alphas: Sequence[float], betas: Se
 
 @lowers(*_KINDS)
 def recurrent(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     input_weights: Value,
     hidden_weights: Value,
@@ -173,18 +173,18 @@ def recurrent(
     return [b.transpose(outputs, (2, 1, 0, 3) if layout else (1, 0, 2, 3)), *map(time_first, states)]
 
 
-def _entry(b: Site, index: int, x: Value) -> Value:
+def _entry(b: NodeBuilder, index: int, x: Value) -> Value:
     return b.reshape(b.slice(x, [slice(index, index + 1)]), x.shape[1:])
 
 
-def _product(b: Site, weights: Value, scale: Value | None = None, zero_point: Value | None = None) -> Function:
+def _product(b: NodeBuilder, weights: Value, scale: Value | None = None, zero_point: Value | None = None) -> Function:
     if scale:
         return lambda x: dynamic_product(b, x, weights, scale, zero_point)
     return lambda x: matrices.affine(b, x, weights, True, None)
 
 
 def _run(
-    b: Site, cell: Callable[..., list[Value]], firsts: list[Value], sequences: list[Value], stride: int
+    b: NodeBuilder, cell: Callable[..., list[Value]], firsts: list[Value], sequences: list[Value], stride: int
 ) -> list[Value]:
     """The last states and every hidden one. Beyond its length, a batch entry keeps its states and gives zeros."""
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import integer_reductions, integers
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.types import F64, I64
 from strop.ops.arithmetic import Abs, Add, Equal, Less, Mul, Select, Sub
@@ -16,10 +16,10 @@ from strop.ops.recipes import statistics
 from strop.ops.recipes.statistics import reduce
 from strop.ops.sequence import Iota
 
-_Reducer = Callable[[Site, Value, Sequence[int]], Value]
+_Reducer = Callable[[NodeBuilder, Value, Sequence[int]], Value]
 
 
-def _log_sum_exp(b: Site, x: Value, axes: Sequence[int]) -> Value:
+def _log_sum_exp(b: NodeBuilder, x: Value, axes: Sequence[int]) -> Value:
     greatest = reduce(b, "max", x, axes)
     offset = b.add(Select(), b.add(Less(), b.add(Abs(), greatest), math.inf), greatest, 0)
     return b.add(Add(), b.add(Log(), reduce(b, "add", b.add(Exp(), b.add(Sub(), x, offset)), axes)), offset)
@@ -56,14 +56,14 @@ _REDUCERS: dict[str, _Reducer] = {
 }
 
 
-def without_axes(b: Site, x: Value, axes: Sequence[int]) -> Value:
+def without_axes(b: NodeBuilder, x: Value, axes: Sequence[int]) -> Value:
     gone = {normalized_axis(axis, x.rank) for axis in axes}
     return b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
 
 @lowers(*_REDUCERS)
 def reduction(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     given: Value | None = None,
     *,
@@ -77,13 +77,13 @@ def reduction(
 
 
 @lowers("ArgMin", "ArgMax")
-def arg_extreme(b: Site, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+def arg_extreme(b: NodeBuilder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
     least = b.operation.operator == "ArgMin"
     found = b.cast(statistics.arg_extreme(b, "min" if least else "max", x, axis, bool(select_last_index)), I64)
     return found if keepdims else without_axes(b, found, [axis])
 
 
-def _hardmax(b: Site, x: Value, axis: int) -> Value:
+def _hardmax(b: NodeBuilder, x: Value, axis: int) -> Value:
     if not x.type.size:
         return x
     found = statistics.arg_extreme(b, "max", x, axis)
@@ -95,11 +95,11 @@ _ALONG_AN_AXIS = {"Softmax": statistics.softmax, "LogSoftmax": statistics.log_so
 
 
 @lowers(*_ALONG_AN_AXIS)
-def softmax_family(b: Site, x: Value, *, axis: int | None = None) -> Value:
+def softmax_family(b: NodeBuilder, x: Value, *, axis: int | None = None) -> Value:
     return along_an_axis(b, b.operation.operator, x, axis, b.opset)
 
 
-def along_an_axis(b: Site, operator: str, x: Value, axis: int | None, opset: int) -> Value:
+def along_an_axis(b: NodeBuilder, operator: str, x: Value, axis: int | None, opset: int) -> Value:
     """Before opset 13, these work on `axis` and all the axes after it, as one."""
     axis = normalized_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
     rows = x if opset >= 13 else b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
@@ -107,6 +107,6 @@ def along_an_axis(b: Site, operator: str, x: Value, axis: int | None, opset: int
 
 
 @lowers("CumSum", "CumProd")
-def cumulative(b: Site, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+def cumulative(b: NodeBuilder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     along, summed = normalized_axis(b.number(axis), x.rank), b.operation.operator == "CumSum"
     return b.add(Cumulative("add" if summed else "mul", along, bool(exclusive), bool(reverse)), x)

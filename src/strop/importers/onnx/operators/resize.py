@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.resize_geometry import COORDINATES, Axis, axes_of
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.op import Op
 from strop.ir.size import ceil_div, exact_quotient, is_open, larger, typical
@@ -34,7 +34,7 @@ _REPEATING = {
 _REACH = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2}
 
 
-def _nearest(b: Site, x: Value, index: int, axis: Axis, at: Value, placement: str, rounding: str) -> Value:
+def _nearest(b: NodeBuilder, x: Value, index: int, axis: Axis, at: Value, placement: str, rounding: str) -> Value:
     times = exact_quotient(axis.resized, axis.size) if is_open(axis.size) else None
     if (
         times is not None
@@ -55,7 +55,9 @@ def _radius(axis: Axis, reach: int) -> int:
     return math.ceil(reach * max(1 / axis.factor, 1))
 
 
-def _taps(b: Site, axis: Axis, at: Value, kernel: Op, antialias: bool, exclude_outside: bool) -> tuple[Value, Value]:
+def _taps(
+    b: NodeBuilder, axis: Axis, at: Value, kernel: Op, antialias: bool, exclude_outside: bool
+) -> tuple[Value, Value]:
     """Sources and weights, [taps, outputs]."""
     reach = 1 if isinstance(kernel, LinearWeight) else 2
     radius, at = _radius(axis, reach) if antialias else reach, at if at.data is None else b.cast(at, F64)
@@ -89,7 +91,7 @@ def _is_unchanged(axis: Axis, placement: str) -> bool:
 
 @lowers("Resize")
 def resize(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     roi: Value | None = None,
     scales: Value | None = None,
@@ -150,6 +152,6 @@ def _growth(axis: Axis, is_rounded: bool) -> float:
 
 @lowers("Upsample")
 def upsample(
-    b: Site, x: Value, given: Value | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
+    b: NodeBuilder, x: Value, given: Value | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
 ) -> Value:
     return resize(b, x, given or constant(scales, F32), mode=mode)

@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.shapes import normalized_axes
-from strop.importers.onnx.site import Site
 from strop.importers.regions import Undecided
 from strop.ir.graph import Value
 from strop.ir.size import is_open, larger, smaller
@@ -33,14 +33,20 @@ class Axis:
     start: float
     end: float
 
-    def scale(self, b: Site) -> Value:
+    def scale(self, b: NodeBuilder) -> Value:
         if self.factor is None:
             return b.add(Div(), b.sizes(self.resized, F32), b.sizes(larger(self.size, 1), F32))
         return constant(self.factor, F32)
 
 
 def axes_of(
-    b: Site, x: Value, roi: Value | None, scales: Value | None, sizes: Value | None, axes: Sequence[int], policy: str
+    b: NodeBuilder,
+    x: Value,
+    roi: Value | None,
+    scales: Value | None,
+    sizes: Value | None,
+    axes: Sequence[int],
+    policy: str,
 ) -> dict[int, Axis]:
     b.await_all(roi, scales, sizes)
     chosen = normalized_axes(axes or range(x.rank), x.rank)
@@ -60,7 +66,7 @@ def axes_of(
     return dict(zip(chosen, (Axis(*row) for row in zip(old, new, factors, starts, ends, strict=True)), strict=True))
 
 
-def _scaled_sizes(b: Site, sizes: Sequence[int], factors: Sequence[float]) -> list[int]:
+def _scaled_sizes(b: NodeBuilder, sizes: Sequence[int], factors: Sequence[float]) -> list[int]:
     """A size that no fraction gives is computed by the run, and is a new dimension from there on."""
     found = [_scaled(size, factor) for size, factor in zip(sizes, factors, strict=True)]
     if None not in found:
@@ -94,30 +100,30 @@ def _first_difference(factor: float, fraction: Fraction) -> int:
     return int(sizes[differ].min(initial=limit))
 
 
-def _centres(b: Site, x: Value, axis: Axis) -> Value:
+def _centres(b: NodeBuilder, x: Value, axis: Axis) -> Value:
     return b.add(Div(), b.add(Add(), x, 0.5), b.cast(axis.scale(b), x.dtype))
 
 
-def _half_pixel(b: Site, x: Value, axis: Axis) -> Value:
+def _half_pixel(b: NodeBuilder, x: Value, axis: Axis) -> Value:
     return b.add(Sub(), _centres(b, x, axis), 0.5)
 
 
-def _symmetric(b: Site, x: Value, axis: Axis) -> Value:
+def _symmetric(b: NodeBuilder, x: Value, axis: Axis) -> Value:
     share = b.add(Div(), axis.resized, b.add(Mul(), axis.scale(b), axis.size))
     offset = b.add(Mul(), b.add(Mul(), b.sizes(axis.size, F32), 0.5), b.add(Sub(), 1, share))
     return b.cast(b.add(Add(), _half_pixel(b, b.cast(x, F64), axis), b.cast(offset, F64)), F32)
 
 
-def _as_in_pytorch(b: Site, x: Value, axis: Axis) -> Value:
+def _as_in_pytorch(b: NodeBuilder, x: Value, axis: Axis) -> Value:
     """A lone output is at the start."""
     return b.add(Mul(), _half_pixel(b, x, axis), larger(smaller(axis.resized - 1, 1), 0))
 
 
-def _corners_aligned(b: Site, x: Value, axis: Axis) -> Value:
+def _corners_aligned(b: NodeBuilder, x: Value, axis: Axis) -> Value:
     return b.add(Div(), b.add(Mul(), x, axis.size - 1), larger(axis.resized - 1, 1))
 
 
-def _cropped(b: Site, x: Value, axis: Axis) -> Value:
+def _cropped(b: NodeBuilder, x: Value, axis: Axis) -> Value:
     start, end, last = F32.type(axis.start), F32.type(axis.end), b.sizes(axis.size - 1, F32)
     if axis.resized <= 1:
         return b.add(Add(), x, b.add(Mul(), last, float((start + end) * 0.5)))
@@ -125,7 +131,7 @@ def _cropped(b: Site, x: Value, axis: Axis) -> Value:
     return b.add(Add(), b.add(Mul(), last, axis.start), steps)
 
 
-COORDINATES: dict[str, Callable[[Site, Value, Axis], Value]] = {
+COORDINATES: dict[str, Callable[[NodeBuilder, Value, Axis], Value]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": _as_in_pytorch,

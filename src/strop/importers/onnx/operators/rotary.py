@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.attention import by_token
 from strop.importers.onnx.operators.shapes import split_by
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.size import assume_equal
 from strop.ir.types import I32
@@ -20,17 +20,17 @@ from strop.ops.recipes.rotary import rotated
 from strop.ops.sequence import Iota
 
 
-def angles_at(b: Site, table: Value, positions: Value) -> Value:
+def angles_at(b: NodeBuilder, table: Value, positions: Value) -> Value:
     """The rows of a table of sines or cosines: [batch, tokens, pairs]."""
     return b.add(Gather(0), table, positions)
 
 
-def counted_from(b: Site, first: Value, count: int) -> Value:
+def counted_from(b: NodeBuilder, first: Value, count: int) -> Value:
     """[batch, count] positions that begin at `first`, which has one for each batch entry or one for all."""
     return b.add(Add(), b.reshape(b.cast(first, I32), (first.type.size, 1)), b.add(Iota(count)))
 
 
-def rotated_heads(b: Site, x: Value, cos: Value, sin: Value, interleaved: int, head_axis: int) -> Value:
+def rotated_heads(b: NodeBuilder, x: Value, cos: Value, sin: Value, interleaved: int, head_axis: int) -> Value:
     """`x` has rank 4, and each of its heads turns by the same angles, [batch, tokens, pairs]."""
     cos, sin = (b.reshape(t, (*t.shape[:head_axis], 1, *t.shape[head_axis:])) for t in (cos, sin))
     return rotated(b, x, cos, sin, bool(interleaved))
@@ -38,7 +38,7 @@ def rotated_heads(b: Site, x: Value, cos: Value, sin: Value, interleaved: int, h
 
 @lowers("RotaryEmbedding")
 def rotary_embedding(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     cos: Value,
     sin: Value,
@@ -57,7 +57,7 @@ def rotary_embedding(
 
 @lowers("com.microsoft.RotaryEmbedding")
 def microsoft_rotary_embedding(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     positions: Value,
     cos: Value,
@@ -80,7 +80,7 @@ def microsoft_rotary_embedding(
 
 @lowers("com.microsoft.MRotaryEmbedding")
 def multimodal_rotary_embedding(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     positions: Value,
     cos: Value,

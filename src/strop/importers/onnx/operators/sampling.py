@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.indexing import positions
 from strop.importers.onnx.operators.shapes import expand_to, split_by
 from strop.importers.onnx.operators.windows import channels_first, channels_last, window_over
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.size import assume_shapes_equal, larger
 from strop.ir.types import F32, I32, I64
@@ -30,14 +30,14 @@ _CUBIC = ((-0.75, 1.5, -0.75, 0), (1.25, -2.25, 0, 1), (-1.25, 1.5, 0.75, 0), (0
 """Each tap's weight as a polynomial in the fraction, highest power first."""
 
 
-def _polynomial(b: Site, x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(b: NodeBuilder, x: Value, coefficients: Sequence[float]) -> Value:
     total = constant(coefficients[0], x.dtype)
     for coefficient in coefficients[1:]:
         total = b.add(Add(), b.add(Mul(), x, total), coefficient)
     return total
 
 
-def _reflected(b: Site, at: Value, size: int, margin: float) -> Value:
+def _reflected(b: NodeBuilder, at: Value, size: int, margin: float) -> Value:
     if not margin and size <= 1:
         return b.add(Mul(), at, 0)
     span = b.sizes(size if margin else size - 1, at.dtype)
@@ -45,11 +45,11 @@ def _reflected(b: Site, at: Value, size: int, margin: float) -> Value:
     return b.add(Sub(), b.add(Sub(), span, margin), b.add(Abs(), b.add(Sub(), phase, span)))
 
 
-def _clamped(b: Site, x: Value, size: int) -> Value:
+def _clamped(b: NodeBuilder, x: Value, size: int) -> Value:
     return b.add(Minimum(), b.add(Maximum(), x, 0), size - 1)
 
 
-def _taps(b: Site, at: Value, size: int, count: int, padding: str, margin: float) -> list[tuple[Value, Value]]:
+def _taps(b: NodeBuilder, at: Value, size: int, count: int, padding: str, margin: float) -> list[tuple[Value, Value]]:
     """Along one axis: the pixels around positions, and their weights. Mirrors stand `margin` beyond the end pixels."""
     if padding == "reflection" and count == 1:
         at = _reflected(b, at, size, margin)
@@ -69,7 +69,7 @@ def _taps(b: Site, at: Value, size: int, count: int, padding: str, margin: float
     return taps
 
 
-def _sampled(b: Site, x: Value, taps: Sequence[Sequence[tuple[Value, Value]]]) -> Value:
+def _sampled(b: NodeBuilder, x: Value, taps: Sequence[Sequence[tuple[Value, Value]]]) -> Value:
     """[batch, *spatial, channels] at positions [batch, ...], given the taps along each spatial axis."""
     rows, numbers, weights = b.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), [], []
     for corner in itertools.product(*taps):
@@ -85,7 +85,7 @@ def _sampled(b: Site, x: Value, taps: Sequence[Sequence[tuple[Value, Value]]]) -
 
 @lowers("GridSample", "com.microsoft.GridSample")
 def grid_sample(
-    b: Site, x: Value, grid: Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
+    b: NodeBuilder, x: Value, grid: Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Value:
     b.choose("padding_mode", padding_mode, dict.fromkeys(("zeros", "border", "reflection")))
     rank, dtype, count = x.rank - 2, np.promote_types(x.dtype, F32), b.choose("mode", mode, _TAPS)
@@ -100,7 +100,7 @@ def grid_sample(
 
 
 @lowers("AffineGrid")
-def affine_grid(b: Site, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+def affine_grid(b: NodeBuilder, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     """The standard's own definition fails for a batch of one."""
     spatial = b.integers(size)[2:]
     rank, ones = len(spatial), (1,) * len(spatial)
@@ -115,7 +115,7 @@ def affine_grid(b: Site, theta: Value, size: Value, *, align_corners: int = 0) -
 
 @lowers("DeformConv")
 def deformable_convolution(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     weights: Value,
     offsets: Value,

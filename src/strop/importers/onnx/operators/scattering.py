@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.indexing import coordinates, positions
 from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.operators.windows import pairs_of, window_over
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.ir.graph import Value
 from strop.ir.size import assume_equal, is_open
 from strop.ir.types import F64, I32, I64, TensorType
@@ -33,12 +33,12 @@ _REDUCTIONS: dict[str, Combine | None] = {
 }
 
 
-def _zeros(b: Site, like: Value, shape: Sequence[int]) -> Value:
+def _zeros(b: NodeBuilder, like: Value, shape: Sequence[int]) -> Value:
     return expand_to(b, constant(0, like.dtype), shape)
 
 
 @lowers("ScatterND")
-def scatter_nd(b: Site, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+def scatter_nd(b: NodeBuilder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     op = ScatterNd(b.choose("reduction", reduction, _REDUCTIONS))
     if reduction == "mean":
         wide = F64 if x.dtype.kind == "f" else I64
@@ -60,14 +60,14 @@ def scatter_nd(b: Site, x: Value, indices: Value, updates: Value, *, reduction: 
 
 @lowers("Scatter", "ScatterElements")
 def scatter_elements(
-    b: Site, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+    b: NodeBuilder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
     require(x.rank == indices.rank, f"{indices.type} and {x.type} differ in rank")
     axis = normalized_axis(axis, x.rank)
     return scatter_nd(b, x, coordinates(b, _of_rows(b, x, indices, axis), axis), updates, reduction=reduction)
 
 
-def _of_rows(b: Site, x: Value, indices: Value, axis: int) -> Value:
+def _of_rows(b: NodeBuilder, x: Value, indices: Value, axis: int) -> Value:
     """Without the last axes, if the indices are only expanded along those and cover them: whole rows then move."""
     if not (indices.producer and isinstance(indices.producer.op, Broadcast)):
         return indices
@@ -80,7 +80,7 @@ def _of_rows(b: Site, x: Value, indices: Value, axis: int) -> Value:
 
 @lowers("TensorScatter")
 def update_cache(
-    b: Site, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+    b: NodeBuilder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Value:
     axis = normalized_axis(axis, cache.rank)
     shape = update.shape[: axis + 1]
@@ -92,7 +92,7 @@ def update_cache(
 
 @lowers("MaxUnpool")
 def max_unpool(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     indices: Value,
     output_shape: Value | None = None,
@@ -110,7 +110,7 @@ def max_unpool(
 
 @lowers("Col2Im")
 def columns_to_image(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     image_shape: Value,
     block_shape: Value,

@@ -2,11 +2,11 @@
 
 from strop.errors import require
 from strop.importers.onnx.body import Body
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import shapes
 from strop.importers.onnx.operators.control import inlined
 from strop.importers.onnx.operators.indexing import gather
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.importers.regions import Item, Stacked, tensors_in
 from strop.ir.graph import Value
 from strop.ir.size import assume_shapes_equal
@@ -21,20 +21,20 @@ Tensors = tuple[Value, ...]
 AnySequence = Tensors | Stacked
 
 
-def _listed(b: Site, sequence: AnySequence) -> Tensors:
+def _listed(b: NodeBuilder, sequence: AnySequence) -> Tensors:
     """Its tensors one by one, which takes the value of its length."""
     if not isinstance(sequence, Stacked):
         return sequence
     return tuple(row_of(b, sequence.rows, i) for i in range(sequence.rows.shape[0]))
 
 
-def _position(b: Site, sequence: Tensors, position: Value, beyond: int = 0) -> int:
+def _position(b: NodeBuilder, sequence: Tensors, position: Value, beyond: int = 0) -> int:
     index: int = b.number(position)
     require(-len(sequence) <= index < len(sequence) + beyond, f"a sequence of {len(sequence)} has no position {index}")
     return index + len(sequence) if index < 0 else index
 
 
-def extended(b: Site, sequence: AnySequence, rows: Value) -> AnySequence:
+def extended(b: NodeBuilder, sequence: AnySequence, rows: Value) -> AnySequence:
     """The sequence with each of `rows` at its end."""
     parts = [sequence.rows] if isinstance(sequence, Stacked) else [b.reshape(x, (1, *x.shape)) for x in sequence]
     parts = [part for part in parts if part.shape[0] != 0]
@@ -43,7 +43,7 @@ def extended(b: Site, sequence: AnySequence, rows: Value) -> AnySequence:
     return _listed(b, sequence) + _listed(b, Stacked(rows))
 
 
-def concat_rows(b: Site, rows: Value, axis: int, new_axis: int = 0) -> Value:
+def concat_rows(b: NodeBuilder, rows: Value, axis: int, new_axis: int = 0) -> Value:
     """The rows of a tensor, joined along one of their own axes or a new one."""
     axis = normalized_axis(axis, rows.rank - 1 + new_axis)
     x = b.transpose(rows, (*range(1, axis + 1), 0, *range(axis + 1, rows.rank)))
@@ -51,17 +51,17 @@ def concat_rows(b: Site, rows: Value, axis: int, new_axis: int = 0) -> Value:
 
 
 @lowers("SequenceConstruct", "SequenceEmpty", raw=True)
-def construct(b: Site, *tensors: Value, dtype: int = 1) -> Tensors:
+def construct(b: NodeBuilder, *tensors: Value, dtype: int = 1) -> Tensors:
     return tensors
 
 
 @lowers("SequenceLength", raw=True)
-def length(b: Site, sequence: AnySequence) -> Value:
+def length(b: NodeBuilder, sequence: AnySequence) -> Value:
     return b.sizes(sequence.rows.shape[0] if isinstance(sequence, Stacked) else len(sequence), I64)
 
 
 @lowers("SequenceAt", raw=True)
-def element(b: Site, sequence: AnySequence, position: Value) -> Value:
+def element(b: NodeBuilder, sequence: AnySequence, position: Value) -> Value:
     if isinstance(sequence, Stacked):
         return gather(b, sequence.rows, b.reshape(position, ()))
     if position.data is None and len({x.type for x in sequence}) == 1:
@@ -70,7 +70,7 @@ def element(b: Site, sequence: AnySequence, position: Value) -> Value:
 
 
 @lowers("SequenceInsert", raw=True)
-def insert(b: Site, sequence: AnySequence, x: Value, position: Value | None = None) -> AnySequence:
+def insert(b: NodeBuilder, sequence: AnySequence, x: Value, position: Value | None = None) -> AnySequence:
     if isinstance(sequence, Stacked) and not position:
         return extended(b, sequence, b.reshape(x, (1, *x.shape)))
     tensors = _listed(b, sequence)
@@ -79,7 +79,7 @@ def insert(b: Site, sequence: AnySequence, x: Value, position: Value | None = No
 
 
 @lowers("SequenceErase", raw=True)
-def erase(b: Site, sequence: AnySequence, position: Value | None = None) -> AnySequence:
+def erase(b: NodeBuilder, sequence: AnySequence, position: Value | None = None) -> AnySequence:
     if isinstance(sequence, Stacked) and (index := b.number(position) if position else -1) in (0, -1):
         require(sequence.rows.shape[0] >= 1, "the sequence is empty")
         return Stacked(part_of(b, sequence.rows, 0, index + 1, sequence.rows.shape[0] - 1))
@@ -89,7 +89,7 @@ def erase(b: Site, sequence: AnySequence, position: Value | None = None) -> AnyS
 
 
 @lowers("SequenceMap", raw=True)
-def map_over(b: Site, first: AnySequence, *others: AnySequence | Value, body: Body) -> list[Tensors]:
+def map_over(b: NodeBuilder, first: AnySequence, *others: AnySequence | Value, body: Body) -> list[Tensors]:
     tensors = _listed(b, first)
     columns = ((other,) * len(tensors) if isinstance(other, Value) else _listed(b, other) for other in others)
     rows = [inlined(b, body, arguments) for arguments in zip(tensors, *columns, strict=True)]
@@ -97,7 +97,7 @@ def map_over(b: Site, first: AnySequence, *others: AnySequence | Value, body: Bo
 
 
 @lowers("SplitToSequence", raw=True)
-def split(b: Site, x: Value, given: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> AnySequence:
+def split(b: NodeBuilder, x: Value, given: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> AnySequence:
     axis = normalized_axis(axis, x.rank)
     if given and given.rank:
         return tuple(shapes.split_by(b, x, axis, b.integers(given)))
@@ -109,7 +109,7 @@ def split(b: Site, x: Value, given: Value | None = None, *, axis: int = 0, keepd
 
 
 @lowers("ConcatFromSequence", raw=True)
-def concat(b: Site, sequence: AnySequence, *, axis: int, new_axis: int = 0) -> Value:
+def concat(b: NodeBuilder, sequence: AnySequence, *, axis: int, new_axis: int = 0) -> Value:
     if isinstance(sequence, Stacked):
         require(sequence.rows.shape[0] >= 1, "the sequence is empty")
         return concat_rows(b, sequence.rows, axis, new_axis)
@@ -118,16 +118,16 @@ def concat(b: Site, sequence: AnySequence, *, axis: int, new_axis: int = 0) -> V
 
 
 @lowers("Optional", raw=True)
-def optional(b: Site, item: Item = None, *, type: None = None) -> Item:
+def optional(b: NodeBuilder, item: Item = None, *, type: None = None) -> Item:
     return item
 
 
 @lowers("OptionalHasElement", raw=True)
-def has_element(b: Site, item: Item = None) -> Value:
+def has_element(b: NodeBuilder, item: Item = None) -> Value:
     return constant(item is not None)
 
 
 @lowers("OptionalGetElement", raw=True)
-def get_element(b: Site, item: Item) -> Item:
+def get_element(b: NodeBuilder, item: Item) -> Item:
     require(item is not None, "the optional is empty")
     return item

@@ -8,8 +8,8 @@ import numpy as np
 
 from strop.errors import Unsupported, require
 from strop.importers.offsets import Offsets, element_of, part_at
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.importers.regions import Item, Undecided
 from strop.ir.graph import Value
 from strop.ir.size import LARGEST_SIZE, assume_equal, ceil_div, exact_quotient, is_open, larger, smaller
@@ -30,18 +30,24 @@ def normalized_axes(axes: Sequence[int], rank: int) -> list[int]:
     return found
 
 
-def expand_to(b: Site, x: Value, shape: Sequence[int]) -> Value:
+def expand_to(b: NodeBuilder, x: Value, shape: Sequence[int]) -> Value:
     return x if x.shape == tuple(shape) else b.add(Broadcast(tuple(shape)), x)
 
 
 @lowers("Identity", raw=True)
-def identity(b: Site, x: Item) -> Item:
+def identity(b: NodeBuilder, x: Item) -> Item:
     return x
 
 
 @lowers("Dropout")
 def dropout(
-    b: Site, x: Value, rate: Value | None = None, training: Value | None = None, *, ratio: float = 0.5, seed: int = 0
+    b: NodeBuilder,
+    x: Value,
+    rate: Value | None = None,
+    training: Value | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int = 0,
 ) -> list[Value]:
     if training and b.number(training) and (b.number(rate) if rate else ratio):
         raise Unsupported("it is in training mode; export the model for inference")
@@ -49,7 +55,7 @@ def dropout(
 
 
 @lowers("Reshape", moves=True)
-def reshape(b: Site, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def reshape(b: NodeBuilder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     """A zero copies the input's size. An open size that divides the input's is zero only where the tensor is empty."""
 
     def is_zero(size: int) -> bool:
@@ -59,13 +65,13 @@ def reshape(b: Site, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 
 @lowers("Flatten", moves=True)
-def flatten(b: Site, x: Value, *, axis: int = 1) -> Value:
+def flatten(b: NodeBuilder, x: Value, *, axis: int = 1) -> Value:
     require(-x.rank <= axis <= x.rank, f"{x.type} has no axis {axis}")
     return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @lowers("Squeeze", moves=True)
-def squeeze(b: Site, x: Value, given: Value | None = None, *, axes: Sequence[int] = ()) -> Value:
+def squeeze(b: NodeBuilder, x: Value, given: Value | None = None, *, axes: Sequence[int] = ()) -> Value:
     gone = {normalized_axis(axis, x.rank) for axis in b.integers(given or axes)}
     gone = gone or {axis for axis, size in enumerate(x.shape) if size >= 1 and size <= 1}
     require(
@@ -76,7 +82,7 @@ def squeeze(b: Site, x: Value, given: Value | None = None, *, axes: Sequence[int
 
 
 @lowers("Unsqueeze", moves=True)
-def unsqueeze(b: Site, x: Value, given: Value | None = None, *, axes: Sequence[int] = ()) -> Value:
+def unsqueeze(b: NodeBuilder, x: Value, given: Value | None = None, *, axes: Sequence[int] = ()) -> Value:
     added, shape = b.integers(given or axes), list(x.shape)
     for axis in sorted(normalized_axes(added, x.rank + len(added))):
         shape.insert(axis, 1)
@@ -84,17 +90,17 @@ def unsqueeze(b: Site, x: Value, given: Value | None = None, *, axes: Sequence[i
 
 
 @lowers("Transpose", moves=True)
-def transpose(b: Site, x: Value, *, perm: Sequence[int] = ()) -> Value:
+def transpose(b: NodeBuilder, x: Value, *, perm: Sequence[int] = ()) -> Value:
     return b.transpose(x, perm or reversed(range(x.rank)))
 
 
 @lowers("Expand", moves=True)
-def expand(b: Site, x: Value, shape: Value) -> Value:
+def expand(b: NodeBuilder, x: Value, shape: Value) -> Value:
     return expand_to(b, x, broadcast(x.shape, tuple(b.integers(shape))))
 
 
 @lowers("Tile", moves=True)
-def tile(b: Site, x: Value, repeats: Value) -> Value:
+def tile(b: NodeBuilder, x: Value, repeats: Value) -> Value:
     counts = b.integers(repeats)
     require(len(counts) == x.rank, f"{counts} is not a count for each axis of {x.type}")
     for axis, count in enumerate(counts):
@@ -106,14 +112,20 @@ def tile(b: Site, x: Value, repeats: Value) -> Value:
 
 
 @lowers("Concat")
-def concat(b: Site, *parts: Value, axis: int) -> Value:
+def concat(b: NodeBuilder, *parts: Value, axis: int) -> Value:
     filled = [part for part in parts if part.type.size != 0] or parts  # exporters give empty parts any shape
     return b.add(Concat(normalized_axis(axis, filled[0].rank)), *filled)
 
 
 @lowers("Split", moves=True)
 def split_up(
-    b: Site, x: Value, given: Value | None = None, *, axis: int = 0, split: Sequence[int] = (), num_outputs: int = 0
+    b: NodeBuilder,
+    x: Value,
+    given: Value | None = None,
+    *,
+    axis: int = 0,
+    split: Sequence[int] = (),
+    num_outputs: int = 0,
 ) -> list[Value]:
     axis, sizes = normalized_axis(axis, x.rank), b.integers(given or split)
     if not sizes:
@@ -124,7 +136,7 @@ def split_up(
     return split_by(b, x, axis, sizes)
 
 
-def split_by(b: Site, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+def split_by(b: NodeBuilder, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
     fits = all(size >= 0 for size in sizes) and assume_equal(sum(sizes), x.shape[axis])
     require(fits, f"axis {axis} of {x.type} does not split into {list(sizes)}")
     return [part_of(b, x, axis, *pair) for pair in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)]
@@ -132,7 +144,7 @@ def split_by(b: Site, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 
 @lowers("Slice", moves=True)
 def slice_of(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     given_starts: Value | None = None,
     given_ends: Value | None = None,
@@ -171,7 +183,7 @@ def slice_of(
 
 @lowers("Pad")
 def pad(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     given: Value | None = None,
     fill: Value | None = None,
@@ -214,7 +226,7 @@ def pad(
 
 
 @lowers("DepthToSpace", moves=True)
-def depth_to_space(b: Site, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def depth_to_space(b: NodeBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = x.shape
     size, depth = blocksize, channels // blocksize**2
     parts, order = b.choose(
@@ -227,7 +239,7 @@ def depth_to_space(b: Site, x: Value, *, blocksize: int, mode: str = "DCR") -> V
 
 
 @lowers("SpaceToDepth", moves=True)
-def space_to_depth(b: Site, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def space_to_depth(b: NodeBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = x.shape
     size, order = blocksize, b.choose("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
     blocks = b.transpose(b.reshape(x, (batch, channels, height // size, size, width // size, size)), order)

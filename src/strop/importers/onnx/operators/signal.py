@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import element_type
 from strop.ir.graph import Value
 from strop.ir.size import LARGEST_SIZE
@@ -19,7 +19,7 @@ from strop.ops.reduction import Reduce
 
 @lowers("DFT")
 def dft(
-    b: Site,
+    b: NodeBuilder,
     x: Value,
     length: Value | None = None,
     given_axis: Value | None = None,
@@ -35,7 +35,13 @@ def dft(
 
 @lowers("STFT")
 def stft(
-    b: Site, x: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1
+    b: NodeBuilder,
+    x: Value,
+    step: Value,
+    window: Value | None = None,
+    length: Value | None = None,
+    *,
+    onesided: int = 1,
 ) -> Value:
     x = b.reshape(x, (*x.shape, 1)) if x.rank == 2 else x
     size, hop = b.number(length) if length else window.shape[0] if window else x.shape[1], b.number(step)
@@ -46,7 +52,7 @@ def stft(
     return spectrum if is_exact_in_onnx_runtime or (x.dtype, x.shape[2]) != (F32, 1) else _tilted(b, spectrum, size)
 
 
-def _tilted(b: Site, spectrum: Value, size: int) -> Value:
+def _tilted(b: NodeBuilder, spectrum: Value, size: int) -> Value:
     """Turns the bins that are real numbers by far less than a rounding error, so that a negative one has the phase pi.
 
     PyTorch exports `angle` as a test of `imag > 0`, which gives -pi for an exact zero, unlike PyTorch itself. Vocoders
@@ -61,7 +67,7 @@ def _tilted(b: Site, spectrum: Value, size: int) -> Value:
 
 
 @lowers("MelWeightMatrix")
-def mel_weights(b: Site, *settings: Value, output_datatype: int = 1) -> Value:
+def mel_weights(b: NodeBuilder, *settings: Value, output_datatype: int = 1) -> Value:
     bands, length, rate, lowest, highest = map(b.number, settings)
     dtype = element_type(output_datatype)
     check_type(TensorType(dtype, (length // 2 + 1, bands)))

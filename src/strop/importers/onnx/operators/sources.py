@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from strop.errors import require
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.registry import lowers
-from strop.importers.onnx.site import Site
 from strop.importers.onnx.tensors import element_type
 from strop.ir.graph import Value
 from strop.ir.size import ceil_div, is_open, larger
@@ -21,7 +21,7 @@ from strop.ops.sequence import Iota
 
 @lowers("Constant", raw=True)
 def constant_value(
-    b: Site,
+    b: NodeBuilder,
     *,
     value: Array | None = None,
     sparse_value: Array | None = None,
@@ -36,23 +36,23 @@ def constant_value(
 
 
 @lowers("ConstantOfShape")
-def constant_of_shape(b: Site, shape: Value, *, value: Array | None = None) -> Value:
+def constant_of_shape(b: NodeBuilder, shape: Value, *, value: Array | None = None) -> Value:
     fill = constant(np.float32(0) if value is None else value.reshape(()))
     return b.add(Broadcast(tuple(b.integers(shape))), fill)
 
 
 @lowers("Shape", raw=True)
-def shape_of(b: Site, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+def shape_of(b: NodeBuilder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
     return b.sizes(x.shape[start:end], I64)
 
 
 @lowers("Size", raw=True)
-def size_of(b: Site, x: Value) -> Value:
+def size_of(b: NodeBuilder, x: Value) -> Value:
     return b.sizes(x.type.size, I64)
 
 
 @lowers("Range")
-def arithmetic_range(b: Site, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+def arithmetic_range(b: NodeBuilder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     first, end, step = map(b.number, (start, limit, delta))
     require(step, "its step is zero")
     if is_open(first, end) and all(is_open(number) or number == int(number) for number in (first, end, step)):
@@ -65,7 +65,7 @@ def arithmetic_range(b: Site, start: Value, limit: Value, delta: Value, *, stash
 
 
 @lowers("EyeLike", raw=True)
-def eye_like(b: Site, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+def eye_like(b: NodeBuilder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require(x.rank == 2, f"it takes a matrix, not {x.type}")
     rows, columns = (b.cast(b.add(Iota(size)), I64) for size in x.shape)
     on_diagonal = b.add(Equal(), b.add(Sub(), columns, b.reshape(rows, (x.shape[0], 1))), k)

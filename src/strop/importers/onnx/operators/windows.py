@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from strop.errors import Unsupported, require
-from strop.importers.onnx.site import Site
+from strop.importers.onnx.node_builder import NodeBuilder
 from strop.ir.graph import Value
 from strop.ir.types import Shape
 from strop.ops.window import Window
 
 
-def channels_last(b: Site, x: Value) -> Value:
+def channels_last(b: NodeBuilder, x: Value) -> Value:
     require(x.rank >= 3, f"{x.type} has no spatial axes")
     return b.transpose(x, (0, *range(2, x.rank), 1))
 
 
-def channels_first(b: Site, x: Value) -> Value:
+def channels_first(b: NodeBuilder, x: Value) -> Value:
     return b.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
 
 

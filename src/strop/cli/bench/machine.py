@@ -17,7 +17,7 @@ from strop.remote.link import Command
 from strop.remote.runner import HERE, Runner
 
 
-class Site(NamedTuple):
+class BenchMachine(NamedTuple):
     """`opener` takes a model and the keywords of `Session`. It gives a function that makes such a session there."""
 
     runner: Runner
@@ -39,10 +39,10 @@ class Staging:
 
 
 @contextmanager
-def open_site(first: ModelSource, keywords: Mapping[str, Any], remote: Command | None) -> Iterator[Site]:
+def open_machine(first: ModelSource, keywords: Mapping[str, Any], remote: Command | None) -> Iterator[BenchMachine]:
     """Every session there has the backends, the device and the threads of one of `first` with these `keywords`."""
     if remote is None:
-        yield Site(HERE, lambda model, keywords: partial(Session, model, **keywords))
+        yield BenchMachine(HERE, lambda model, keywords: partial(Session, model, **keywords))
         return
     from strop.api.remote import connected
 
@@ -54,4 +54,4 @@ def open_site(first: ModelSource, keywords: Mapping[str, Any], remote: Command |
             path = staging.write(board.compile(recipe := recipe_of(model, keywords)))
             return partial(load, path, board.options.threads, memory_limit=recipe.memory_limit)
 
-        yield Site(board.runner, opener)
+        yield BenchMachine(board.runner, opener)

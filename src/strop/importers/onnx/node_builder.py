@@ -41,7 +41,7 @@ class Quantized:
         return single and self.stored.dtype in (I8, U8) and self.scale.data is not None and bool(self.scale.data > 0)
 
 
-class Site(Builder):
+class NodeBuilder(Builder):
     """A builder that knows the operation being lowered. Lowerings call it `b`."""
 
     operation: Operation
