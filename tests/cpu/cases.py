@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from strop.ir.concrete import concrete_type
+from strop.ir.equating import Rebind
 from strop.ir.expr import Table
 from strop.ir.primitives import Rounding
-from strop.ir.size import Dim, Rebind, is_open, size_of, typical
+from strop.ir.size import Dim, is_open, size_of, typical
 from strop.ir.types import F32, I8, I16, I32, U8, TensorType
 from strop.ops import arithmetic as a
 from strop.ops import functions as f

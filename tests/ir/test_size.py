@@ -6,20 +6,8 @@ import random
 
 import pytest
 
-from strop.ir.size import (
-    Assumptions,
-    Dim,
-    Rebind,
-    Specialise,
-    assume_equal,
-    bounds,
-    ceil_div,
-    evaluated,
-    larger,
-    size_of,
-    smaller,
-    surely,
-)
+from strop.ir.equating import Rebind, assume_equal
+from strop.ir.size import Assumptions, Dim, Specialise, bounds, ceil_div, evaluated, larger, size_of, smaller, surely
 
 A, B = Dim("a", 9), Dim("b", 6)
 VALUES = [{A: a, B: b} for a, b in itertools.product(range(10), range(7))]

@@ -9,13 +9,13 @@ import numpy as np
 
 from strop.artifact.signature import Signature
 from strop.errors import Error, InvalidModel
+from strop.ir.equating import Rebind
 from strop.ir.graph import Graph
 from strop.ir.model import Model, Region
 from strop.ir.size import (
     LARGEST_SIZE,
     Assumptions,
     Dim,
-    Rebind,
     Size,
     Sizes,
     Specialise,

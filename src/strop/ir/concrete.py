@@ -35,8 +35,8 @@ class Concrete:
             if thing not in self._copies:
                 self._copies[thing] = self._value(thing) if isinstance(thing, Value) else self._node(thing)
             return self._copies[thing]
-        is_value = bool(is_dataclass(thing)) and type(thing).__eq__ is not object.__eq__
-        if is_value or isinstance(thing, Op | Graph):
+        is_compared_by_value = bool(is_dataclass(thing)) and "__eq__" in vars(type(thing))
+        if is_compared_by_value or isinstance(thing, Op | Graph):
             return replace(thing, **{f.name: self._copy(getattr(thing, f.name)) for f in fields(thing) if f.init})
         return thing
 

@@ -72,10 +72,6 @@ class Specialise(Exception):
         super().__init__(f"the value of {', '.join(map(str, self.dims))} is needed")
 
 
-class Rebind(Exception):
-    """Two sizes were found to be equal, so the graph must be built again with one in place of the other."""
-
-
 if TYPE_CHECKING:
     _Integer = int
 else:
@@ -194,7 +190,7 @@ class Condition:
     margin: Size
 
     def __bool__(self) -> bool:
-        return _assumptions(self.margin).decide(self.margin)
+        return assumptions_about(self.margin).decide(self.margin)
 
 
 _INTEGERS = int, Size, np.integer
@@ -470,41 +466,7 @@ def current_assumptions() -> Assumptions | None:
     return _current.get()
 
 
-def _assumptions(*sizes: int) -> Assumptions:
+def assumptions_about(*sizes: int) -> Assumptions:
     if (assumed := _current.get()) is None or not assumed.hints.keys() >= {*dims_of(*sizes)}:
         raise Specialise(dims_of(*sizes))
     return assumed
-
-
-def assume_equal(a: int, b: int) -> bool:
-    """Whether two sizes are equal in the present run. If so, that is assumed, which may raise Rebind."""
-    if a == b or not isinstance(difference := a - b, Size):
-        return a == b
-    assumed = _assumptions(difference)
-    if evaluated(difference, assumed.hints):
-        return False
-    order = list(assumed.hints)
-
-    def preference(factor: Factor) -> tuple[int, ...]:
-        """A minimum or a maximum goes first, then a quotient, then the latest dimension."""
-        return (0, order.index(factor)) if isinstance(factor, Dim) else (1 + (factor.kind != "floor"), 0)
-
-    alone = [m[0] for m, c in difference.terms.items() if len(m) == 1 and abs(c) == 1]
-    for factor in sorted(alone, key=preference, reverse=True):
-        other = Size({(factor,): 1}) - difference * difference.terms[(factor,)]
-        if not (_mentions(other, factor) or factor in assumed.equal or assumed.final):
-            assumed.equal[factor] = other
-            raise Rebind
-    return bool(difference >= 0) and bool(difference <= 0)
-
-
-def _mentions(size: int, factor: Factor) -> bool:
-    factors = (other for monomial in terms_of(size) for other in monomial)
-    return any(
-        other == factor or (isinstance(other, Derived) and (_mentions(other.a, factor) or _mentions(other.b, factor)))
-        for other in factors
-    )
-
-
-def assume_shapes_equal(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
-    return a == b or (len(a) == len(b) and all(map(assume_equal, a, b)))

@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias, TypeVar
 import numpy as np
 
 from strop.errors import require
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal
 from strop.ir.types import BOOL, I32, TensorType
 from strop.ops.arithmetic import Add, Div, Equal, GreaterEqual, Less, LessEqual, Maximum, Mul, Select, Sub
 from strop.ops.base import broadcast

@@ -10,10 +10,11 @@ import numpy as np
 
 from strop.errors import InvalidModel
 from strop.ir import expr
+from strop.ir.equating import assume_equal
 from strop.ir.expr import Expr
 from strop.ir.index import Guards, Index
 from strop.ir.op import Op
-from strop.ir.size import assume_equal, surely
+from strop.ir.size import surely
 from strop.ir.types import Array, DType, Shape, TensorType
 
 

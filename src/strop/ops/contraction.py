@@ -7,9 +7,9 @@ import numpy as np
 
 from strop.errors import require
 from strop.ir import expr
+from strop.ir.equating import assume_equal
 from strop.ir.expr import Expr
 from strop.ir.index import Index, variable
-from strop.ir.size import assume_equal
 from strop.ir.types import F64, I8, I16, I32, I64, U8, Array, DType, TensorType
 from strop.ops.base import Reader, Reduction, broadcast
 from strop.ops.window import Window

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.errors import require
+from strop.ir.equating import assume_equal
 from strop.ir.op import Op
-from strop.ir.size import assume_equal
 from strop.ir.types import F64, Array, TensorType
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from strop.errors import require
 from strop.ir import expr
+from strop.ir.equating import assume_equal, assume_shapes_equal
 from strop.ir.expr import Expr
 from strop.ir.index import Index, flatten, unflatten, within
-from strop.ir.size import LARGEST_SIZE, assume_equal, assume_shapes_equal, ceil_div, is_open, larger, smaller, surely
+from strop.ir.size import LARGEST_SIZE, ceil_div, is_open, larger, smaller, surely
 from strop.ir.types import Array, Shape, TensorType
 from strop.ops.base import Movement, Reader, broadcast
 

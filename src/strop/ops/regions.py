@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.errors import Error, require
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Value
 from strop.ir.op import Op
-from strop.ir.size import assume_shapes_equal, smaller
+from strop.ir.size import smaller
 from strop.ir.types import DATA_DEPENDENT, F32, I32, I64, Array, TensorType
 from strop.ops.builder import Builder
 from strop.ops.counted import Counted, leading

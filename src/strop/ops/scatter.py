@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.errors import Error, require
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.op import Op
-from strop.ir.size import assume_shapes_equal
 from strop.ir.types import I32, I64, Array, TensorType
 from strop.ops.reduction import UFUNCS, Combine
 

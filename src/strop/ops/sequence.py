@@ -7,9 +7,9 @@ import numpy as np
 
 from strop.errors import Error, require
 from strop.ir import expr
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.expr import Expr
 from strop.ir.index import Index, within
-from strop.ir.size import assume_shapes_equal
 from strop.ir.types import I32, Array, TensorType
 from strop.ops.base import Formula, Reader
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from strop.ir import expr
+from strop.ir.equating import assume_equal
 from strop.ir.expr import Expr
 from strop.ir.index import Index, flatten
 from strop.ir.op import Op
-from strop.ir.size import Condition, Size, assume_equal, ceil_div, larger, size_array, smaller, surely
+from strop.ir.size import Condition, Size, ceil_div, larger, size_array, smaller, surely
 from strop.ir.types import BOOL, Array, DType, Shape, TensorType
 from strop.ops.base import Elementwise, Formula, Movement, Reader
 from strop.ops.gather import Gather, GatherNd

@@ -13,9 +13,10 @@ from strop.importers.onnx import narrow
 from strop.importers.onnx.body import Body, Operation
 from strop.importers.onnx.tensors import is_computable
 from strop.importers.regions import Item, Stacked, Undecided, require_shapes, tensors_in
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
 from strop.ir.op import Op
-from strop.ir.size import assume_equal, is_open
+from strop.ir.size import is_open
 from strop.ir.types import F16, F32, I8, I32, U8, Array, DType
 from strop.ir.verify import MAX_NODES
 from strop.ops.arithmetic import Cast, Mul, Sub

@@ -10,8 +10,8 @@ from strop.errors import Unsupported
 from strop.importers.onnx.body import Body, Operation
 from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.regions import Item, Stacked, UnloweredOperations, mapped, tensors_in
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal
 from strop.ir.types import F32, DType, TensorInfo, TensorType
 from strop.ops.builder import constant
 from strop.ops.recipes.recurrence import stacked

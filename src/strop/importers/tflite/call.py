@@ -14,8 +14,8 @@ from strop.errors import InvalidModel, Unsupported, require
 from strop.importers.offsets import Offsets
 from strop.importers.regions import Undecided
 from strop.importers.tflite.document import Operator, Subgraph, Tensor
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal
 from strop.ir.types import I8, I16, U8, Array, DType
 from strop.ops.builder import Builder
 

@@ -8,8 +8,8 @@ from strop.importers.offsets import Offsets, element_of, run_from
 from strop.importers.regions import Undecided
 from strop.importers.tflite.call import Call
 from strop.importers.tflite.document import Operator, Subgraph
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal
 from strop.ir.types import I64
 from strop.ops.arithmetic import Add, Less, Mul, Select
 from strop.ops.builder import Builder

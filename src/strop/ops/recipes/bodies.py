@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Graph, Node, Value, subgraph
-from strop.ir.size import assume_shapes_equal
 from strop.ir.types import DATA_DEPENDENT
 from strop.ops.builder import Builder
 from strop.ops.control import Branch, Control

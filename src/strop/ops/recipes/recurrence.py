@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from strop.errors import require
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal, is_open
+from strop.ir.size import is_open
 from strop.ir.types import TensorType
 from strop.ops.builder import Builder
 from strop.ops.control import Scan

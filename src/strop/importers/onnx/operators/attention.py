@@ -7,8 +7,8 @@ from strop.errors import require
 from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.registry import lowers
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal
 from strop.ir.types import BOOL, I32
 from strop.ops.arithmetic import Mul, Sub
 from strop.ops.attention import Attention

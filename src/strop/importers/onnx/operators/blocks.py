@@ -7,8 +7,9 @@ from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.onnx.operators import matrices
 from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.registry import lowers
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal, ceil_div
+from strop.ir.size import ceil_div
 from strop.ir.types import I32, U8
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.base import normalized_axis

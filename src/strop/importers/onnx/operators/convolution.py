@@ -8,8 +8,9 @@ from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import integers
 from strop.importers.onnx.operators.windows import channels_first, channels_last, pairs_of, window_over
 from strop.importers.onnx.registry import lowers
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal, larger, smaller
+from strop.ir.size import larger, smaller
 from strop.ir.types import Shape
 from strop.ops.arithmetic import Add
 from strop.ops.contraction import Conv

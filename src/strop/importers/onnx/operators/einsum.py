@@ -13,8 +13,8 @@ from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators import matrices, reductions
 from strop.importers.onnx.operators.reductions import without_axes
 from strop.importers.onnx.registry import lowers
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal
 from strop.ops.arithmetic import Mul
 from strop.ops.recipes.resample import take
 

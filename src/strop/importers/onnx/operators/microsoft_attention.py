@@ -10,8 +10,9 @@ from strop.importers.onnx.operators import attention, indexing, matrices, rotary
 from strop.importers.onnx.operators.attention import after, by_head, merged_heads, of_rank_4
 from strop.importers.onnx.operators.shapes import expand_to, split_by
 from strop.importers.onnx.registry import lowers
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal, larger
+from strop.ir.size import larger
 from strop.ir.types import I32
 from strop.ops.arithmetic import Add, And, Div, Greater, GreaterEqual, Less, Maximum, Minimum, Mul, Select, Sub
 from strop.ops.attention import Attention

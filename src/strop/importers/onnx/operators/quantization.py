@@ -8,8 +8,8 @@ from strop.importers.onnx.node_builder import NodeBuilder, Quantized
 from strop.importers.onnx.operators import integers
 from strop.importers.onnx.registry import lowers
 from strop.importers.onnx.tensors import element_type, is_computable, stored_type
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal
 from strop.ir.types import F16, F32, I8, I16, U8, U16
 from strop.ops.arithmetic import Clamp, Div
 from strop.ops.base import normalized_axis

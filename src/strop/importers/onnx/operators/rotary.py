@@ -9,8 +9,8 @@ from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.operators.attention import by_token
 from strop.importers.onnx.operators.shapes import split_by
 from strop.importers.onnx.registry import lowers
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal
 from strop.ir.types import I32
 from strop.ops.arithmetic import Add, Mul, Select
 from strop.ops.builder import constant

@@ -13,8 +13,9 @@ from strop.importers.onnx.operators.indexing import positions
 from strop.importers.onnx.operators.shapes import expand_to, split_by
 from strop.importers.onnx.operators.windows import channels_first, channels_last, window_over
 from strop.importers.onnx.registry import lowers
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal, larger
+from strop.ir.size import larger
 from strop.ir.types import F32, I32, I64
 from strop.ops.arithmetic import Abs, Add, Div, Equal, Maximum, Minimum, Mul, Remainder, Select, Sub
 from strop.ops.builder import constant

@@ -11,8 +11,9 @@ from strop.importers.onnx.operators.indexing import coordinates, positions
 from strop.importers.onnx.operators.shapes import expand_to
 from strop.importers.onnx.operators.windows import pairs_of, window_over
 from strop.importers.onnx.registry import lowers
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal, is_open
+from strop.ir.size import is_open
 from strop.ir.types import F64, I32, I64, TensorType
 from strop.ir.verify import check_type
 from strop.ops.arithmetic import Add, Div, FloorDiv, Remainder

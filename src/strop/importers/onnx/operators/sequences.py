@@ -8,8 +8,8 @@ from strop.importers.onnx.operators.control import inlined
 from strop.importers.onnx.operators.indexing import gather
 from strop.importers.onnx.registry import lowers
 from strop.importers.regions import Item, Stacked, tensors_in
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal
 from strop.ir.types import I64
 from strop.ops.base import normalized_axis
 from strop.ops.builder import constant

@@ -11,8 +11,9 @@ from strop.importers.offsets import Offsets, element_of, part_at
 from strop.importers.onnx.node_builder import NodeBuilder
 from strop.importers.onnx.registry import lowers
 from strop.importers.regions import Item, Undecided
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import LARGEST_SIZE, assume_equal, ceil_div, exact_quotient, is_open, larger, smaller
+from strop.ir.size import LARGEST_SIZE, ceil_div, exact_quotient, is_open, larger, smaller
 from strop.ir.types import BOOL, TensorType
 from strop.ir.verify import check_type
 from strop.ops.base import broadcast, normalized_axis

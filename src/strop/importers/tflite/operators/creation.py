@@ -8,8 +8,9 @@ import numpy as np
 from strop.errors import require
 from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.operators.indexing import positions
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal, ceil_div, is_open, larger, smaller
+from strop.ir.size import ceil_div, is_open, larger, smaller
 from strop.ir.types import I32, TensorType
 from strop.ir.verify import check_type
 from strop.ops.arithmetic import Add, Equal, Less, Mul, Not, Select

@@ -14,8 +14,9 @@ from strop.importers.tflite.operators.conversion import by_channel
 from strop.importers.tflite.operators.movement import unstacked
 from strop.importers.tflite.packed import unpacked_rows
 from strop.importers.tflite.row_writes import written_at
+from strop.ir.equating import assume_shapes_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_shapes_equal, is_open
+from strop.ir.size import is_open
 from strop.ir.types import F32, I32, I64
 from strop.ops import arithmetic as ops
 from strop.ops.base import broadcast, normalized_axis

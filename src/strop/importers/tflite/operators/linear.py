@@ -9,8 +9,8 @@ from strop.importers.tflite.packed import packed_product
 from strop.importers.tflite.products import Product, add_bias, weight_scales, weighted
 from strop.importers.tflite.quantized import activate, centred, fused_activation, requantized
 from strop.importers.tflite.windows import empty_output
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal
 from strop.ir.types import F32, I8, I16, I32, I64, Shape
 from strop.ops.arithmetic import Mul, Sub
 from strop.ops.builder import Builder, constant

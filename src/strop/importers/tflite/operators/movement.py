@@ -19,8 +19,9 @@ from strop.importers.tflite.quantized import (
     round_away,
     single,
 )
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal, is_open
+from strop.ir.size import is_open
 from strop.ir.types import F32
 from strop.ops.base import normalized_axis
 from strop.ops.builder import Builder, constant

@@ -10,8 +10,8 @@ from strop.importers.tflite.call import Call, lowers
 from strop.importers.tflite.operators.movement import joined
 from strop.importers.tflite.products import add_bias, float_product, signed_weights, weight_scales
 from strop.importers.tflite.quantized import activate, fused_activation, requantized, single
+from strop.ir.equating import assume_equal
 from strop.ir.graph import Value
-from strop.ir.size import assume_equal
 from strop.ir.types import F32, I32
 from strop.ops.arithmetic import Add, Mul
 from strop.ops.recipes.linear import dense
