@@ -9,9 +9,11 @@ from strop.backends.cpu.codegen.phase import Machine, Phase
 from strop.backends.cpu.codegen.sweep import row_major, sweep
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.ir.graph import Node
-from strop.ir.size import typical
+from strop.ir.size import is_open, typical
 from strop.kernel.fusion import Group
+from strop.ops.affine import RoundToInteger
 from strop.ops.base import Formula
+from strop.ops.functions import Exp, Sigmoid
 from strop.ops.gather import Gather, GatherNd
 from strop.ops.reduction import Pool
 
@@ -41,12 +43,19 @@ class FormulaFamily(CpuFamily):
 
     def space(self) -> Space[FormulaSchedule]:
         (group,) = self.groups
-        vectors = (4, 2, 1) if group.anchor or any(map(_gathers_rows, group.nodes)) else (1, 2, 4)
+        is_wide = group.anchor or any(map(_gathers_rows, group.nodes)) or _has_long_chain(group)
+        vectors = (4, 2, 1) if is_wide else (1, 2, 4)
         options = {"vectors": vectors, "threads": self.thread_options}
         return Space(FormulaSchedule(vectors[0], self.default_threads), options)
 
     def emit(self, schedule: FormulaSchedule) -> list[Phase]:
         return [formula_phase(Phase(self.machine), self.groups[0], schedule.vectors)]
+
+
+def _has_long_chain(group: Group) -> bool:
+    """Whether one vector would wait for its own results, often enough to repay the longer code."""
+    is_large = not is_open(size := group.output.type.size) and size >= 1 << 15
+    return is_large and any(isinstance(node.op, RoundToInteger | Exp | Sigmoid) for node in group.nodes)
 
 
 def _gathers_rows(node: Node) -> bool:
