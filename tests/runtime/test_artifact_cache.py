@@ -1,6 +1,7 @@
 """A second session for a model file takes its artifact from the cache, unless anything that matters has changed."""
 
 import json
+import os
 import pickle
 import shutil
 import subprocess
@@ -69,3 +70,34 @@ def test_a_pickle_takes_external_weights_along(tmp_path):
     sent = pickle.dumps(strop.Session(path, cache=False))
     shutil.rmtree(tmp_path / "model")
     assert_right(pickle.loads(sent), weights)
+
+
+@pytest.fixture
+def copied(tmp_path, monkeypatch):
+    """A model whose files the cache holds copies of, and its weights."""
+    monkeypatch.setattr("strop.compiler.file_copies._WORTH_A_COPY", 1)
+    monkeypatch.setattr("strop.importers.files._SETTLED_NANOSECONDS", -(10**9))
+    path, weights = write_model(tmp_path / "model", 5)
+    assert_right(strop.Session(path, cache=tmp_path / "cache"), weights)
+    assert len(list(tmp_path.glob("cache/**/*.model"))) == 2
+    return path, weights
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only there do a file's times show that it is unchanged")
+class TestCopiesOfModelFiles:
+    def test_a_session_keeps_its_model_when_the_file_is_written_over(self, copied, tmp_path):
+        path, weights = copied
+        session = strop.Session(path, cache=tmp_path / "cache")
+        for file in path.parent.iterdir():
+            file.write_bytes(bytes(file.stat().st_size))
+        shutil.rmtree(tmp_path / "cache")
+        assert_right(session, weights)
+        assert_right(pickle.loads(pickle.dumps(session)), weights)
+
+    @pytest.mark.parametrize("where", [100, -1])
+    def test_a_damaged_copy_is_not_used(self, copied, tmp_path, where):
+        for copy in tmp_path.glob("cache/**/*.model"):
+            data = bytearray(copy.read_bytes())
+            data[where] ^= 0x55
+            copy.write_bytes(data)
+        assert_right(strop.Session(copied[0], cache=tmp_path / "cache", shapes=[X.shape]), copied[1])

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from strop.api.inputs import Shapes, checked_shapes, implied_shapes
@@ -72,17 +73,24 @@ def recipe_for(
 ) -> "Recipe":
     """The keywords of `Session`, checked. `options` are its threads, device, fp16 and fast_math."""
     from strop.compiler import placement
+    from strop.compiler.cache import FolderCache, lasting_cache
+    from strop.compiler.file_copies import read_through
     from strop.compiler.recipe import Recipe
     from strop.compiler.source import ModelFile
     from strop.importers import Built, load_model, model_data
+    from strop.importers.files import read_contents
 
     names, checked = placement.backend_names(backends), placement.checked_options(*options)
     limits = checked_memory_limit(memory_limit), placement.checked_max_sizes(max_sizes)
     source: Model | ModelFile
     if isinstance(model, ModelFile):  # the command line has read it already
         source = model
+    elif isinstance(model, Model | Built):
+        source = load_model(model)
     else:
-        source = load_model(model) if isinstance(model, Model | Built) else ModelFile(*model_data(model))
+        lasting = lasting_cache(cache)
+        read_file = partial(read_through, lasting) if isinstance(lasting, FolderCache) else read_contents
+        source = ModelFile(*model_data(model, read_file), read_file=read_file)
     tuned = None
     if tuning is not None:
         from strop.tuning.file import read_tuning

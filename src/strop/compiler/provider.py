@@ -74,7 +74,7 @@ class Provider:
         self._model_key = key
         if found:
             for location in found[1]:
-                source.files.data(location)
+                source.files.contents(location)
             return StoredModel(found[0], self._whole_model)
         whole = self._whole_model()
         model = StoredModel(described(whole, self.recipe.signature), lambda: whole)

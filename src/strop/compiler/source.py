@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from strop.importers import parse_model
-from strop.importers.files import Contents, WeightFiles
+from strop.importers.files import Contents, ReadFile, WeightFiles, read_contents
 from strop.ir.model import Model
 from strop.plan.backend import CodeCache
 
@@ -16,10 +16,18 @@ _WORTH_REMEMBERING = 4 << 20
 class ModelFile:
     """Pickles as the bytes that were loaded, those of external weights too, whatever has become of the files."""
 
-    def __init__(self, data: bytes | Contents, path: Path | None, weights: Mapping[str, bytes] | None = None) -> None:
+    def __init__(
+        self,
+        data: bytes | Contents,
+        path: Path | None,
+        weights: Mapping[str, bytes] | None = None,
+        read_file: ReadFile = read_contents,
+    ) -> None:
         self.contents, self._path = data if isinstance(data, Contents) else Contents(memoryview(data)), path
         self._absolute = path and path.absolute()
-        self.files = WeightFiles(path, {name: Contents(memoryview(raw)) for name, raw in (weights or {}).items()})
+        self.files = WeightFiles(
+            path, {name: Contents(memoryview(raw)) for name, raw in (weights or {}).items()}, read_file
+        )
         self._parsed: Model | None = None
 
     def parse(self) -> Model:
@@ -33,8 +41,8 @@ class ModelFile:
 
 def digest(contents: Contents, cache: CodeCache) -> str:
     """The hash of a file's bytes. That of a large file is remembered for as long as the file stays as it is."""
-    key = f"digest of {contents.stamp}" if contents.stamp and len(contents.data) >= _WORTH_REMEMBERING else None
-    if (found := cache.get(key) if key else None) is None:
+    key = f"digest of {contents.stamp}" if contents.stamp and contents.size >= _WORTH_REMEMBERING else None
+    if (found := contents.digest or (cache.get(key) if key else None)) is None:
         found = hashlib.sha256(contents.data).digest()
         if key:
             cache.put(key, found)

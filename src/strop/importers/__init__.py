@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias, runtime_checkable
 
 from strop.artifact.container import MAGIC
 from strop.errors import Error, NotAModel, refusing_exhaustion
-from strop.importers.files import Contents, WeightFiles, model_contents
+from strop.importers.files import Contents, ReadFile, WeightFiles, model_contents, read_contents
 from strop.ir.model import Model
 
 
@@ -32,12 +32,12 @@ def load_model(source: ModelSource) -> Model:
 
 
 @refusing_exhaustion
-def model_data(source: ModelSource) -> tuple[Contents, Path | None]:
+def model_data(source: ModelSource, read_file: ReadFile = read_contents) -> tuple[Contents, Path | None]:
     """The bytes of a model file, and its path if it has one."""
     if isinstance(source, bytes | bytearray | memoryview):
         return Contents(memoryview(bytes(source))), None
     if isinstance(source, str | os.PathLike):
-        return model_contents(Path(source)), Path(source)
+        return model_contents(Path(source), read_file), Path(source)
     raise Error(f"a model is a path, bytes or a strop.Network, not {type(source).__name__}")
 
 
