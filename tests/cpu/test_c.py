@@ -21,12 +21,13 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"
 
 
 def build(model, folder, *flags, arm=None, **keywords):
-    """The command that runs the example. `arm` names an AArch64 target."""
-    if arm and not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
-        pytest.skip("install gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user")
+    """The command that runs the example. `arm` names an Arm target."""
+    triple, qemu = ("arm-linux-gnueabihf", "qemu-arm") if arm == "armv7" else ("aarch64-linux-gnu", "qemu-aarch64")
+    if arm and not (shutil.which(f"{triple}-gcc") and shutil.which(qemu)):
+        pytest.skip(f"install gcc-{triple}, its C library and qemu-user")
     strop.compile(model, folder, format="c", **keywords | ({"device": f"cpu:{arm}"} if arm else {}))
-    output_of("aarch64-linux-gnu-gcc" if arm else "cc", *STRICT, *flags, "example.c", "model.o", cwd=folder)
-    emulator = ["qemu-aarch64", "-cpu", PROCESSORS[arm], "-L", "/usr/aarch64-linux-gnu"] if arm else []
+    output_of(f"{triple}-gcc" if arm else "cc", *STRICT, *flags, "example.c", "model.o", cwd=folder)
+    emulator = [qemu, "-cpu", PROCESSORS.get(arm, "cortex-a9"), "-L", f"/usr/{triple}"] if arm else []
     return [*emulator, folder / "a.out"]
 
 
@@ -47,7 +48,7 @@ def assert_same_bytes(outputs, expected):
 @pytest.mark.parametrize(
     "flags", [("-pie", "-fPIE"), ("-no-pie", "-fno-pie"), ("-static",), ("-O2", "-fopenmp")], ids=lambda f: f[-1]
 )
-@pytest.mark.parametrize("arm", [None, "dotprod"])
+@pytest.mark.parametrize("arm", [None, "dotprod", "armv7"])
 def test_it_links_in_every_way_and_gives_the_references_bytes(tmp_path, flags, arm, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     network = convolution_network(48, quantized=True)

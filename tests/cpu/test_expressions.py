@@ -19,10 +19,12 @@ from strop.ops.base import Elementwise
 from strop.ops.builder import Builder, constant
 from strop.ops.gather import Gather
 from strop.ops.interpreter import evaluate
+from strop.remote.runner import HERE
 from tests.cpu.conformance import backend_for
 from tests.support.contract import random_array
 
 pytestmark = pytest.mark.parametrize("target", list(runnable_targets()))
+RUNNER = HERE
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def run(target, make, *inputs, fast_math=False):
     b = Builder()
     graph = b.finish(make(b, *(b.input(TensorType.of(array)) for array in inputs)))
     executable = backend_for(target, fast_math=fast_math).compile(graph, choose_default)
-    return executable.run([np.ascontiguousarray(array) for array in inputs]), evaluate(graph, inputs)
+    return RUNNER.call(type(executable).run, executable, [*map(np.ascontiguousarray, inputs)]), evaluate(graph, inputs)
 
 
 def assert_equal(got, want):

@@ -16,7 +16,7 @@ from strop.ops.contraction import Conv
 from strop.ops.window import Window
 from strop.plan.backend import Options
 
-FLOAT = {"x86_64": r"vfmadd\d+ps", "aarch64": r"fmla\s.*\.s\[\d\]"}
+FLOAT = {"x86_64": r"vfmadd\d+ps", "aarch64": r"fmla\s.*\.s\[\d\]", "arm": r"vmla.f32\s.*\[\d\]"}
 INTEGER = {
     "avx512vnni": r"vpdpbusd\s.*zmm",
     "avx512": r"vpmaddwd\s.*zmm",
@@ -25,6 +25,7 @@ INTEGER = {
     "i8mm": r"smmla",
     "dotprod": r"sdot\s.*\.4b\[\d\]",
     "neon": r"sadalp",
+    "armv7": r"vpadal",
 }
 
 
@@ -50,5 +51,5 @@ def test_the_best_tiles_use_the_dot_product_and_spill_nothing(name, dtype):
         loops = [loop for loop in inner_loops(text) if re.search(wanted, loop)]
         assert loops and max(len(re.findall(wanted, loop)) for loop in loops) >= 8, (tile, text)
         for loop in loops:
-            assert not re.search(r"rsp|\[sp", loop), (tile, loop)
+            assert not re.search(r"rsp|\[sp|, sp", loop), (tile, loop)
         assert name.startswith("avx512") or "zmm" not in text

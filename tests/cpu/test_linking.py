@@ -24,6 +24,7 @@ from tests.cpu.test_expressions import Primitive
 
 OLDEST_X86 = Target("portable", "x86_64", (), 4, 16, "widening")
 EVERYWHERE = [replace(t, system=s) for t in (OLDEST_X86, TARGETS["avx2"], TARGETS["neon"]) for s in SYSTEMS]
+EVERYWHERE.append(replace(TARGETS["armv7"], system="linux"))
 DISTINCT = {(target.name, target.calling_convention): target for target in EVERYWHERE}
 
 

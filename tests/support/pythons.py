@@ -47,6 +47,17 @@ def bare_aarch64_python(folder, target):
     return [*_site(folder / "bare-aarch64", aarch64_folder() / "site"), *aarch64_python(target), "-S"]
 
 
+def bare_armv7_python(folder, cpu="cortex-a9"):
+    """An emulated 32-bit Python with Strop, NumPy and these tests. A Cortex-A9 has neither division nor VFPv4."""
+    if not (os.environ.get("STROP_ARMV7") and shutil.which("qemu-arm")):
+        pytest.skip("install qemu-user, run .ci/armv7 FOLDER and set STROP_ARMV7=FOLDER")
+    root = Path(os.environ["STROP_ARMV7"]).resolve() / "root"
+    environment = _site(folder / "bare-armv7", root / "usr/lib/python3/dist-packages")
+    if not (tests := folder / "bare-armv7/tests").exists():
+        tests.symlink_to(Path(__file__).parents[1])
+    return [*environment, "qemu-arm", "-cpu", cpu, "-L", str(root), str(root / "usr/bin/python3"), "-S"]
+
+
 def output_of(*command, status=0, **keywords):
     """Both streams of a command that must end with this status."""
     done = subprocess.run([*map(str, command)], capture_output=True, text=True, **keywords)

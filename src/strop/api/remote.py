@@ -58,13 +58,14 @@ def connected(command: Command, backends: Sequence[str], options: Options) -> It
     with closing(Link(command)) as link:
         board = link.call(host_platform)
         if board.architecture not in {target.architecture for target in TARGETS.values()}:
-            raise Unavailable(f"the board's Python is for {board.architecture}; it must be for x86-64 or AArch64")
+            raise Unavailable(f"the board's Python is for {board.architecture}; it must be for x86-64 or Arm")
         runnable = (
             name
             for name, target in TARGETS.items()
             if target.architecture == board.architecture and {*target.features} <= {*board.features}
         )
-        name = (options.device_among("cpu") or "").partition(":")[2] or next(runnable, "portable")
+        plainest = "armv7" if board.architecture == "arm" else "portable"
+        name = (options.device_among("cpu") or "").partition(":")[2] or next(runnable, plainest)
         if reason := link.call(why_not_runnable, named_target(f"cpu:{name}", board.system).platform):
             raise Unavailable(f"on the board, {reason}; choose another device")
         threads = link.call(threads_to_use, options.threads)

@@ -81,6 +81,8 @@ class Job(IntEnum):
     """Zero, or a pool to use without asking. It need have only the first two fields of `Pool`."""
     TASK = 8
     """The address of the driver's `task`."""
+    CLOCK = 9
+    """On 32-bit Arm, if there are `TIMES`: the address of the C library's `clock_gettime`, with 32-bit seconds."""
 
 
 LINE = 16

@@ -45,6 +45,8 @@ def system_limits(root: Path = Path("/")) -> Iterator[tuple[int, str]]:
 @functools.cache
 def _lasting_limits(root: Path) -> list[tuple[int, str]]:
     found = [(_ram(), "this machine's RAM")]
+    if sys.maxsize < 2**32:
+        found.append((sys.maxsize, "a 32-bit Python"))
     for group in control_groups(root):
         for mount, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
             with suppress(OSError, ValueError):  # no such group, or its limit is "max"

@@ -22,7 +22,7 @@ from strop.artifact.native import (
     Work,
 )
 from strop.backends.cpu.codegen.function import Function, Pointer
-from strop.backends.cpu.codegen.vector import Vec
+from strop.backends.cpu.codegen.vector import Vec, element_type
 from strop.backends.cpu.target import Target
 from strop.ir.index import Index
 from strop.ir.types import BOOL, I32, I64, U8
@@ -33,23 +33,23 @@ _IDLE_YIELDS = 300
 _WORTH_A_FURTHER_PART = 512
 """A thread's share is cut into parts, for others to help with, when it is this many times what a thread is worth."""
 _MOST_PARTS = 4
-_NUMPY_DATA_OFFSET = 16
-"""An array's first field, after Python's own header, is its data's address."""
+_ADDRESSES = ("job", "pool", "task", "context")
+_CLOCK_MONOTONIC = 1
 
 
 class _Writer(Function):
-    """A function whose parameters are all int64."""
+    """A function that works on int64s. Parameters named in `_ADDRESSES` arrive as pointers, which may be narrower."""
 
     def __init__(self, target: Target, *parameters: str) -> None:
         super().__init__(target)
-        self._parameters = parameters
-
-    @property
-    def parameters(self) -> list[Vec]:
-        return [Vec(self, f"%{name}", I64) for name in self._parameters]
+        self._declared = ", ".join(f"{'ptr' if name in _ADDRESSES else 'i64'} %{name}" for name in parameters)
+        self.parameters = [
+            self.address_of(Pointer(self, f"%{name}", I64)) if name in _ADDRESSES else Vec(self, f"%{name}", I64)
+            for name in parameters
+        ]
 
     def source(self) -> str:
-        return self.text(", ".join(map(str, self.parameters)))
+        return self.text(self._declared)
 
     def at(self, address: Vec) -> Pointer:
         return Pointer(self, self.compute(f"inttoptr {address} to ptr"), I64)
@@ -67,13 +67,21 @@ class _Writer(Function):
         """Store or combine atomically, and give the value from before."""
         return Vec(self, self.perform(f"atomicrmw {how} {pointer}, {self.index(value)} seq_cst"), I64)
 
-    def call(self, function: Vec, *arguments: Vec | Index | int) -> None:
-        listed = ", ".join(str(self.index(argument)) for argument in arguments)
+    def call(self, function: Vec, *arguments: Pointer | Vec | Index | int) -> None:
+        listed = ", ".join(str(each if isinstance(each, Pointer) else self.index(each)) for each in arguments)
         self.write(f"call {self.target.calling_convention} void {self.at(function).base}({listed})")
 
-    def clock(self) -> Vec:
+    def clock(self, job: Pointer) -> Vec:
+        if self.target.architecture == "arm":  # a program may not read its counters
+            time = self.local(I32, 2)
+            self.call((job + Job.CLOCK).load(), self.constant(_CLOCK_MONOTONIC, I32), time)
+            return time.load().cast(I64) * 10**9 + (time + 1).load().cast(I64)
         self.declare("declare i64 @llvm.readcyclecounter()")
         return Vec(self, self.perform("call i64 @llvm.readcyclecounter()"), I64)
+
+    def data_of(self, array: Vec) -> Vec:
+        """The address of a NumPy array's data, which is its first field after the two words of Python's header."""
+        return self.address_of((self.at(array).pinned(self.target.word) + 2).load_pointer(U8))
 
     def pause(self, pool: Pointer, spins: Vec) -> None:
         if self.target.architecture == "x86_64":
@@ -95,12 +103,14 @@ class _Writer(Function):
             yield
             self.write(f"call void @llvm.x86.sse.ldmxcsr({before})")
         else:
-            self.declare("declare i64 @llvm.aarch64.get.fpcr()")
-            self.declare("declare void @llvm.aarch64.set.fpcr(i64)")
-            flush, mode = 1 << 24, Vec(self, self.perform("call i64 @llvm.aarch64.get.fpcr()"), I64)
-            self.write(f"call void @llvm.aarch64.set.fpcr({mode | flush})")
+            control = "arm.{}.fpscr" if self.target.architecture == "arm" else "aarch64.{}.fpcr"
+            read, write, word = control.format("get"), control.format("set"), element_type(self.target.word)
+            self.declare(f"declare {word} @llvm.{read}()")
+            self.declare(f"declare void @llvm.{write}({word})")
+            flush, mode = 1 << 24, Vec(self, self.perform(f"call {word} @llvm.{read}()"), self.target.word)
+            self.write(f"call void @llvm.{write}({mode | flush})")
             yield
-            self.write(f"call void @llvm.aarch64.set.fpcr({mode})")
+            self.write(f"call void @llvm.{write}({mode})")
 
 
 class _Queue:
@@ -125,7 +135,7 @@ class _Queue:
             claim = self.claim(owner, position)
             with f.when(f.load(claim) < self.number), f.when(f.exchange(claim, self.number, "max") < self.number):
                 task, context = ((self._pool + field).load() for field in (Work.TASK, Work.CONTEXT))
-                f.call(task, context, owner * self._each + position, thread)
+                f.call(task, f.at(context), owner * self._each + position, thread)
                 f.release(claim, self.number + 1)
 
 
@@ -174,7 +184,7 @@ def _work_source(target: Target) -> str:
         f.exchange(own + Thread.ASLEEP, 1)
         with f.when(f.load(pool + Work.BUSY, "seq_cst").cast(BOOL)):  # a run began just as this worker gave up
             _wake(f, pool, own)
-        f.call((pool + Pool.SLEEP).load(), (own + Thread.ALARM).load(), 1)
+        f.call((pool + Pool.SLEEP).load(), (own + Thread.ALARM).load_pointer(U8), f.constant(1, I32))
         forever.append(f.constant(True, BOOL))
     return f.source()
 
@@ -182,7 +192,7 @@ def _work_source(target: Target) -> str:
 def _wake(f: _Writer, pool: Pointer, own: Pointer) -> None:
     """Whoever clears a worker's flag rings its alarm, so that the alarm rings once for each sleep."""
     with f.when(f.load(own + Thread.ASLEEP, "seq_cst").cast(BOOL)), f.when(f.exchange(own + Thread.ASLEEP, 0) >= 1):
-        f.call((pool + Pool.WAKE).load(), (own + Thread.ALARM).load())
+        f.call((pool + Pool.WAKE).load(), (own + Thread.ALARM).load_pointer(U8))
 
 
 def _task_source(target: Target) -> str:
@@ -190,7 +200,7 @@ def _task_source(target: Target) -> str:
     context, part, thread = f.parameters
     function, arguments, registers, parts, scratch, stride = ((f.at(context) + i).load() for i in range(6))
     with f.flushing_subnormals():
-        f.call(function, registers, arguments, part, parts, scratch + stride * thread)
+        f.call(function, f.at(registers), f.at(arguments), part, parts, f.at(scratch + stride * thread))
     return f.source()
 
 
@@ -229,9 +239,9 @@ class _Interpreter:
         (self._registers + Register.STATUS).store(f.constant(0))
         with f.loop_between(0, job[Job.NUMPY_ARRAYS], 2**31) as i:
             array = self._registers + i + Register.ARRAYS
-            array.store(f.at(array.load() + _NUMPY_DATA_OFFSET).load())
+            array.store(f.data_of(array.load()))
         with f.when(job[Job.TIMES].cast(BOOL)):
-            self._last_tick.store(now := f.clock())
+            self._last_tick.store(now := f.clock(f.at(*f.parameters)))
             f.at(job[Job.TIMES]).store(now)
         with _borrowed_pool(f, job[Job.POOLS]) as borrowed, f.flushing_subnormals():
             (self._registers.pinned(U8) + Status.POOLS_BUSY).store(job[Job.POOLS].cast(BOOL) & borrowed.equals(0))
@@ -282,16 +292,16 @@ class _Interpreter:
         )
         shared = pool.cast(BOOL) & (worth >= 2)
         with f.when((shared ^ True) & (worth >= 1)):
-            f.call(function, registers, listed, 0, 1, workspace + arena)
+            f.call(function, f.at(registers), f.at(listed), 0, 1, f.at(workspace + arena))
         with f.when(shared):
             threads = (f.at(pool) + Pool.THREADS).load()
             each = (worth // (threads * _WORTH_A_FURTHER_PART)).max(1).min(_MOST_PARTS)
             parts = worth.min(threads * each)
             for field, value in enumerate((function, listed, registers, parts, workspace + arena, stride)):
                 (self._context + field).store(value)
-            f.call((f.at(pool) + Pool.SHARE).load(), pool, job[Job.TASK], f.address_of(self._context), parts)
+            f.call((f.at(pool) + Pool.SHARE).load(), f.at(pool), f.at(job[Job.TASK]), self._context, parts)
         with f.when(job[Job.TIMES].cast(BOOL)):
-            total, now = f.at(job[Job.TIMES] + step * 8) + 1, f.clock()
+            total, now = f.at(job[Job.TIMES] + step * 8) + 1, f.clock(f.at(*f.parameters))
             total.store(total.load() + now - self._last_tick.load())
             self._last_tick.store(now)
 

@@ -37,7 +37,7 @@ def dot_loop(machine: Machine, instruction: Instruction) -> tuple[Phase, int]:
     width = min(lanes * instruction.depth, 4 * lanes // instruction.activations.itemsize)
     weights = Pointer(phase, "%scratch", instruction.weights).load(width)
     memory = Pointer(phase, "%scratch", instruction.sums) + lanes
-    spare = 16 if instruction is DOTS["paired"] else 4  # its products wait in registers of their own
+    spare = min(16, machine.target.registers - 4) if instruction is DOTS["paired"] else 4  # for products that wait
     sums = [(memory + i * lanes).load(lanes) for i in range(machine.target.registers - spare)]
     with _passes(phase, sums):
         for i in range(len(sums)):
@@ -65,7 +65,7 @@ def _read_loop(machine: Machine, size: int) -> Phase:
 @contextmanager
 def _passes(phase: Phase, carried: list[Vec]) -> Iterator[None]:
     """Repeat as often as the argument `part` says."""
-    state = [Vec(phase, "%part", I64), *carried]
+    state = [Vec(phase, "%part", I64).cast(phase.target.word), *carried]
     with phase.repeat(state) as condition:
         carried[:] = state[1:]
         yield

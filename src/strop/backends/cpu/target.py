@@ -7,6 +7,7 @@ import llvmlite.binding as llvm
 
 from strop.artifact.native import Platform
 from strop.errors import Error, Unavailable
+from strop.ir.types import I32, I64, DType
 from strop.runtime.cpu.host import HOST_SYSTEM, host_architecture, host_features
 
 L1_BYTES, L2_BYTES = 32 * 1024, 512 * 1024
@@ -36,7 +37,14 @@ class Target:
     @property
     def triple(self) -> str:
         """Code imports nothing and is linked by Strop, so the system matters only to the calling convention."""
-        return f"{self.architecture}-unknown-linux-gnu"
+        return (
+            "armv7-unknown-linux-gnueabihf" if self.architecture == "arm" else f"{self.architecture}-unknown-linux-gnu"
+        )
+
+    @property
+    def word(self) -> DType:
+        """The integer that is as wide as an address."""
+        return I32 if self.architecture == "arm" else I64
 
     @property
     def platform(self) -> Platform:
@@ -54,8 +62,8 @@ class Target:
 
     @property
     def has_rounding(self) -> bool:
-        """Whether one instruction rounds a float to a whole number. The oldest x86-64 processors have none."""
-        return self.architecture != "x86_64" or bool(self.features)
+        """Whether one instruction rounds a float to a whole number. ARMv7 and the oldest x86-64 have none."""
+        return self.architecture == "aarch64" or "avx2" in self.features
 
     @property
     def calling_convention(self) -> str:
@@ -77,10 +85,12 @@ TARGETS = {
         Target("i8mm", "aarch64", ("neon", "dotprod", "i8mm"), 4, 32, "smmla"),
         Target("dotprod", "aarch64", ("neon", "dotprod"), 4, 32, "sdot"),
         Target("neon", "aarch64", ("neon",), 4, 32, "paired"),
+        Target("armv7", "arm", ("neon",), 4, 16, "paired"),
     )
 }
 
 ARM_CORES = {
+    **dict.fromkeys(("cortex-a5", "cortex-a7", "cortex-a8", "cortex-a9", "cortex-a15", "cortex-a17"), "armv7"),
     **dict.fromkeys(("cortex-a35", "cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73"), "neon"),
     **dict.fromkeys(("cortex-a55", "cortex-a75", "cortex-a76", "cortex-a77", "cortex-a78", "cortex-a78ae"), "dotprod"),
     **dict.fromkeys(("cortex-x1", "neoverse-n1", "apple-m1"), "dotprod"),
@@ -130,6 +140,8 @@ def named_target(device: str | None, system: str | None) -> Target:
         choices = f"cpu:{', cpu:'.join(TARGETS)}, cpu:portable, or an Arm core: cpu:{', cpu:'.join(ARM_CORES)}"
         raise Error(f"unknown target {name!r}; choose from {choices}")
     target = core_target(name) if name in ARM_CORES else TARGETS.get(name) or select_target(device)
+    if target.architecture == "arm" and system not in (None, "linux"):
+        raise Error(f"cpu:{name} is 32-bit Arm, for which there is no code on {system}; choose the system linux")
     return replace(target, system=system or HOST_SYSTEM)
 
 

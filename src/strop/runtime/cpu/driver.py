@@ -5,13 +5,14 @@ import functools
 import time
 
 from strop.artifact.native import INSTRUCTION_WORDS, DriverCode, Job, Register
+from strop.runtime.cpu.host import host_architecture
 from strop.runtime.cpu.library import Library
 
 
 class Driver:
     """The native interpreter, loaded.
 
-    `run(job)` and `work(pool, thread)` release the GIL. `share` and `task` are addresses.
+    `run(job)` and `work(pool, thread)` release the GIL. `share`, `task` and `clock` are addresses.
     """
 
     def __init__(self, code: DriverCode) -> None:
@@ -20,6 +21,9 @@ class Driver:
         run, work, self.share, self.task = map(library.address, code)
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(run)
         self.work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(work)
+        self.clock = 0
+        if host_architecture() == "arm":
+            self.clock = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
         self._origin = self._clocks()
 
     def _clocks(self) -> tuple[int, int]:
@@ -29,7 +33,7 @@ class Driver:
         job[Job.INSTRUCTIONS], job[Job.REGISTERS], job[Job.TIMES] = map(
             ctypes.addressof, (only_return, registers, ticks)
         )
-        readings = []
+        job[Job.CLOCK], readings = self.clock, []
         for _ in range(5):
             before = time.perf_counter_ns()
             self.run(job)

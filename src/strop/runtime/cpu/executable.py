@@ -52,7 +52,7 @@ class _Frame:
         self.times = np.zeros(code.steps + 1, I64)
         job = np.zeros(len(Job), I64)
         job[[Job.INSTRUCTIONS, Job.IMAGE]] = code.instructions.ctypes.data, image
-        job[[Job.REGISTERS, Job.TASK]] = registers.ctypes.data, driver.task
+        job[[Job.REGISTERS, Job.TASK, Job.CLOCK]] = registers.ctypes.data, driver.task, driver.clock
         self.job, self.registers, self.address = job.data, registers.data, ctypes.c_void_p(job.ctypes.data)
         # Outputs are often of a few types, whose shapes are then worked out once each.
         self._types = list(dict.fromkeys([*code.stored, *(view.type for view in code.views or ())]))

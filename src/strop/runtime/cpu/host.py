@@ -38,6 +38,8 @@ X86_FEATURES = {
 }
 AARCH64_CAPABILITIES = {"dotprod": (16, 20), "i8mm": (26, 13)}
 """The entry of Linux's auxiliary vector, which is AT_HWCAP or AT_HWCAP2, and its bit."""
+ARM_CAPABILITIES = {"neon": (16, 12)}
+"""The same for 32-bit Arm."""
 _CPUID, _XGETBV = "0fa2", "0f01d0"
 
 
@@ -101,10 +103,16 @@ def _aarch64_features() -> dict[str, bool]:
     return found
 
 
+def _arm_features() -> dict[str, bool]:
+    ask = ctypes.CDLL(None).getauxval
+    return {name: bool(ask(entry) >> bit & 1) for name, (entry, bit) in ARM_CAPABILITIES.items()}
+
+
 @functools.cache
 def host_features() -> frozenset[str]:
     """The features that the processor and the operating system offer, by LLVM's names."""
-    found = {"x86_64": _x86_features, "aarch64": _aarch64_features}.get(host_architecture(), dict)()
+    finders = {"x86_64": _x86_features, "aarch64": _aarch64_features, "arm": _arm_features}
+    found = finders.get(host_architecture(), dict)()
     return frozenset(name for name, present in found.items() if present)
 
 
@@ -133,7 +141,11 @@ def host_platform() -> Platform:
 
 def why_not_runnable(wanted: Platform) -> str | None:
     if wanted.architecture != host_architecture():
-        return f"cpu:{wanted.name} is for an {wanted.architecture} processor, and this one is {host_architecture()}"
+        if host_architecture() == "arm":  # perhaps on a 64-bit processor
+            here = "this Python is for 32-bit Arm, which takes cpu:armv7"
+            return f"cpu:{wanted.name} is for {wanted.architecture}, and {here}"
+        kind = "a 32-bit Arm" if wanted.architecture == "arm" else f"an {wanted.architecture}"
+        return f"cpu:{wanted.name} is for {kind} processor, and this one is {host_architecture()}"
     if wanted.system != HOST_SYSTEM:
         return f"cpu:{wanted.name} was compiled for {wanted.system}, and this system is {HOST_SYSTEM}"
     if missing := [feature for feature in wanted.features if feature not in host_features()]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import sys
 import weakref
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from collections.abc import Iterable
 from strop.artifact.alignment import ALIGNMENT
 from strop.errors import Unavailable
 
+_ARM_CACHEFLUSH = 0xF0002
 _REFUSED = "the operating system does not let this process execute generated code; allow that, or use CpuRef"
 
 
@@ -51,6 +53,8 @@ class Library:
             system, start, size = ctypes.CDLL(None), ctypes.c_void_p(address), ctypes.c_size_t(len(image))
             if system.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
                 raise Unavailable(_REFUSED)
-            if sys.platform == "darwin":  # Linux does this itself for a page that first becomes executable
+            if sys.platform == "darwin":  # 64-bit Linux does this itself for a page that first becomes executable
                 system.sys_icache_invalidate(start, size)
+            elif sys.maxsize < 2**32 and os.uname().machine.startswith(("arm", "aarch")):
+                system.syscall(_ARM_CACHEFLUSH, start, ctypes.c_void_p(address + len(image)), 0)
             return address

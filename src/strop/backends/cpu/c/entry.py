@@ -60,6 +60,8 @@ class _Function:
             self.require(f"eq i64 {self._factor(factor)}, {self.size(size)}")
         for margin in signature.assumptions.margins:
             self.require(f"sge i64 {self.size(margin)}, 0")
+        for type_ in (*signature.types, *model.outputs):
+            self.require_addressable(self.size(type_.nbytes))
 
     def text(self, declaration: str) -> str:
         return "\n".join([f"define {declaration} nounwind uwtable {{", *self._lines, "}"])
@@ -80,6 +82,11 @@ class _Function:
 
     def require(self, comparison: str, refusal: str = "") -> None:
         self.return_if(self.compute(f"xor i1 {self.compute(f'icmp {comparison}')}, true"), refusal or self._refusal)
+
+    def require_addressable(self, size: Number) -> None:
+        """The caller could not allocate more bytes than half of what an address reaches."""
+        word = self.compute(f"ptrtoint ptr {self.pointer(-1)} to i64")
+        self.require(f"ule i64 {size}, {self.compute(f'lshr i64 {word}, 1')}")
 
     def pointer(self, address: Number) -> str:
         return self.compute(f"inttoptr i64 {address} to ptr")
@@ -153,6 +160,7 @@ def workspace_function(model: Exported, prefix: str) -> str:
             registers[result] = f.apply(opcode, registers[a], registers[b])
         scratch = f.apply(Opcode.MULTIPLY, registers[Register.SCRATCH_BYTES], f.apply(Opcode.MAX, "%threads", 1))
         total = f.fold(Opcode.ADD, total, _frame_bytes(code), registers[Register.ARENA_BYTES], scratch)
+    f.require_addressable(total)
     f.write(f"ret i64 {total}")
     return f.text(f"i64 @{prefix}_workspace_bytes(ptr %dims, i64 %threads)")
 
@@ -175,10 +183,11 @@ def shape_function(model: Exported, name: str, types: Sequence[TensorType]) -> s
 def run_function(model: Exported, prefix: str, address_of: Callable[[Array], str]) -> str:
     """`address_of` gives the operand for the address of a constant."""
     f, types = _Function(model, f"i32 {Result.BAD_DIMS:d}"), [*model.signature.types, *model.outputs]
-    arrays = [f.load("%inputs", i) for i in range(len(model.signature.types))]
-    arrays += [f.load("%outputs", i) for i in range(len(model.outputs))]
+    pointers = [f.load("%inputs", i, "ptr") for i in range(len(model.signature.types))]
+    pointers += [f.load("%outputs", i, "ptr") for i in range(len(model.outputs))]
+    arrays = [f.compute(f"ptrtoint ptr {pointer} to i64") for pointer in pointers]
     for position, wanted in model.signature.contents.items():
-        _require_values(f, f.pointer(arrays[position]), wanted)
+        _require_values(f, pointers[position], wanted)
     if model.code:
         _run_code(f, model.code, [arrays[number] for number in model.arrays], address_of)
     for number, source in model.copies.items():

@@ -11,7 +11,7 @@ from strop.ir.size import LARGEST_SIZE
 from strop.ir.spelling import spelt
 from strop.ir.types import TensorInfo, TensorType
 from strop.ir.verify import MAX_RANK
-from strop.runtime.cpu.host import AARCH64_CAPABILITIES, X86_FEATURES
+from strop.runtime.cpu.host import AARCH64_CAPABILITIES, ARM_CAPABILITIES, X86_FEATURES
 from strop.version import __version__
 
 
@@ -71,13 +71,14 @@ def _plain(text: str) -> str:
 
 def _processor_check(target: Target) -> Iterator[str]:
     """Statements that return zero if the processor lacks one of the target's features."""
+    capabilities = ARM_CAPABILITIES if target.architecture == "arm" else AARCH64_CAPABILITIES
     if target.architecture == "x86_64" and target.features:
         yield "#ifdef __GNUC__"
         yield from (f"    if (!strop_x86_has{X86_FEATURES[name]}) return 0; /* {name} */" for name in target.features)
         yield "#endif"
-    elif wanted := [name for name in target.features if name in AARCH64_CAPABILITIES]:
+    elif wanted := [name for name in target.features if name in capabilities]:
         yield "#ifdef __linux__"
         for name in wanted:
-            entry, bit = AARCH64_CAPABILITIES[name]
+            entry, bit = capabilities[name]
             yield f"    if (!(getauxval({entry}) >> {bit} & 1)) return 0; /* {name} */"
         yield "#endif"

@@ -10,7 +10,7 @@ from strop.backends.cpu.target import Target
 from strop.errors import Error
 from strop.ir.types import Array
 
-_TRIPLES = {"linux": "unknown-linux-gnu", "windows": "pc-windows-msvc", "macos": "apple-macosx11.0.0"}
+_TRIPLES = {"windows": "pc-windows-msvc", "macos": "apple-macosx11.0.0"}
 _MOST_CONSTANT_BYTES = 2**31 - 2**26
 """Code reaches its constants with 32-bit offsets."""
 
@@ -38,7 +38,7 @@ def object_file(model: Exported, prefix: str, target: Target) -> bytes:
         raise Error(f"the weights take {size / 1e9:.1f} GB, more than an object file can hold; write a compiled file")
     for name, array in constants.values():
         parts.append(f"{name} = private constant {_bytes(np.asarray(array).tobytes())}, align {ALIGNMENT}")
-    triple = f"{target.architecture}-{_TRIPLES[target.system]}"
+    triple = target.triple if target.system == "linux" else f"{target.architecture}-{_TRIPLES[target.system]}"
     cpu = "x86-64" if target.architecture == "x86_64" else "generic"
     return bytes(worker.generate("\n".join(parts), (triple, cpu, "")))
 

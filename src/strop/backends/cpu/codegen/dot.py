@@ -112,7 +112,8 @@ class Dot:
     def steps_per_load(self) -> int:
         """AArch64 multiplies by one element of a register, so one load of activations serves several steps."""
         is_arm = "neon" in self.target.features
-        return max(16 // (self.depth * self.instruction.activations.itemsize), 1) if is_arm else 1
+        loaded = 8 if self.target.architecture == "arm" and self.name != "paired" else 16  # ARMv7 has half registers
+        return max(loaded // (self.depth * self.instruction.activations.itemsize), 1) if is_arm else 1
 
     @functools.cached_property
     def unrolls(self) -> bool:
@@ -140,7 +141,8 @@ class Dot:
         """Whether a tile stays in registers."""
         rows = self.rows(pixels)
         if self.name == "paired":  # two registers of inputs for each row, and some for weights and products
-            return rows * (vectors + 2) + 9 + spare <= self.target.registers
+            spare += 4 if self.target.architecture == "arm" else 9
+            return rows * (vectors + 2) + spare <= self.target.registers
         activations = rows if "neon" in self.target.features else 1
         activations *= 3 if self.name == "smmla" else 1  # two pixels, and the vector that they are zipped into
         weights = vectors if rows > 1 else 1

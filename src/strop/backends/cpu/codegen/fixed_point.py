@@ -110,7 +110,7 @@ def rescaled(phase: Phase, scaling: Scaling, lower: Lower, bare: bool = False) -
     twice = scaling.rescale.attribute is Rounding.TWICE
     if not constants.known:
         result = _in_general(x, lower(multiplier), lower(shift), twice) + scaling.offset
-    elif phase.machine.fast_math and _reach(scaling.rescale) < 2**30:
+    elif phase.machine.fast_math and phase.target.has_rounding and _reach(scaling.rescale) < 2**30:
         result = _in_floats(phase, x, constants) + scaling.offset
     elif "neon" in phase.target.features and twice and x.width >= 4:
         result = _on_neon(x, constants, scaling) + scaling.offset

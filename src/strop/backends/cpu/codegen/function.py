@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from strop.backends.cpu.armv7.intrinsics import with_armv7_intrinsics
 from strop.backends.cpu.codegen.vector import Vec, constant, element_type, vector_type
 from strop.backends.cpu.target import Target
 from strop.ir.index import Atom, Computed, Index, Modulo, Quotient, Var
@@ -104,7 +105,11 @@ class Function:
         }
         listed = " ".join(f'"{name}"="{value}"' for name, value in attributes.items())
         header = f"define {self.target.calling_convention} void @function({parameters}) nounwind noredzone {listed} {{"
-        return "\n".join([header, "entry:", *self._entry, *self._lines, "ret void", "}", *self._declarations, ""])
+        return self.definition(header, "ret void")
+
+    def definition(self, header: str, last: str) -> str:
+        text = "\n".join([header, "entry:", *self._entry, *self._lines, last, "}", *self._declarations, ""])
+        return with_armv7_intrinsics(text) if self.target.architecture == "arm" else text
 
     def declare(self, declaration: str) -> None:
         self._declarations[declaration] = None
@@ -275,6 +280,7 @@ class Function:
     @contextmanager
     def _counting(self, first: Vec, end: Vec, extent: int, carried: list[Vec] | None) -> Iterator[Index]:
         carried = [] if carried is None else carried
+        first, end = first.cast(self.target.word), end.cast(self.target.word)
         state = [first, *carried]
         with self.repeat(state) as condition:
             counter, carried[:] = state[0], state[1:]

@@ -16,6 +16,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
+from strop.backends.cpu.armv7.helpers import helper_source
+from strop.backends.cpu.armv7.linker import link_armv7
 from strop.backends.cpu.codegen import worker
 from strop.backends.cpu.codegen.linker import link
 from strop.backends.cpu.target import Target
@@ -49,13 +51,19 @@ def start_compiling(source: str, target: Target, aside: bool) -> Callable[[], by
     answer = _workers.submit(request) if aside else None
 
     def result() -> bytes:
-        code = link((answer and answer.result()) or worker.generate(*request))
+        code = _linked((answer and answer.result()) or worker.generate(*request), target)
         if len(_recent) >= _RECENT_KEPT:
             _recent.clear()
         _recent[digest] = code
         return code
 
     return result
+
+
+def _linked(elf: bytes, target: Target) -> bytes:
+    if target.architecture == "arm":
+        return link_armv7(elf, lambda name: compile_function(helper_source(name, target), target))
+    return link(elf)
 
 
 def assembly(source: str, target: Target) -> str:

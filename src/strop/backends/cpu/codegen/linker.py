@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from strop.artifact.alignment import ALIGNMENT
 
-_SYMBOL_TABLE, _RELOCATIONS = 2, 4
+SYMBOL_TABLE, _RELOCATIONS = 2, 4
 _ALLOCATED, _EXECUTABLE = 2, 4
 
 _X86_RELATIVE = {2, 4}  # R_X86_64_PC32 and R_X86_64_PLT32
@@ -23,7 +23,7 @@ class LinkError(Exception):
     """The object needs something from outside itself. That is a fault in Strop's code generator."""
 
 
-class _Section(NamedTuple):
+class Section(NamedTuple):
     """An ELF section header."""
 
     name: int
@@ -41,29 +41,37 @@ class _Section(NamedTuple):
 def link(elf: bytes) -> bytes:
     """The function's code, which starts at its entry, followed by its constants."""
     (table_offset,), (count,) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<H", elf, 0x3C)
-    sections = [_Section(*struct.unpack_from("<IIQQQQIIQQ", elf, table_offset + 64 * i)) for i in range(count)]
-    loaded = [number for number, section in enumerate(sections) if section.flags & _ALLOCATED]
-    image, starts = bytearray(), {}
-    for number in sorted(loaded, key=lambda number: not sections[number].flags & _EXECUTABLE):
-        image += bytes(-len(image) % ALIGNMENT)
-        starts[number] = len(image)
-        image += _contents(elf, sections[number])
+    sections = [Section(*struct.unpack_from("<IIQQQQIIQQ", elf, table_offset + 64 * i)) for i in range(count)]
+    image, starts = loaded_sections(elf, sections)
     addresses = list(_symbol_addresses(elf, sections, starts))
     for section in sections:
         if section.type == _RELOCATIONS and section.info in starts:
-            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", _contents(elf, section)):
+            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", contents(elf, section)):
                 _relocate(image, kind, starts[section.info] + offset, addresses[symbol] + addend)
     return bytes(image)
 
 
-def _contents(elf: bytes, section: _Section) -> bytes:
+def loaded_sections(elf: bytes, sections: list[Section]) -> tuple[bytearray, dict[int, int]]:
+    """An image of the sections that take memory, with the code first, and where each of them starts."""
+    image, loaded = bytearray(), [number for number, section in enumerate(sections) if section.flags & _ALLOCATED]
+    loaded.sort(key=lambda number: not sections[number].flags & _EXECUTABLE)
+    return image, {number: appended(image, contents(elf, sections[number])) for number in loaded}
+
+
+def appended(image: bytearray, piece: bytes) -> int:
+    """Add a piece at the next multiple of `ALIGNMENT`, and give that place."""
+    image += bytes(-len(image) % ALIGNMENT) + piece
+    return len(image) - len(piece)
+
+
+def contents(elf: bytes, section: Section) -> bytes:
     return elf[section.offset : section.offset + section.size]
 
 
-def _symbol_addresses(elf: bytes, sections: list[_Section], starts: dict[int, int]) -> Iterator[int]:
-    (table,) = (section for section in sections if section.type == _SYMBOL_TABLE)
-    names = _contents(elf, sections[table.link])
-    for name, _, _, section, value, _ in struct.iter_unpack("<IBBHQQ", _contents(elf, table)):
+def _symbol_addresses(elf: bytes, sections: list[Section], starts: dict[int, int]) -> Iterator[int]:
+    (table,) = (section for section in sections if section.type == SYMBOL_TABLE)
+    names = contents(elf, sections[table.link])
+    for name, _, _, section, value, _ in struct.iter_unpack("<IBBHQQ", contents(elf, table)):
         if name and not section:
             raise LinkError(f"generated code calls {names[name : names.index(0, name)].decode()}")
         yield starts.get(section, 0) + value

@@ -24,6 +24,8 @@ def widening_product(x: Vec, w: Vec) -> Vec:
 
 def paired_dot(sums: Vec, x: Vec, w: Vec) -> Vec:
     pairs = widening_product(x.lanes(0, 8), w.lanes(0, 8)) + widening_product(x.lanes(8, 8), w.lanes(8, 8))
+    if sums.writer.target.architecture == "arm":  # where LLVM does not join the two steps below by itself
+        return sums.call("arm.neon.vpadals.v4i32.v8i16", sums, pairs)
     return sums + sums.call("aarch64.neon.saddlp.v4i32.v8i16", pairs)
 
 

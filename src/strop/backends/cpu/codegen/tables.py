@@ -15,7 +15,8 @@ from strop.ir.types import BOOL, I8, I32, U8, Array
 def looked_up(phase: Phase, table: Table, index: Vec) -> Vec:
     """`table.values[index]`, for int32 indices that lie within it."""
     values, features = table.values, phase.target.features
-    if values.itemsize == 1 and values.size <= 256 and index.width >= 8 and {"avx512vbmi", "neon"} & {*features}:
+    holds_table = "avx512vbmi" in features or ("neon" in features and phase.target.architecture == "aarch64")
+    if values.itemsize == 1 and values.size <= 256 and index.width >= 8 and holds_table:
         entries = phase.pointer(phase.table(table, lambda: np.resize(values.view(U8), 256)))
         width, function = (16, _neon) if "neon" in features else (64, _vbmi)
         registers = [(entries + start).load(width) for start in range(0, 256, width)]

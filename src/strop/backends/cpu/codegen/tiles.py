@@ -73,6 +73,7 @@ class Product:
             )
             if dot.name == "paired":  # each row's inputs are permuted by the pipes that multiply
                 step += rows if steps % 4 == 0 else 1.5 * rows
+                step += vectors * (dot.target.architecture == "arm")  # whose small cores do not load meanwhile
             if "neon" in dot.target.features and dot.instruction.sums.kind != "f":
                 step += rows * (columns % 8 > 0) * 4 / steps  # bytes are narrowed and stored eight at a time
             return steps * (step + 0.08 * rows + 0.2 * vectors) + rows * vectors * finish + 10

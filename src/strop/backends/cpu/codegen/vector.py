@@ -7,11 +7,14 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from strop.backends.cpu.target import Target
 from strop.ir.types import BOOL, F32, F64, I32, Array, DType
 
 
 class Writer(Protocol):
     """Where instructions go."""
+
+    target: Target
 
     def compute(self, instruction: str) -> str:
         """Append an instruction without side effects, unless it is at hand already. Returns its name."""
@@ -152,9 +155,13 @@ class Vec:
         return self.binary("eq", other)
 
     def min(self, other: Operand) -> "Vec":
+        if self.dtype == F64:  # LLVM's own aborts on 32-bit Arm
+            return ((self < other) | self.binary("ne", self)).select(self, other)
         return self.function({"f": "minimum", "i": "smin"}.get(self.dtype.kind, "umin"), other)
 
     def max(self, other: Operand) -> "Vec":
+        if self.dtype == F64:
+            return ((self >= other) | self.binary("ne", self)).select(self, other)
         return self.function({"f": "maximum", "i": "smax"}.get(self.dtype.kind, "umax"), other)
 
     def multiply_add(self, factor: Operand, addend: Operand) -> "Vec":

@@ -1,0 +1,1 @@
+"""What code for 32-bit Arm needs besides the generator that all targets share."""
