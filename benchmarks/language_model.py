@@ -125,9 +125,8 @@ def main():
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--answer", type=int, default=100, help=f"tokens, after a prompt of {PROMPT}")
     arguments = parser.parse_args()
-    print(
-        "| Model | Threads | Prompt | ONNX Runtime | Of float peak | Answer | ONNX Runtime | llama.cpp | Of bandwidth | MB | ONNX Runtime |"
-    )
+    print("| Model | Threads | Prompt | ONNX Runtime | Of float peak ", end="")
+    print("| Answer | ONNX Runtime | llama.cpp | Of bandwidth | MB | ONNX Runtime |")
     for threads in arguments.threads:
         arithmetic, bandwidth = in_new_process(peaks, threads)
         for path, _, gguf in (name.partition("=") for name in arguments.models):

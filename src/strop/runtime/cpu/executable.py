@@ -26,14 +26,20 @@ from strop.runtime.spans import Spans, TickSpans
 logger = logging.getLogger(__name__)
 
 _ARRAYS_OFFSET = 8 * Register.ARRAYS
+_MOST_SPARE_BYTES = 256 << 20
 _STATUS, _POOLS = int(Register.STATUS), int(Job.POOLS)
 
 
 class _Workspace:
     """The arena and the scratch of one run. Nothing in it outlasts the run, so all programs of a process share them."""
 
-    def __init__(self, size: int) -> None:
-        self.size, self._memory = size, aligned_empty(size)
+    def __init__(self, size: int, may_grow: bool = False) -> None:
+        """Room to grow costs only addresses until it is used, and spares a larger run from touching all pages anew."""
+        try:
+            self._memory = aligned_empty(size + min(3 * size, _MOST_SPARE_BYTES) * may_grow)
+        except MemoryError:
+            self._memory = aligned_empty(size)
+        self.size = self._memory.size
         self.address = self._memory.ctypes.data
 
 
@@ -169,7 +175,7 @@ class NativeExecutable(StoredExecutable):
             workspace = _NO_WORKSPACE
         if workspace.size < frame.workspace_bytes:
             del workspace  # first, so that the two are never held together
-            workspace = _Workspace(frame.workspace_bytes + frame.workspace_bytes // 4 * bool(sizes))
+            workspace = _Workspace(frame.workspace_bytes, may_grow=bool(sizes))
         if workspace.address != frame.placed:
             frame.lay_out(sizes, workspace.address)
         self._set_arrays(frame.registers, _ARRAYS_OFFSET, *map(id, inputs), *map(id, stored))
