@@ -1,6 +1,6 @@
 """Estimates the cycles of one inference on Arm cores, with one thread, for Strop and for LiteRT.
 
-    python -m benchmarks.arm [MODEL...] [--cores cortex-a72 ...] [--steps] [--check]
+    python -m benchmarks.arm [MODEL...] [--cores cortex-a72 ...] [--steps] [--fp16] [--check]
 
 It needs qemu-user, a C compiler, llvm-mc and llvm-mca 19 or later, STROP_AARCH64 (see .ci/aarch64) and STROP_MODELS.
 docs/arm.md explains the method and its error.
@@ -22,6 +22,7 @@ import strop
 from benchmarks.arm.cycles import cycles
 from benchmarks.arm.emulator import CORES, HERE, traces
 from benchmarks.speed_set import FOLDER, REFERENCE, load_case
+from tests.support.contract import relative_error
 
 SOURCE = Path(strop.__file__).parents[1]
 PUBLISHED_MS = {"mobilenet_v2_seeded": 46, "mobilenet_v2_224_i8": 17}
@@ -82,6 +83,22 @@ def compare(case, core, by_step):
     return theirs[0] / ours[0] if case.path.suffix == ".tflite" else None
 
 
+def compare_precisions(case, core, by_step):
+    """Prints a row, and returns the cycles in float32 over those with `fp16`."""
+    expected, spent = strop.Session(case.path, ["CpuRef"], shapes=case.shapes).run(case.inputs), []
+    for fp16 in (False, True):
+        with tempfile.TemporaryDirectory() as name:
+            path, keywords = Path(name) / "model.strop", {"threads": 1, "shapes": case.shapes, "fp16": fp16}
+            strop.compile(case.path, path, device=f"cpu:{core}", system="linux", **keywords)
+            blocks, kernels, outputs = estimate("strop", path, case.inputs, core, path.parent)
+        spent.append(totals(blocks)[0])
+    figures = f"{spent[0]:.1f} | {spent[1]:.1f} | {spent[0] / spent[1]:.2f}x | {relative_error(outputs, expected):.0e}"
+    print(f"| {case.name} | {core} | {figures} |", flush=True)
+    if by_step:
+        print_steps(blocks, kernels)
+    return spent[0] / spent[1]
+
+
 def check():
     """Prints LiteRT's estimated times, if its threads shared the work perfectly, beside the published ones."""
     print(
@@ -101,16 +118,19 @@ def main():
     parser.add_argument("models", nargs="*", default=REFERENCE, help="paths, or names in STROP_MODELS")
     parser.add_argument("--cores", nargs="+", choices=CORES, default=["cortex-a53", "cortex-a72", "neoverse-n1"])
     parser.add_argument("--steps", action="store_true", help="list each of Strop's steps too")
+    parser.add_argument("--fp16", action="store_true", help="compare Strop's float32 with its fp16, not with LiteRT")
     parser.add_argument("--check", action="store_true", help="only compare the method with published timings")
     arguments = parser.parse_args()
     if arguments.check:
         check()
         return
     cases = [load_case(name, twins=False) for name in arguments.models]
-    print("| Estimated millions | Core | Strop's cycles | LiteRT's | Ratio | Strop's instructions | LiteRT's |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    columns = ["Strop's cycles", "LiteRT's", "Ratio", "Strop's instructions", "LiteRT's"]
+    columns = ["Cycles in float32", "With fp16", "Ratio", "Error"] if arguments.fp16 else columns
+    print(f"| Estimated millions | Core | {' | '.join(columns)} |\n|---|---|{'--:|' * len(columns)}")
+    row = compare_precisions if arguments.fp16 else compare
     for core in arguments.cores:
-        ratios = list(filter(None, (compare(case, core, arguments.steps) for case in cases)))
+        ratios = list(filter(None, (row(case, core, arguments.steps) for case in cases)))
         if len(ratios) > 1:
             print(f"| Geometric mean | {core} | | | {statistics.geometric_mean(ratios):.2f}x | | |", flush=True)
 

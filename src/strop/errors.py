@@ -10,6 +10,10 @@ _R = TypeVar("_R")
 
 INDEX_OUT_OF_RANGE = "an index is out of range in a gather or a scatter; check the model's integer inputs"
 BOX_TOO_LARGE = "a box is too large to pool; check the model's boxes"
+FLOAT16_OVERFLOW = (
+    "a value does not fit float16, and a compiled file cannot change its precision; compile the model "
+    "without fp16, or run it in a Session, which keeps such layers in float32"
+)
 MAX_ITERATIONS = 1_000_000
 ENDLESS_LOOP = f"a loop of the model has not ended after {MAX_ITERATIONS} iterations; check the inputs"
 
@@ -32,6 +36,10 @@ class Unsupported(Error):
 
 class Unavailable(Error):
     """A backend cannot run on this machine."""
+
+
+class Float16Overflow(Error):
+    """A run with `fp16` met a value outside float16's range. A session that can compile again catches this."""
 
 
 class ScheduleRefused(Error):

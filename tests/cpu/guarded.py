@@ -5,6 +5,7 @@ import mmap
 
 import numpy as np
 
+from strop.artifact.native import Status
 from strop.runtime.cpu.library import Library
 
 _PHASE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
@@ -38,4 +39,5 @@ def run_phases(contents, phases, outputs, at_end, parts):
         for part in reversed(range(parts)):
             scratch = guarded(scratch_bytes, at_end)
             _PHASE(library.address(code))(table.ctypes.data, slots.ctypes.data, part, parts, scratch.ctypes.data)
+        assert not table.view(np.uint8)[Status.FLOAT16_OVERFLOW], "float16 overflowed"
     return [buffers[name].copy() for name in outputs]

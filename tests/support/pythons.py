@@ -15,9 +15,9 @@ PROCESSORS = {"neon": "cortex-a72", "dotprod": "neoverse-n1", "i8mm": "max,sve=o
 
 
 def _site(folder, numpy_home):
-    """What `pip install --no-deps strop numpy` would leave."""
+    """What `pip install --no-deps strop numpy` would leave, and these tests."""
     folder.mkdir(exist_ok=True)
-    for package in (Path(strop.__file__).parent, *numpy_home.glob("numpy*")):
+    for package in (Path(strop.__file__).parent, Path(__file__).parents[1], *numpy_home.glob("numpy*")):
         if not (folder / package.name).exists():
             (folder / package.name).symlink_to(package)
     return ["env", f"PYTHONPATH={folder}", "OPENBLAS_NUM_THREADS=1"]
@@ -53,8 +53,6 @@ def bare_armv7_python(folder, cpu="cortex-a9"):
         pytest.skip("install qemu-user, run .ci/armv7 FOLDER and set STROP_ARMV7=FOLDER")
     root = Path(os.environ["STROP_ARMV7"]).resolve() / "root"
     environment = _site(folder / "bare-armv7", root / "usr/lib/python3/dist-packages")
-    if not (tests := folder / "bare-armv7/tests").exists():
-        tests.symlink_to(Path(__file__).parents[1])
     return [*environment, "qemu-arm", "-cpu", cpu, "-L", str(root), str(root / "usr/bin/python3"), "-S"]
 
 

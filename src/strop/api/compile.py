@@ -15,7 +15,13 @@ from strop.backends.cpu.backend import CpuAcc
 from strop.backends.cpu.c import write_c_library
 from strop.backends.cpu.target import named_target, preference_of
 from strop.compiler.ahead import compiled_ahead
-from strop.compiler.placement import AUTO, DEFAULT_BACKENDS, check_max_sizes_are_named, checked_options
+from strop.compiler.placement import (
+    AUTO,
+    DEFAULT_BACKENDS,
+    check_max_sizes_are_named,
+    checked_options,
+    warn_if_fp16_is_idle,
+)
 from strop.compiler.provider import Provider, platform_of
 from strop.compiler.recipe import Recipe
 from strop.errors import Error, refusing_exhaustion
@@ -141,6 +147,7 @@ def compile_model(
             system=name,
             processor=recipe.options.processor,
         )
+        warn_if_fp16_is_idle(recipe.backends, options)
         provider = Provider(_tuned_for(replace(recipe, options=options)), Watch(), None)
         model = provider.model
         check_max_sizes_are_named(recipe.max_sizes or {}, model.inputs)

@@ -102,7 +102,7 @@ def recipe_for(
 @refusing_exhaustion
 def open_model(recipe: "Recipe", shipped: FilePath | CompiledModel | None) -> Opened:
     """`shipped` is a cached network's path, or the artifact in a pickle."""
-    from strop.compiler.placement import AUTO, DEFAULT_BACKENDS, check_max_sizes_are_named
+    from strop.compiler.placement import AUTO, DEFAULT_BACKENDS, check_max_sizes_are_named, warn_if_fp16_is_idle
     from strop.compiler.provider import Provider
     from strop.compiler.shipping import read_cached_network
 
@@ -117,6 +117,7 @@ def open_model(recipe: "Recipe", shipped: FilePath | CompiledModel | None) -> Op
         threads = _place(provider, shapes) or threads
     elif (gpu := recipe.options.device_among("cuda", "opencl")) and {*recipe.backends} <= {*DEFAULT_BACKENDS}:
         logger.warning("the device %s is not used, since GpuAcc is not among the backends; add it", gpu)
+    warn_if_fp16_is_idle(provider.names, recipe.options)
     engine = Engine(model, provider.backend_names(), provider, watch, provider.shipped_regions, recipe.memory_limit)
     return Opened(engine, threads, shapes, recipe.state, provider, path)
 

@@ -23,7 +23,7 @@ from strop.ir.types import DATA_DEPENDENT, Array, Shape, TensorInfo, TensorType
 from strop.locks import loading
 from strop.runtime.cpus import usable_cpus
 from strop.runtime.engine import CLOSED, Route
-from strop.runtime.executable import DeviceExecutable
+from strop.runtime.executable import Float16Executable
 from strop.runtime.files import compiled_as_bytes, compiled_from_bytes
 from strop.runtime.garbage import abandoned
 
@@ -166,8 +166,8 @@ class Session:
     def kept_in_float32(self) -> list[str]:
         """With `fp16`, the layers that have overflowed in a run so far, and so compute in float32."""
         executables = [executable for program in self.engine.programs for executable in program.executables]
-        on_device = [each for each in executables if isinstance(each, DeviceExecutable)]
-        return list(dict.fromkeys(name for each in on_device for name in each.kept_in_float32))
+        in_float16 = [each for each in executables if isinstance(each, Float16Executable)]
+        return list(dict.fromkeys(name for each in in_float16 for name in each.kept_in_float32))
 
     def run(self, inputs: Inputs, outputs: Sequence[str] | None = None, *, out: Out | None = None) -> list[Array]:
         """Run on one array, a list in model order or a mapping by name. Returns new arrays in model order.

@@ -61,6 +61,7 @@ class Status(IntEnum):
     POOLS_BUSY = 2
     ENDLESS_LOOP = 3
     BOX_TOO_LARGE = 4
+    FLOAT16_OVERFLOW = 5
 
 
 class Job(IntEnum):
@@ -153,6 +154,7 @@ class NativeCode:
 
     A run writes to arrays of the types `stored`. They are the outputs, unless there are `views`.
     `most_threads` is how many threads any phase can use. No arena could be smaller than `peak_live_bytes`.
+    `watched` are the stored arrays in which an infinity or a NaN may mean that float16 has lost a value.
     """
 
     platform: Platform
@@ -170,3 +172,4 @@ class NativeCode:
     steps: int
     most_threads: int
     peak_live_bytes: int
+    watched: tuple[int, ...] = ()

@@ -10,6 +10,7 @@ from strop.errors import Error, Unavailable
 from strop.ir.size import LARGEST_SIZE
 from strop.ir.types import TensorInfo
 from strop.plan.backend import Backend, Options
+from strop.runtime.cpu.host import host_features
 from strop.runtime.cpus import checked_threads
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
@@ -38,6 +39,18 @@ def checked_options(threads: int | None, device: str | None, fp16: bool, fast_ma
         if len(drivers) > len({driver == "cpu" for driver in drivers}):
             raise Error(f"device {device!r} names two devices for one backend; give at most one CPU and one GPU")
     return Options(threads, device, bool(fp16), bool(fast_math))
+
+
+def warn_if_fp16_is_idle(names: Sequence[str], options: Options) -> None:
+    """Where the host lacks half precision, this needs no compiler, which a session from the cache never imports."""
+    if not options.fp16 or not {*names} <= {*DEFAULT_BACKENDS}:
+        return
+    if "CpuAcc" in names and (options.system or "fullfp16" in host_features()):
+        from strop.backends.cpu.target import has_float16
+
+        if has_float16(options.device_among("cpu"), options.system):
+            return
+    logger.warning("fp16 has no effect: it needs GpuAcc, or CpuAcc on an Arm core with half-precision arithmetic")
 
 
 def checked_max_sizes(max_sizes: Mapping[str, int] | None) -> dict[str, int]:

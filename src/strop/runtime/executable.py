@@ -76,11 +76,16 @@ class StoredExecutable(ABC):
 
 
 @runtime_checkable
-class DeviceExecutable(Protocol):
-    """An Executable whose tensors live on a GPU."""
+class Float16Executable(Protocol):
+    """An Executable that can name the layers which `fp16` would have harmed."""
 
     @property
     def kept_in_float32(self) -> tuple[str, ...]: ...
+
+
+@runtime_checkable
+class DeviceExecutable(Protocol):
+    """An Executable whose tensors live on a GPU."""
 
     def run_on_device(self, tensors: Sequence[Any], sizes: Sizes = NO_SIZES) -> list[Any]: ...
 

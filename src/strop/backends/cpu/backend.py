@@ -1,21 +1,25 @@
 """The backend that generates SIMD code for a processor."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from strop.artifact.native import NativeCode, View
 from strop.artifact.schedule import Chooser
 from strop.artifact.step import Step, Tunable
+from strop.backends.cpu.adapting import AdaptingExecutable
 from strop.backends.cpu.assembler import Assembler
 from strop.backends.cpu.codegen.phase import Machine
 from strop.backends.cpu.kernel_cache import compile_kernels, driver_code
 from strop.backends.cpu.kernels import FAMILIES
+from strop.backends.cpu.kernels.append import AppendFamily
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.kernels.standalone import DTYPES
+from strop.backends.cpu.precision import halved
 from strop.backends.cpu.routine import Compiled, Routine
-from strop.backends.cpu.target import named_target, processor_name, select_target
+from strop.backends.cpu.target import has_float16, named_target, processor_name, select_target
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.size import bounds
-from strop.ir.types import F32, F64, I32
+from strop.ir.types import F16, F32, F64, I32
 from strop.kernel.family import select_kernels
 from strop.kernel.fusion import Fusion, Group, fuse
 from strop.kernel.support import why_not_generated
@@ -26,6 +30,7 @@ from strop.ops.control import Control
 from strop.plan.backend import Options
 from strop.runtime.cpu.executable import NativeExecutable
 from strop.runtime.cpus import threads_to_use
+from strop.runtime.executable import StoredExecutable
 
 _FEWEST_PARAMETERS = 32
 
@@ -41,6 +46,7 @@ class CpuAcc:
         else:
             self.machine = Machine(named_target(device, options.system), options.threads or 4, options.fast_math)
         self._cache, self._deadline, self._processor = options.cache, options.deadline, options.processor
+        self._fp16, self._can_adapt = options.fp16 and has_float16(device, options.system), options.system is None
 
     @property
     def identity(self) -> str:
@@ -70,9 +76,21 @@ class CpuAcc:
         fusion = fuse(graph, _reads_in_place)
         for group in fusion.groups:
             group.opaque = _parameters(group)
-        return fusion, select_kernels(FAMILIES, graph, fusion, self.machine)
+        kernels = select_kernels(FAMILIES, graph, fusion, self.machine)
+        for kernel in filter(_has_halves, kernels):
+            kernel.settings = replace(self.machine, target=self.machine.target.with_float16)
+        return fusion, kernels
 
-    def compile(self, graph: Graph, choose: Chooser) -> NativeExecutable:
+    def compile(self, graph: Graph, choose: Chooser) -> StoredExecutable:
+        """A compiled file cannot change its precision, and reports an overflow of float16 instead."""
+        if not self._fp16:
+            return self._compile(graph, choose)
+        first = halved(graph, self.machine)
+        if first.nodes and self._can_adapt:
+            return AdaptingExecutable(graph, first, self.machine, lambda each: self._compile(each, choose))
+        return self._compile(first.graph, choose)
+
+    def _compile(self, graph: Graph, choose: Chooser) -> NativeExecutable:
         routine, steps, chosen = Routine(graph, self.kernels), [], []
         for kernel, repeats in routine.kernels():
             problem, space = kernel.problem, kernel.space()
@@ -98,11 +116,13 @@ class CpuAcc:
         if stored != graph.outputs:  # an output that is another's memory, or an input's, is copied
             copied = [home not in stored or home in homes[:i] for i, home in enumerate(homes)]
             views = tuple(map(View, map(arrays.index, homes), (value.type for value in graph.outputs), copied))
+        in_float16 = any(map(_has_halves, compiled))
+        caches = {kernel.groups[-1].outputs[0] for kernel in compiled if isinstance(kernel, AppendFamily)}  # too large
         assembler = Assembler(len(arrays))
         routine.assemble(assembler, dict(zip(arrays, assembler.arrays, strict=True)), compiled)
         instructions, sizing, running, registers = assembler.finish()
         return NativeCode(
-            platform=target.platform,
+            platform=(target.with_float16 if in_float16 else target).platform,
             driver=driver_code(target.baseline),
             image=bytes(assembler.image),
             instructions=instructions,
@@ -117,7 +137,13 @@ class CpuAcc:
             steps=len(compiled),
             most_threads=max((bounds(kernel.worth)[1] for kernel in compiled.values()), default=1),
             peak_live_bytes=assembler.peak_live_bytes,
+            watched=tuple(i for i, v in enumerate(stored) if in_float16 and v.dtype == F32 and v not in caches),
         )
+
+
+def _has_halves(kernel: CpuFamily) -> bool:
+    """Whether it has float16 tensors, which only `precision.py` makes."""
+    return any(v.dtype == F16 and v.data is None for node in kernel.nodes for v in (*node.inputs, *node.outputs))
 
 
 def _parameters(group: Group) -> set[Value]:
@@ -125,7 +151,7 @@ def _parameters(group: Group) -> set[Value]:
     is_quantized = bool(group.anchor and group.anchor.outputs[0].dtype == I32)
 
     def is_parameter(node: Node, value: Value) -> bool:
-        plain = isinstance(node.op, Mul) or (value.dtype == F32 and isinstance(node.op, Add | Sub))
+        plain = isinstance(node.op, Mul) or (value.dtype in (F16, F32) and isinstance(node.op, Add | Sub))
         return plain and (value.type.size >= _FEWEST_PARAMETERS or (is_quantized and value.dtype == F32))
 
     uses = [(node, value) for node in group.nodes for value in node.inputs if value.data is not None]

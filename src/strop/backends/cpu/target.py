@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 
 from strop.artifact.native import Platform
 from strop.errors import Error, Unavailable
-from strop.ir.types import I32, I64, DType
+from strop.ir.types import F16, I32, I64, DType
 from strop.runtime.cpu.host import HOST_SYSTEM, host_architecture, host_features
 
 L1_BYTES, L2_BYTES = 32 * 1024, 512 * 1024
@@ -54,6 +54,15 @@ class Target:
     def baseline(self) -> "Target":
         """What every processor of this architecture can run."""
         return Target("portable", self.architecture, (), 4, 16, "widening", system=self.system)
+
+    @property
+    def with_float16(self) -> "Target":
+        """The same, for a kernel that computes in half precision."""
+        return replace(self, features=(*self.features, "fullfp16"))
+
+    def lanes_of(self, dtype: DType) -> int:
+        """The elements that one instruction computes. Small integers are computed in 32 bits."""
+        return 2 * self.lanes if dtype == F16 else self.lanes
 
     @property
     def widens_float16(self) -> bool:
@@ -143,6 +152,17 @@ def named_target(device: str | None, system: str | None) -> Target:
     if target.architecture == "arm" and system not in (None, "linux"):
         raise Error(f"cpu:{name} is 32-bit Arm, for which there is no code on {system}; choose the system linux")
     return replace(target, system=system or HOST_SYSTEM)
+
+
+def has_float16(device: str | None, system: str | None) -> bool:
+    """Whether the processor has half-precision arithmetic. A `system` says that it may be another machine's.
+
+    Every Arm core with dot products has it too.
+    """
+    is_named = bool((device or "").partition(":")[2])
+    if not (is_named and system) and "fullfp16" not in host_features():
+        return False
+    return not is_named or "dotprod" in named_target(device, system).features
 
 
 def preference_of(device: str) -> tuple[bool, int]:

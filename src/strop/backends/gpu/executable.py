@@ -14,14 +14,13 @@ from strop.errors import Error, ScheduleRefused
 from strop.ir.graph import Graph, Value
 from strop.ir.size import Assumptions, Sizes, current_assumptions
 from strop.ir.types import Array
+from strop.kernel.float16 import warn_of_kept_layers
 from strop.plan.backend import Options
 from strop.runtime.gpu.drivers.protocol import BadImage, BlockTooLarge, Device
 from strop.runtime.gpu.executable import GpuExecutable
 from strop.runtime.gpu.loaded import Loaded
 
 logger = logging.getLogger(__name__)
-
-_NAMED_LAYERS = 8
 
 
 class AdaptingExecutable(GpuExecutable):
@@ -72,9 +71,5 @@ class AdaptingExecutable(GpuExecutable):
         self._loaded.close()
         self._lowered, self._loaded, self._kept = lowered, wider, self._kept | found
         self.steps, self.code = lowered.steps, None
-        names = [name for name in self.kept_in_float32 if name not in before]
-        more = f" and {len(names) - _NAMED_LAYERS} more" * (len(names) > _NAMED_LAYERS)
-        logger.warning(
-            "fp16 cannot hold these layers, which stay in float32: %s%s", ", ".join(names[:_NAMED_LAYERS]), more
-        )
+        warn_of_kept_layers(logger, [name for name in self.kept_in_float32 if name not in before])
         return True

@@ -10,17 +10,15 @@ from strop.backends.gpu.render.frame import Storage
 from strop.ir.concrete import Concrete
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.size import Sizes, maybe
-from strop.ir.types import F16, F32, Array
+from strop.ir.types import F32, Array
+from strop.kernel.float16 import HEADROOM, in_range
 from strop.kernel.fusion import Fusion
 from strop.ops.attention import Attention
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.interpreter import evaluate
 from strop.ops.reduction import Pool
 
-_LARGEST, _SMALLEST = float(np.finfo(F16).max), float(np.finfo(F16).smallest_normal)
 _DEEP = 16
-_HEADROOM = 4
-"""A layer that comes this near to overflowing on one input is likely to overflow on another."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Pre
         if anchor and isinstance(anchor.op, Conv) and anchor.output.dtype == F32:
             x, weights = fusion.stored(anchor.inputs[0]), anchor.inputs[1].data
             wanted.add(group.output)
-            if x not in kept and (weights is None or _fits(weights, 1)):
+            if x not in kept and (weights is None or in_range(weights)):
                 rounding.add(anchor)
                 operands.add(x)
             else:
@@ -81,13 +79,6 @@ def _is_deep_product(node: Node) -> bool:
     return isinstance(node.op, MatMul) and maybe(node.inputs[0].shape[-1] >= _DEEP)
 
 
-def _fits(array: Array, headroom: int) -> bool:
-    peak = float(np.maximum(array.max(initial=0), -array.min(initial=0)))
-    if not np.isfinite(peak):
-        peak = float(np.abs(array[np.isfinite(array)]).max(initial=0))
-    return peak == 0 or _SMALLEST <= peak <= _LARGEST / headroom
-
-
 def harmed(
     graph: Graph, rounded: Iterable[Value], inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes
 ) -> set[Value]:
@@ -97,7 +88,7 @@ def harmed(
     """
     tapped = list(rounded)
     arrays = evaluate(Concrete(sizes)(Graph(graph.inputs, [*tapped, *graph.outputs], graph.nodes)), inputs)
-    if found := {tensor for tensor, array in zip(tapped, arrays, strict=False) if not _fits(array, _HEADROOM)}:
+    if found := {tensor for tensor, array in zip(tapped, arrays, strict=False) if not in_range(array, HEADROOM)}:
         return found
     spoilt = any((np.isfinite(a) & ~np.isfinite(b)).any() for a, b in zip(arrays[len(tapped) :], outputs, strict=True))
     explained = not all(np.isfinite(array).all() for array in arrays)

@@ -4,7 +4,7 @@ import ctypes
 import logging
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import starmap
 
@@ -12,7 +12,15 @@ import numpy as np
 
 from strop.artifact.alignment import aligned_empty
 from strop.artifact.native import Job, NativeCode, Register, Status
-from strop.errors import BOX_TOO_LARGE, ENDLESS_LOOP, INDEX_OUT_OF_RANGE, Error, Unavailable
+from strop.errors import (
+    BOX_TOO_LARGE,
+    ENDLESS_LOOP,
+    FLOAT16_OVERFLOW,
+    INDEX_OUT_OF_RANGE,
+    Error,
+    Float16Overflow,
+    Unavailable,
+)
 from strop.ir.concrete import concrete_type
 from strop.ir.size import Sizes
 from strop.ir.types import I64, Array, DType, Shape
@@ -84,6 +92,10 @@ class _Frame:
             self.stored = [(shapes[number], self._types[number].dtype) for number in self._stored_types]
             self.views = [(array, shapes[number], copied) for array, number, copied in self._views]
         self.sizes, self.placed = sizes, workspace
+
+
+def _are_finite(arrays: Iterable[Array]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
 
 
 class NativeExecutable(StoredExecutable):
@@ -195,6 +207,8 @@ class NativeExecutable(StoredExecutable):
         self._idle.append(frame)
         if status:
             self._act_on(status.to_bytes(8, "little"))
+        if (watched := self.code.watched) and not _are_finite(stored[i] for i in watched) and _are_finite(inputs):
+            raise Float16Overflow(FLOAT16_OVERFLOW)
         if not views:
             return stored
         arrays = [*inputs, *stored]
@@ -203,6 +217,8 @@ class NativeExecutable(StoredExecutable):
         return [arrays[i].reshape(shape).copy() if copied else arrays[i].reshape(shape) for i, shape, copied in views]
 
     def _act_on(self, status: bytes) -> None:
+        if status[Status.FLOAT16_OVERFLOW]:  # first, since it may have caused the others
+            raise Float16Overflow(FLOAT16_OVERFLOW)
         if status[Status.INDEX_OUT_OF_RANGE]:
             raise Error(INDEX_OUT_OF_RANGE)
         if status[Status.BOX_TOO_LARGE]:

@@ -36,7 +36,7 @@ X86_FEATURES = {
     "amx-tile": (7, 0, _EDX, 24, _TILE_STATE),
     "amx-int8": (7, 0, _EDX, 25, _TILE_STATE),
 }
-AARCH64_CAPABILITIES = {"dotprod": (16, 20), "i8mm": (26, 13)}
+AARCH64_CAPABILITIES = {"dotprod": (16, 20), "i8mm": (26, 13), "fullfp16": (16, 10)}
 """The entry of Linux's auxiliary vector, which is AT_HWCAP or AT_HWCAP2, and its bit."""
 ARM_CAPABILITIES = {"neon": (16, 12)}
 """The same for 32-bit Arm."""

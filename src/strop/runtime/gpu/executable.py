@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from strop.artifact.gpu import GpuPartition
-from strop.errors import Error
+from strop.errors import FLOAT16_OVERFLOW, Error, Float16Overflow
 from strop.ir.size import Sizes, evaluated
 from strop.ir.types import Array
 from strop.runtime.executable import NO_SIZES, StoredExecutable
@@ -107,10 +107,7 @@ class GpuExecutable(StoredExecutable):
     def _overflowed(self, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes) -> bool:
         """Called after a run in which a value left float16's range. Returns whether to repeat the run."""
         if all(np.isfinite(array).all() for array in inputs):
-            raise Error(
-                "a value does not fit float16, and a compiled file cannot change its precision; compile the model "
-                "without fp16, or run it in a Session, which keeps such layers in float32"
-            )
+            raise Float16Overflow(FLOAT16_OVERFLOW)
         return False
 
     def run_on_device(self, tensors: Sequence[Any], sizes: Sizes = NO_SIZES) -> list[Any]:

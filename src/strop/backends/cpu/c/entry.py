@@ -33,6 +33,7 @@ _ON_CONSTANTS: dict[int, Callable[[int, int], int]] = {
 }
 _DERIVED = {"floor": Opcode.DIVIDE, "min": Opcode.MIN, "max": Opcode.MAX}
 _FAILURES = {
+    Status.FLOAT16_OVERFLOW: Result.FLOAT16_OVERFLOW,
     Status.INDEX_OUT_OF_RANGE: Result.INDEX_OUT_OF_RANGE,
     Status.ENDLESS_LOOP: Result.ENDLESS_LOOP,
     Status.BOX_TOO_LARGE: Result.BOX_TOO_LARGE,

@@ -24,6 +24,7 @@ class Result(IntEnum):
     INDEX_OUT_OF_RANGE = 3
     ENDLESS_LOOP = 4
     BOX_TOO_LARGE = 5
+    FLOAT16_OVERFLOW = 6
 
 
 @dataclass(frozen=True)

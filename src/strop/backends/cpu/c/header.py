@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from string import Template
 
+from strop.artifact.native import Platform
 from strop.backends.cpu.c.exported import Exported, Result
 from strop.backends.cpu.target import Target
 from strop.ir.size import LARGEST_SIZE
@@ -41,7 +42,7 @@ def header(model: Exported, prefix: str, target: Target) -> str:
         inputs=len(description.inputs),
         outputs=len(description.outputs),
         states=len(signature.types) - len(description.inputs),
-        check="\n".join(_processor_check(target)),
+        check="\n".join(_processor_check(model.code.platform if model.code else target.platform)),
     )
 
 
@@ -69,7 +70,7 @@ def _plain(text: str) -> str:
     return re.sub(r"""[^ -~]|["\\]|(?<=\*)/|(?<=/)\*|(?<=\?)\?""", "_", text)
 
 
-def _processor_check(target: Target) -> Iterator[str]:
+def _processor_check(target: Platform) -> Iterator[str]:
     """Statements that return zero if the processor lacks one of the target's features."""
     capabilities = ARM_CAPABILITIES if target.architecture == "arm" else AARCH64_CAPABILITIES
     if target.architecture == "x86_64" and target.features:

@@ -48,11 +48,8 @@ def _bf16(sums: Vec, x: Vec, w: Vec) -> Vec:
     return sums.call(f"x86.avx512bf16.dpbf16ps.{_bits(x)}", sums, *operands)
 
 
-def _widened_halves(bits: Vec) -> Vec:
-    halves = f"<{bits.width} x half>"
-    return bits.derive(
-        f"fpext {halves} {bits.writer.compute(f'bitcast {bits} to {halves}')} to <{bits.width} x float>", F32
-    )
+def _widened_halves(halves: Vec) -> Vec:
+    return halves.cast(F32)
 
 
 def _widened_bfloats(bits: Vec) -> Vec:
@@ -66,6 +63,7 @@ DOTS = {
     "fma": Instruction(F32, F32, F32, 1, lambda sums, x, w: w.multiply_add(x, sums)),
     "fma of bfloat16": Instruction(F32, BF16, F32, 1, lambda sums, x, w: _widened_bfloats(w).multiply_add(x, sums)),
     "fma of float16": Instruction(F32, F16, F32, 1, lambda sums, x, w: _widened_halves(w).multiply_add(x, sums)),
+    "fma in float16": Instruction(F16, F16, F16, 1, lambda sums, x, w: w.multiply_add(x, sums)),
     "bf16": Instruction(BF16, BF16, F32, 2, _bf16),
     "vpdpbusd": Instruction(U8, I8, I32, 4, lambda s, x, w: s.call(f"x86.avx512.vpdpbusd.{_bits(x)}", s, x, w)),
     "vpdpwssd": Instruction(I16, I16, I32, 2, lambda s, x, w: s.call(f"x86.avx512.vpdpwssd.{_bits(x)}", s, x, w)),
@@ -104,9 +102,14 @@ class Dot:
         return self.instruction.depth * self.fold
 
     @functools.cached_property
+    def width(self) -> int:
+        """The elements in one vector of sums."""
+        return self.target.lanes_of(self.instruction.sums)
+
+    @functools.cached_property
     def lanes(self) -> int:
         """The output channels in one vector."""
-        return self.target.lanes // self.fold // self.instruction.pixels
+        return self.width // self.fold // self.instruction.pixels
 
     @functools.cached_property
     def steps_per_load(self) -> int:
@@ -129,7 +132,7 @@ class Dot:
 
     def widths(self, columns: int) -> list[int]:
         """The lanes of each vector of sums for `columns` output channels. Half a 512-bit vector may cost half."""
-        full, count = self.target.lanes, ceil_div(columns, self.lanes)
+        full, count = self.width, ceil_div(columns, self.lanes)
         halved = full == 16 and self.fold == 1 and 0 < columns % full <= 8
         return [full] * (count - 1) + [full // 2 if halved else full]
 
@@ -172,7 +175,7 @@ class Dot:
             loaded: dict[int, Vec] = {}
             for element in range(skipped, count):
                 start = weights + (step + element) * vectors * size
-                columns = [(start + v * size).load(size * sums[v].width // self.target.lanes) for v in range(vectors)]
+                columns = [(start + v * size).load(size * sums[v].width // self.width) for v in range(vectors)]
                 for row in range(self.rows(len(pixels))):
                     if row not in loaded:
                         loaded[row] = self._load(pixels, row, step, count)
@@ -199,7 +202,7 @@ class Dot:
             return loaded.shuffle([element, loaded.width // 2 + element]).bitcast(I8)
         if self.fold == 2:
             return loaded.bitcast(I64).splat(self.lanes).bitcast(self.instruction.activations)
-        repeated = loaded.shuffle([element * self.fold + i % self.fold for i in range(self.target.lanes)])
+        repeated = loaded.shuffle([element * self.fold + i % self.fold for i in range(self.width)])
         return repeated if self.instruction.depth == 1 else repeated.bitcast(self.instruction.activations)
 
     def total(self, sums: Sequence[Vec], pixels: int, pixel: int, start: int, count: int) -> Vec:

@@ -13,7 +13,7 @@ from strop.backends.cpu.codegen.vector import Vec, constant, element_type, vecto
 from strop.backends.cpu.target import Target
 from strop.ir.index import Atom, Computed, Index, Modulo, Quotient, Var
 from strop.ir.size import Size, is_open, surely, terms_of
-from strop.ir.types import BOOL, I64, U8, U32, DType
+from strop.ir.types import BOOL, F16, I64, U8, U32, DType
 
 Bound = Vec | int
 _NAME = re.compile(r"%v\d+")
@@ -140,7 +140,8 @@ class Function:
         """
         if "neon" not in self.target.features:
             return
-        pieces = [x.lanes(at, 4) for x in values if x.width > 1 and not x.is_literal for at in range(0, x.width, 4)]
+        held = [(x, 8 if x.dtype == F16 else 4) for x in values if x.width > 1 and not x.is_literal]
+        pieces = [x.lanes(at, lanes) for x, lanes in held for at in range(0, x.width, lanes)]
         if pieces:
             constraints, operands = ",".join("w" * len(pieces)), ", ".join(map(str, pieces))
             self.write(f'call void asm sideeffect "", "{constraints}"({operands})')

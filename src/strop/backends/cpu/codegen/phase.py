@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 
 from strop.artifact.alignment import ALIGNMENT
 from strop.artifact.native import Register, Status
+from strop.backends.cpu.codegen.float16 import OverflowFlag
 from strop.backends.cpu.codegen.function import Function, Pointer
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.target import Target
@@ -83,8 +84,13 @@ class Phase(Function):
         """Bounds on the magnitude of a convolution's sums, one for each value of the index of their channel."""
         self._tables: dict[Hashable, Value] = {}
         self._in_scratch: dict[Value | Packed, Pointer] = {}
+        self._overflow = OverflowFlag(self) if "fullfp16" in machine.target.features else None
 
     def source(self) -> str:
+        if flag := self._overflow:
+            self._overflow = None
+            with self.when(flag.was_raised()):
+                self.report(Status.FLOAT16_OVERFLOW)
         return self.text("ptr %registers, ptr %arguments, i64 %part, i64 %parts, ptr %scratch")
 
     def _argument(self, argument: Argument, type_: str) -> str:

@@ -231,7 +231,7 @@ class _Nest:
         self, phase: Phase, formula: Expr, axes: list[_Axis], into: Pointer, vectors: int, share: Share | None
     ):
         self._phase, self._formula, self._into, self._share = phase, formula, into, share
-        lanes = phase.target.lanes
+        lanes = phase.target.lanes_of(formula.dtype)
         self._width = vectors * (max(lanes, 16) if formula.dtype.itemsize == 1 else lanes)
         axes = axes or [_Axis((Var("only", 1),), 1)]
         self._along = self._width if _reduces_along_memory(formula, lanes, typical(axes[-1].size)) else 1

@@ -15,10 +15,13 @@ from strop.backends.cpu.codegen.tiling import least_filled
 from strop.backends.cpu.codegen.vector import Vec
 from strop.ir.index import Index
 from strop.ir.size import ceil_div, is_open, surely, typical
+from strop.ir.types import F16
 
 AUTO = "auto"
 LONGEST_SUM = 2048
 """The most floats that are added one after another. Equal terms, the worst case, then lose up to 6e-5 of their sum."""
+LONGEST_FLOAT16_SUM = 32
+"""The same in half precision. Such a sum typically loses 1e-3 of the largest among its neighbours."""
 PREFETCH_BYTES = 2048
 """How far ahead weights that are read once are asked for."""
 _LATENCY = 4
@@ -65,7 +68,7 @@ class Product:
 
         def panel(columns: int) -> float:
             widths = dot.widths(columns)
-            vectors = (len(widths) + sum(widths) / dot.target.lanes) / 2
+            vectors = (len(widths) + sum(widths) / dot.width) / 2
             step = max(
                 rows * vectors * dot.instruction.cost / _PER_CYCLE,
                 (rows / dot.steps_per_load + vectors) / _PER_CYCLE,
@@ -105,7 +108,7 @@ class Product:
 @functools.lru_cache(1024)
 def _ranked(product: Product) -> tuple[Tile, ...]:
     found: list[tuple[float, Tile]] = []
-    for dot in product.dot.variants() if product.folds else [product.dot]:
+    for dot in product.dot.variants() if product.folds and product.dot.instruction.sums != F16 else [product.dot]:
         if not product.can_use(dot):
             continue
         # Pixels that lie a multiple of 4 KiB apart compete for one set of the first-level cache.
@@ -155,8 +158,16 @@ class Lookahead:
             (self.start + offset).prefetch()
 
 
-def _partial_sum_steps(steps: int) -> int:
+def _longest(sums: Sequence[Vec]) -> int:
+    return LONGEST_FLOAT16_SUM if sums[0].dtype == F16 else LONGEST_SUM
+
+
+def _partial_sum_steps(steps: int, longest: int) -> int:
     """The length of the partial sums that a long one is made of. One that divides it spares the code for a rest."""
+    if longest == LONGEST_FLOAT16_SUM:
+        if steps > 2 * longest**2:  # each partial sum is itself made of partial sums
+            return longest * _partial_sum_steps(ceil_div(steps, longest), longest)
+        return next((size for size in range(longest, 8, -8) if steps % size == 0), longest)
     if steps > LONGEST_SUM**2 // 8:
         return LONGEST_SUM**2 // 16
     return next((size for size in range(LONGEST_SUM // 2, 255, -4) if steps % size == 0), LONGEST_SUM // 2)
@@ -168,12 +179,13 @@ def summing_loop(phase: Phase, count: int, terms: int, sums: list[Vec]) -> Itera
 
     Where that makes a float sum too long, each pass starts from zero while the totals wait in scratch.
     """
-    if count == 1 or surely(count * terms <= LONGEST_SUM) or sums[0].dtype.kind != "f":
+    if count == 1 or surely(count * terms <= _longest(sums)) or sums[0].dtype.kind != "f":
         with phase.loop(count, sums) as i:
             yield i
         return
-    waiting = phase.scratch(sums[0].dtype, len(sums) * phase.target.lanes)
-    totals = [waiting + number * phase.target.lanes for number in range(len(sums))]
+    lanes = phase.target.lanes_of(sums[0].dtype)
+    waiting = phase.scratch(sums[0].dtype, len(sums) * lanes)
+    totals = [waiting + number * lanes for number in range(len(sums))]
     for total, value in zip(totals, sums, strict=True):
         total.store(value)
     with phase.loop(count) as i:
@@ -190,7 +202,7 @@ def accumulate_narrow_run(
     """As `accumulate_run`, for a tile with too few sums to hide their latency. Several sets of them take turns."""
     sets = _LATENCY * _PER_CYCLE // len(sums)
     sets = sets if dot.unrolls else 1  # a sum that ends in a plain addition has no latency to hide
-    if not sets or not 8 * sets * dot.steps_per_load <= steps <= LONGEST_SUM * sets:
+    if not sets or not 8 * sets * dot.steps_per_load <= steps <= _longest(sums) * sets:
         accumulate_run(phase, dot, sums, pixels, weights, steps)
         return
     count, each = len(sums), dot.steps_per_load
@@ -229,13 +241,13 @@ def accumulate_run(
             with phase.loop_between(first, (first + LONGEST_SUM // 2).min(phase.index(steps)), steps, sums) as i:
                 dot.accumulate(sums, [pixel + i * dot.depth for pixel in pixels], weights + i * step_size, 1)
         return
-    if steps > LONGEST_SUM and sums[0].dtype.kind == "f":
+    if steps > _longest(sums) and sums[0].dtype.kind == "f":
 
         def take(first: Index, count: int) -> None:
             at, later = [(pixel + first * dot.depth).pinned() for pixel in pixels], ahead and ahead.after(first)
             accumulate_run(phase, dot, sums, at, (weights + first * step_size).pinned(), count, later)
 
-        size = _partial_sum_steps(steps)
+        size = _partial_sum_steps(steps, _longest(sums))
         if rest := steps % size:  # first, while the sums are still small
             take(Index((), steps - rest), rest)
         with summing_loop(phase, steps // size, LONGEST_SUM, sums) as block:

@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from strop.backends.cpu.target import Target
-from strop.ir.types import BOOL, F32, F64, I32, Array, DType
+from strop.ir.types import BOOL, F16, F32, F64, I32, Array, DType
 
 
 class Writer(Protocol):
@@ -27,7 +27,7 @@ class Writer(Protocol):
 
 @functools.cache
 def element_type(dtype: DType) -> str:
-    return {BOOL: "i1", F32: "float", F64: "double"}.get(dtype) or f"i{8 * dtype.itemsize}"
+    return {BOOL: "i1", F16: "half", F32: "float", F64: "double"}.get(dtype) or f"i{8 * dtype.itemsize}"
 
 
 @functools.cache
@@ -195,7 +195,7 @@ class Vec:
         if element_type(dtype) == element_type(source):
             return Vec(self.writer, self.name, dtype, self.width, self.is_literal)
         if source.kind == dtype.kind == "f":
-            return self._convert("fpext" if dtype == F64 else "fptrunc", dtype)
+            return self._convert("fpext" if dtype.itemsize > source.itemsize else "fptrunc", dtype)
         if source.kind == "f":
             wide = dtype if dtype.itemsize >= 4 else I32
             whole = self._convert("fptosi" if wide.kind == "i" else "fptoui", wide)

@@ -146,6 +146,12 @@ class ConvFamily(CpuFamily):
         hidden, exposed = sorted((product.cycles(product.tile(AUTO)), streaming))
         return typical(conv.batch) * positions * (exposed + hidden / 4 + transforms)
 
+    @property
+    def winograd_gain(self) -> float:
+        """How many times faster Winograd's method is estimated to be than the direct one. Zero if it does not apply."""
+        direct, sizes = typical(dense_cycles(self._conv, self.machine)), winograd_sizes(self._conv, self.machine)
+        return max((direct / self._winograd_cycles(size) for size in sizes), default=0)
+
     @cached_property
     def cycles(self) -> int:
         return dense_cycles(self._conv, self.machine) + self._conv.weights.type.nbytes // 16

@@ -67,7 +67,7 @@ class Sink:
         """The instructions for so many vectors go `together`, so that a long chain does not wait for itself."""
         phase, conv, formula = self.phase, self.conv, self.formula
         start, first_pixel = self.image.row(y).pinned(), self.first_pixel(y)
-        width = max(together * phase.target.lanes, 16 if formula.dtype.itemsize == 1 else 1)
+        width = max(together * phase.target.lanes_of(conv.sums.dtype), 16 if formula.dtype.itemsize == 1 else 1)
         if "neon" in phase.target.features and not conv.is_float:
             phase.reaches[conv.total, Index.of(conv.channel)] = conv.reaches
 

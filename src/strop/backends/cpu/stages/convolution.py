@@ -18,7 +18,7 @@ from strop.ir import expr
 from strop.ir.expr import Expr, Ranged
 from strop.ir.graph import Value
 from strop.ir.index import Guards, Index, Var, unflatten, variable
-from strop.ir.types import F32, F64, I8, I16, I32, I64, U8, U32, Array, DType, Shape
+from strop.ir.types import F16, F32, F64, I8, I16, I32, I64, U8, U32, Array, DType, Shape
 from strop.kernel.fusion import Group
 from strop.ops.arithmetic import Add, Clamp, Mul
 from strop.ops.base import Movement
@@ -80,7 +80,7 @@ class Convolution:
         self.input, self.weights = group.anchor.inputs
         self.window, self.groups = self.op.window, self.op.groups
         self.batch, self.height, self.width, self.outputs = self.sums.shape
-        self.is_float = self.input.dtype == F32
+        self.is_float = self.input.dtype in (F16, F32)
         self.macs = group.anchor.macs
         self.pixel, self.channel = Var("pixel", math.prod(self.sums.shape[:3])), Var("channel", self.outputs)
 
@@ -188,13 +188,13 @@ class Convolution:
     @property
     def bias(self) -> Array:
         if self.bias_tensor is None or self.bias_tensor.data is None:
-            return np.zeros(self.outputs, F32 if self.is_float else I32)
+            return np.zeros(self.outputs, self.sums.dtype if self.is_float else I32)
         return np.broadcast_to(self.bias_tensor.data.ravel(), self.outputs)
 
     def bias_in(self, phase: Phase, spare: int, make: Callable[[], Array] | None = None) -> Pointer:
         """The bias, or what `make` makes of an integer one, followed by some `spare` elements."""
         if self.is_float and self.bias_tensor:
-            return phase.pointer(Packed(self.bias_tensor, BiasPacking(self.outputs, spare)))
+            return phase.pointer(Packed(self.bias_tensor, BiasPacking(self.outputs, spare, self.sums.dtype)))
         return phase.pointer(phase.table((self, "bias"), lambda: np.pad(make() if make else self.bias, (0, spare))))
 
     @cached_property
@@ -203,7 +203,7 @@ class Convolution:
             reach = self.largest_sum + int(np.abs(self.bias.astype(I64)).max())
             if reach < 2**31:
                 return expr.argument(Ranged("total", -reach, reach), I32)
-        return expr.argument("total", F32 if self.is_float else I32)
+        return expr.argument("total", self.sums.dtype if self.is_float else I32)
 
     @cached_property
     def result(self) -> Expr:

@@ -27,7 +27,7 @@ from strop.ir import expr
 from strop.ir.graph import Value
 from strop.ir.index import Index
 from strop.ir.size import bounds, ceil_div, is_open, larger, maybe, smaller, typical
-from strop.ir.types import F32, I8, I32, I64, Array
+from strop.ir.types import F16, F32, I8, I32, I64, Array
 
 _UNROLLED_DOTS = 320
 _FEW_PIXELS, _MANY_WEIGHTS = 32, 64 << 10
@@ -44,6 +44,8 @@ def _may_wait_for_weights(conv: Convolution) -> bool:
 
 def float_dot(conv: Convolution, machine: Machine) -> str:
     """Float weights are kept in 16 bits where that loses nothing, and may gain time."""
+    if conv.input.dtype == F16:
+        return "fma in float16"
     if conv.is_float and _may_wait_for_weights(conv):
         if conv.sixteen_bit_type == "bfloat16":
             return "fma of bfloat16"

@@ -56,7 +56,11 @@ class Depthwise(Stage):
         window, target = conv.window, machine.target
         self._taps = taps_for(conv, target)
         self._lanes = max(target.lanes, 8)
-        room = target.registers * target.lanes // self._lanes - min(window.size[1], 5) * self._taps.terms - 3
+        room = (
+            target.registers * target.lanes_of(conv.input.dtype) // self._lanes
+            - min(window.size[1], 5) * self._taps.terms
+            - 3
+        )
         most = pixels or max(min(room, 8), 2)
         self._pixels = most if is_open(conv.width) else ceil_div(conv.width, ceil_div(conv.width, most))
         _, height, width, _ = conv.input.shape

@@ -1,4 +1,4 @@
-"""How a depthwise stage multiplies: in float32, by dot products over columns of bytes, or by NEON's long products."""
+"""How a depthwise stage multiplies: in floats, by dot products over columns of bytes, or by NEON's long products."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from strop.backends.cpu.codegen.dot import DOTS
+from strop.backends.cpu.codegen.float16 import on_whole_vectors
 from strop.backends.cpu.codegen.function import Function
 from strop.backends.cpu.codegen.paired import widening_product
 from strop.backends.cpu.codegen.vector import Vec, in_pieces
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
 from strop.backends.cpu.target import Target
 from strop.ir import expr
-from strop.ir.types import F32, I8, I16, I32, I64, U8, U32, Array, DType
+from strop.ir.types import F16, F32, I8, I16, I32, I64, U8, U32, Array, DType
 
 
 class Taps(ABC):
@@ -59,17 +60,17 @@ class FloatTaps(Taps):
     """Products in float32. For integers too, whose sums `Convolution.is_depthwise` has shown to be exact in float32."""
 
     def __init__(self, conv: Convolution) -> None:
-        self._conv, self.encoding = conv, Encoding(F32, conv.op.zero_point)
+        self._conv, self.encoding = conv, Encoding(F16 if conv.input.dtype == F16 else F32, conv.op.zero_point)
 
     def weights(self) -> Array:
-        return _by_tap(self._conv).astype(F32)
+        return _by_tap(self._conv).astype(self.encoding.dtype)
 
     def start(self) -> Array:
-        return (self._conv.bias * (self.late_bias() is None)).astype(F32)
+        return (self._conv.bias * (self.late_bias() is None)).astype(self.encoding.dtype)
 
     def accumulate(self, total: Vec, products: Sequence[tuple[Vec, Vec]]) -> Vec:
         ((x, weight),) = products
-        return x.multiply_add(weight, total)
+        return on_whole_vectors(Vec.multiply_add, x, weight, total) if x.dtype == F16 else x.multiply_add(weight, total)
 
     def late_bias(self) -> Array | None:
         return None if self._conv.is_float or self._conv.total.bounds[1] < 2**24 else self._conv.bias

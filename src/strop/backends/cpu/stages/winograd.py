@@ -32,7 +32,7 @@ def winograd_sizes(conv: Convolution, machine: Machine) -> tuple[int, ...]:
     if not plain or min(conv.outputs, conv.input.shape[3]) < 8 or min(typical(conv.height), typical(conv.width)) < 4:
         return ()
     if conv.is_float:
-        return (2, 4) if conv.input.shape[3] <= LONGEST_SUM else ()
+        return (2, 4) if conv.input.shape[3] <= LONGEST_SUM and conv.input.dtype == F32 else ()
     # Sums may wrap on the way, as long as the final one fits.
     exact = conv.input.dtype.itemsize == 1 and max(map(abs, conv.weight_range)) < 256 and conv.largest_sum < 2**29
     return (2,) if exact and machine.target.dot == sixteen_bit_dot(machine.target) else ()
