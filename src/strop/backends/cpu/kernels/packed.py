@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from strop.artifact.schedule import Schedule, Space
 from strop.backends.cpu.codegen.block_packing import BlockPacking, FieldPacking
@@ -15,6 +15,7 @@ from strop.backends.cpu.codegen.dot import DOTS
 from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.lanes import lane
 from strop.backends.cpu.codegen.lowering import Lowering
+from strop.backends.cpu.codegen.packed_dots import accumulate_block
 from strop.backends.cpu.codegen.packing import fits_bfloat16
 from strop.backends.cpu.codegen.phase import Machine, Packed, Phase
 from strop.backends.cpu.codegen.sweep import Element, row_major, sweep
@@ -220,9 +221,22 @@ class _Product:
         self, x: list[Pointer], weights: Pointer, starts: range, x_sums: list[Vec], zero_points: Sequence[Vec | None]
     ) -> list[Vec]:
         """`x_sums` are the sums of each row's block, times minus the zero point if all weights have one."""
-        phase, bits, lanes, fields = self._phase, self._op.bits, self._lanes, 8 // self._op.bits
+        phase, bits, lanes = self._phase, self._op.bits, self._lanes
         words, is_uniform = self._op.block * bits // 32, self._zero_point is not None
         sums = [total.splat(lanes) if is_uniform else phase.constant(0, I32, lanes) for total in x_sums for _ in starts]
+        if self._dot == "sdot":
+            accumulate_block(phase, sums, x, partial(self._words, weights, starts), words, bits)
+        else:
+            self._accumulate_on_x86(sums, x, weights, starts, words)
+        floats = [total.cast(F32) for total in sums]
+        for i, (x_sum, zero) in enumerate(itertools.product(x_sums, zero_points)):
+            floats[i] = floats[i] - zero * x_sum.cast(F32) if zero else floats[i]
+        return floats
+
+    def _accumulate_on_x86(
+        self, sums: list[Vec], x: list[Pointer], weights: Pointer, starts: range, words: int
+    ) -> None:
+        phase, bits, lanes, fields = self._phase, self._op.bits, self._lanes, 8 // self._op.bits
         unroll = math.gcd(words, 8 // fields)  # 16 bits hold the sum of eight pairs of products of nibbles
         with phase.loop(words // unroll, sums) as step:
             pairs: list[Vec | None] = [None] * len(sums)
@@ -241,10 +255,6 @@ class _Product:
             for i, pair in enumerate(pairs):
                 if pair is not None:
                     sums[i] = DOTS["pmaddwd"].apply(sums[i], pair, phase.constant(1, I16, 2 * lanes))
-        floats = [total.cast(F32) for total in sums]
-        for i, (x_sum, zero) in enumerate(itertools.product(x_sums, zero_points)):
-            floats[i] = floats[i] - zero * x_sum.cast(F32) if zero else floats[i]
-        return floats
 
     def _finish(self, sums: list[Vec], rows: list[Index], left: Index, count: int) -> None:
         phase, total = self._phase, expr.argument("sum", F32)
