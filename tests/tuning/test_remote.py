@@ -18,6 +18,7 @@ from strop.tuning.levels import LEVELS
 from tests.support.deployed_models import dense, looping
 from tests.support.pythons import aarch64_folder, aarch64_python, bare_aarch64_python, bare_python, output_of
 from tests.support.small_models import convolution_network
+from tests.support.tflite_writer import ModelWriter
 
 SESSION = "import sys, pickle, strop; print(strop.Session(sys.argv[1], threads=1, tuning=sys.argv[2]).tuning)"
 
@@ -120,3 +121,17 @@ def test_refusals(path, keywords, message):
     with pytest.raises(strop.Error, match=message):
         strop.tune(convolution_network(), path, **keywords)
     assert not path.exists()
+
+
+def test_a_fresh_tuning_file_serves_a_compiled_file_with_a_free_batch(tmp_path, caplog):
+    """The file's second program, for any batch, fuses a quantised softmax in another way."""
+    model, path = ModelWriter(), tmp_path / "board.tuning.json"
+    x = model.input((-1, 12), "int8", (0.1, 0))
+    data = model.finish(model.op("SOFTMAX", x, beta=1.0, shape=(-1, 12), dtype="int8", quantization=(1 / 256, -128)))
+    strop.tune(data, path, "rapid", threads=1, remote=[sys.executable])
+    with caplog.at_level("INFO"):
+        strop.compile(data, tmp_path / "model.strop", tuning=path)
+    assert "0 misses, 0 stale" in caplog.text and "kernels of the program for other batch sizes" in caplog.text
+    assert "WARNING" not in caplog.text
+    strop.compile(data, tmp_path / "model.strop", tuning=path, shapes=[(3, 12)])
+    assert "WARNING" in caplog.text

@@ -48,6 +48,8 @@ def compiled_ahead(
             raise Error(f"{error}. The inputs were random; give a sample with inputs= or -d") from None
         raise
     if not exact and model.default_shapes and regions[0].signature.dims:  # a session would start with this one too
+        if compiler.lookup:  # other batches are fused and tiled in other ways than the one that `tune` measures
+            compiler.lookup.excuse_misses("the program for other batch sizes")
         regions = compiled_ahead(compiler, model, model.default_shapes, None, maxima) + regions
     return regions
 

@@ -53,7 +53,7 @@ class Compiler:
         memory_limit: int | None = None,
         state: Mapping[str, str] | None = None,
     ) -> None:
-        self.backends, self._watch, self._lookup = backends, watch, lookup
+        self.backends, self._watch, self.lookup = backends, watch, lookup
         self._maxima, self._memory_limit = maxima or {}, memory_limit
         self._closed_to_open_sizes = [each.name for each in backends if not isinstance(each, OpenBackend)]
         self._state = state if state and backends[0].name == "CpuAcc" else {}
@@ -61,7 +61,7 @@ class Compiler:
         self.weights = 0
 
     def _chooser(self, backend: Backend) -> Chooser:
-        return self._lookup.chooser(backend) if self._lookup else choose_default
+        return self.lookup.chooser(backend) if self.lookup else choose_default
 
     def region_for(self, model: Model, before: Sequence[Route], arrays: Sequence[Array], exact: bool) -> CompiledRegion:
         stay_open = not self._closed_to_open_sizes
@@ -93,7 +93,7 @@ class Compiler:
         stopwatch.lap("compile")
         stopwatch.stop()
         self._tell(signature.specialised, not exact and not stay_open and any(not i.is_fixed for i in model.inputs))
-        found = self._lookup.outcomes(program.steps) if self._lookup else {}
+        found = self.lookup.outcomes(program.steps) if self.lookup else {}
         region = CompiledRegion(
             RegionData(signature, program.data, rest is None, rest.static_inputs if rest else (), found), program
         )

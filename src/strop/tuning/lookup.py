@@ -82,6 +82,13 @@ class Lookup:
                 if self._loaded:
                     logger.warning("Tuning file %s misses a kernel of this run: %s", self.name, reason)
 
+    def excuse_misses(self, program: str) -> None:
+        """Leave the misses so far out of the report, since they are in a `program` that tuning was not meant for."""
+        if count := len(self._found) - self.hits:
+            logger.info("Tuning file %s does not serve %d kernels of %s", self.name, count, program)
+        self._found = {label: outcome for label, outcome in self._found.items() if outcome == "hit"}
+        self._reasons.clear()
+
     @property
     def hits(self) -> int:
         return list(self._found.values()).count("hit")
