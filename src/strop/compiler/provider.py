@@ -28,6 +28,7 @@ from strop.runtime.cpus import threads_to_use
 from strop.runtime.engine import CompiledRegion, Route
 from strop.runtime.executable import NO_SIZES
 from strop.runtime.files import best_build
+from strop.runtime.garbage import collecting_seldom
 from strop.runtime.model import StoredModel, described
 from strop.runtime.watch import Watch
 
@@ -58,7 +59,7 @@ class Provider:
         self._artifacts = (
             ArtifactCache(self._lasting) if isinstance(self._lasting, FolderCache) and self._is_file else None
         )
-        with watch.timing("import"):
+        with watch.timing("import"), collecting_seldom():
             self.model = self._model()
 
     def _model(self) -> Model:

@@ -181,17 +181,17 @@ class Expr:
 
     def walk(self) -> Iterator["Expr"]:
         """Every sub-expression once, those inside indices too, each after all that it uses."""
-        seen: set[Expr] = set()
+        seen: dict[Expr, None] = {}
 
-        def visit(node: Expr) -> Iterator[Expr]:
-            if node not in seen:
-                seen.add(node)
-                inner = [a.value for index in node.indices() for a in index.atoms() if isinstance(a, Computed)]
-                for child in (*inner, *node.args):
-                    yield from visit(child)
-                yield node
+        def visit(node: Expr) -> None:
+            inner = [a.value for index in node.indices() for a in index.atoms() if isinstance(a, Computed)]
+            for child in (*inner, *node.args):
+                if child not in seen:
+                    visit(child)
+            seen[node] = None
 
-        return visit(self)
+        visit(self)
+        return iter(seen)
 
 
 _interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()

@@ -161,7 +161,7 @@ class Size(_Integer):
         return self // other, self % other
 
     def __ge__(self, other: int) -> bool:
-        return _at_least_zero(self - other)
+        return _at_least_zero(self if type(other) is int and not other else self - other)
 
     def __le__(self, other: int) -> bool:
         return _at_least_zero(-(self - other))
@@ -215,7 +215,7 @@ def size_of(factor: Factor) -> int:
     """A dimension or a derived size as a size, or whatever it is assumed to equal."""
     if (assumed := _current.get()) and factor in assumed.equal:
         return substituted(assumed.equal[factor])
-    return Size({(factor,): 1})
+    return _collected([((factor,), 1)])
 
 
 def terms_of(size: int) -> Mapping[Monomial, int]:
@@ -226,7 +226,13 @@ def _collected(terms: Iterable[tuple[Monomial, int]]) -> int:
     total: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         total[monomial] = total.get(monomial, 0) + coefficient
-    total = {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
+    return _with_terms(frozenset(term for term in total.items() if term[1]))
+
+
+@lru_cache(1 << 14)
+def _with_terms(terms: frozenset[tuple[Monomial, int]]) -> int:
+    """Equal sizes are then mostly one object, and so quick to compare."""
+    total = dict(terms)
     return Size(total) if any(total) else total.get((), 0)
 
 

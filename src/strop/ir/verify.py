@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from strop.errors import Unsupported, require
+from strop.errors import InvalidModel, Unsupported, require
 from strop.ir.graph import Graph
 from strop.ir.op import Op
 from strop.ir.size import is_open
@@ -59,10 +59,10 @@ def check_rank(rank: int) -> None:
 def check_type(type_: TensorType) -> None:
     """Refuse a tensor that is malformed or past the limits."""
     check_rank(len(type_.shape))
+    if not all(size == DATA_DEPENDENT or size >= 0 for size in type_.shape):
+        raise InvalidModel(f"{type_} has a negative dimension")
     if is_open(*type_.shape):  # the compiler assumes the limit on elements once, for the whole graph
-        require(all(size >= 0 or size == DATA_DEPENDENT for size in type_.shape), f"{type_} has a negative dimension")
         return
-    require(all(size >= DATA_DEPENDENT for size in type_.shape), f"{type_} has a negative dimension")
     require(not isinstance(type_.size, float), "a size must be an integer")
     if math.prod(max(size, 1) for size in type_.shape) > MAX_ELEMENTS:  # an empty tensor has strides too
         raise Unsupported(f"{type_} has more than {MAX_ELEMENTS} elements; use smaller inputs")

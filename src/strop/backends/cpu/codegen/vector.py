@@ -111,7 +111,7 @@ class Vec:
         return [value.splat(width) for value in values]
 
     def binary(self, kind: str, other: Operand) -> "Vec":
-        a, b = self.matched(other)
+        a, b = (self, other) if isinstance(other, Vec) and other.width == self.width else self.matched(other)
         instruction = INSTRUCTIONS[kind]["fiub".index(a.dtype.kind) - (a.dtype == BOOL)]
         return a.derive(f"{instruction} {a}, {b.name}", BOOL if kind in _COMPARISONS else None)
 

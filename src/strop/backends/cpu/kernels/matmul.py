@@ -30,6 +30,8 @@ from strop.ops.contraction import MatMul
 _FEWEST = 4
 """Fewer rows or columns do not repay the copy of a panel."""
 _PANELS_BYTES = 128 << 10
+_MOST_UNROLLED_NODES = 10
+"""A longer epilogue is written once, in a loop over a tile's rows, since it would take long to compile."""
 
 
 @dataclass(frozen=True)
@@ -126,11 +128,22 @@ class MatMulFamily(CpuFamily):
         i, j, total = Var("row", rows), Var("column", columns), expr.argument("sum", F32)
         result = group.epilogue((*unflatten(flat, tuple(batches)), Index.of(i), Index.of(j)), total)
         output = phase.pointer(group.output) + (flat * rows + top) * columns + left
-        for start, pixel in itertools.product(range(0, shape[1], dot.lanes), range(shape[0])):
-            count = min(dot.lanes, shape[1] - start)
-            given = {total: dot.total(sums, shape[0], pixel, start, count)}
-            value = Lowering(phase, {i: top + pixel, j: left + start + lane(count)}, given).value(result)
-            (output + pixel * columns + start).store(value.splat(count))
+        chunks = [(start, min(dot.lanes, shape[1] - start)) for start in range(0, shape[1], dot.lanes)]
+
+        def finish(row: Index | int, start: int, sum_: Vec) -> None:
+            value = Lowering(phase, {i: top + row, j: left + start + lane(sum_.width)}, {total: sum_}).value(result)
+            (output + row * columns + start).store(value.splat(sum_.width))
+
+        if len(group.nodes) <= _MOST_UNROLLED_NODES:
+            for (start, count), row in itertools.product(chunks, range(shape[0])):
+                finish(row, start, dot.total(sums, shape[0], row, start, count))
+            return
+        waiting = phase.scratch(F32, shape[0] * shape[1])
+        for (start, count), row in itertools.product(chunks, range(shape[0])):
+            (waiting + row * shape[1] + start).store(dot.total(sums, shape[0], row, start, count))
+        with phase.loop(shape[0]) as each:
+            for start, count in chunks:
+                finish(each, start, (waiting + each * shape[1] + start).load(count))
 
     def _rows(self, phase: Phase, batch: Sequence[Index], row: Index, pixels: int) -> list[Pointer]:
         """Where a tile's rows of the left operand start."""
