@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import strop
-from strop.ir.types import F32, F64, I32, I64, U32, U64
+from strop.ir.types import F32, F64, I32, I64, U8, U32, U64
 from strop.ops.arithmetic import Cast
 from strop.remote.link import Link
 from strop.tuning.levels import LEVELS
@@ -71,6 +71,15 @@ def test_division_and_conversions_that_have_no_instruction(target, dtype):
 
     x, y = of_every_length(dtype, 0), of_every_length(dtype, 1)
     assert_equal(*run(target, make, x, y, (x * 0.99).astype(F32), x * 0.99))
+
+
+@pytest.mark.parametrize("width", [3, 9, 11])
+def test_conversions_of_vectors_of_odd_widths(target, width):
+    def make(b, x):
+        scaled = b.add(Primitive("mul"), b.add(Cast(F32), x), 0.5)
+        return [b.add(Cast(U8), b.add(Primitive("mul"), scaled, scaled))]
+
+    assert_equal(*run(target, make, np.arange(width, dtype=U8)))
 
 
 @pytest.mark.parametrize("name", test_c.REFERENCE_MODELS)

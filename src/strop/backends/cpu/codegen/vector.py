@@ -212,6 +212,9 @@ class Vec:
         return self._convert("bitcast", dtype, self.width * self.dtype.itemsize // dtype.itemsize)
 
     def _convert(self, how: str, dtype: DType, width: int | None = None) -> "Vec":
+        whole = 1 << (self.width - 1).bit_length()
+        if whole > self.width and how.endswith(("tofp", "tosi", "toui")) and self.writer.target.architecture == "arm":
+            return self.lanes(0, whole)._convert(how, dtype).lanes(0, self.width)  # LLVM aborts at some other widths
         return self.derive(f"{how} {self} to {vector_type(dtype, width or self.width)}", dtype, width)
 
     def splat(self, width: int) -> "Vec":
