@@ -179,6 +179,46 @@ def joined(b, rng):
     return b.add(Pad(((1, 0), (0, 2), (4, 0))), b.add(Concat(2), x, y), 7)
 
 
+def pointwise(b, rng, x, outputs):
+    weights = random_array(rng, F32, (outputs, 1, 1, x.shape[3])) / np.float32(x.shape[3] ** 0.5)
+    return b.add(Tanh(), b.add(Conv(Window.valid((1, 1))), x, constant(weights)))
+
+
+def concatenated(b, rng):
+    """Layers that write into a concatenation within another. The next layer reads the first from its place there."""
+    first = pointwise(b, rng, b.input(TensorType(F32, (2, 9, 11, 8))), 16)
+    inner = b.add(Concat(3), pointwise(b, rng, first, 8), first)
+    return pointwise(b, rng, b.add(Concat(3), inner, pointwise(b, rng, inner, 8)), 4)
+
+
+def heads(b, rng):
+    """A detector's outputs, joined at odd places: side by side, and then end to end."""
+    x, y = b.input(TensorType(F32, (1, 33, 19, 4))), b.input(TensorType(F32, (1, 5, 1, 4)))
+    wide = b.add(Concat(3), pointwise(b, rng, x, 3), b.add(a.Abs(), pointwise(b, rng, x, 4)))
+    return b.add(Concat(1), b.reshape(pointwise(b, rng, y, 7), (1, 5, 7)), b.reshape(wide, (1, 33 * 19, 7)))
+
+
+def pooled_shortcut(b, rng):
+    """A 2x2 pool of an odd width, padded and added to another layer's output."""
+    x = pointwise(b, rng, b.input(TensorType(F32, (1, 6, 7, 4))), 8)
+    pooled = b.add(Pad(((0, 0), (0, 0), (0, 0), (0, 4))), b.add(Pool("max", Window.valid((2, 2), (2, 2))), x), 0)
+    return b.add(a.Add(), pooled, pointwise(b, rng, b.input(TensorType(F32, (1, 3, 3, 4))), 12))
+
+
+def excited(b, rng):
+    """Squeeze-and-excite, and the 1x1 convolution after it."""
+    x = b.input(TensorType(F32, (1, 15, 14, 24)))
+    mean = b.reshape(statistics.mean(b, x, (1, 2)), (1, 1, 1, 24))
+    return pointwise(b, rng, b.add(a.Mul(), x, pointwise(b, rng, pointwise(b, rng, mean, 6), 24)), 8)
+
+
+def shuffled(b, rng):
+    """A layer that reads every other channel of a tensor."""
+    pairs = b.reshape(b.input(TensorType(U8, (2, 7, 5, 48))), (70, 24, 2))
+    odd = b.slice(pairs, [slice(None), slice(None), slice(1, 2)])
+    return convolution(b, "projection", "uint8", rng, b.reshape(odd, (2, 7, 5, 24)))
+
+
 CASES = {
     **{
         f"{n}-{k}": lambda b, rng, n=n, k=k: convolution(b, n, k, rng)
@@ -215,6 +255,7 @@ CASES = {
     "packed-8": packed(QuantizedDense(8, 1100), I8, (9,), 1100, I8),
     "arg_max": lambda b, rng: statistics.arg_extreme(b, "max", b.input(TensorType(I8, (50, 9))), 0),
     "joined": joined,
+    **{case.__name__: case for case in (concatenated, heads, pooled_shortcut, excited, shuffled)},
 }
 
 

@@ -23,9 +23,9 @@ from tests.gpu.conformance import check, random_chooser
 SAMPLE = (
     *("ragged-float", "padded-uint8", "grouped-int8", "transposed_stem", "product"),
     *("depthwise-uint8", "depthwise_strided-float", "mean", "row_sum", "softmax", "norm", "small_steps"),
-    *("causal_attention", "windowed_attention", "packed-4"),
+    *("causal_attention", "windowed_attention", "packed-4", "heads"),
 )
-FOR_TENSOR_CORES = ("pointwise-float", "pointwise-int8", "grouped-float", "ragged-uint8", "stem-float")
+FOR_TENSOR_CORES = ("pointwise-float", "pointwise-int8", "grouped-float", "ragged-uint8", "stem-float", "concatenated")
 H100 = GpuTarget("cuda", 132, 1024, 227 << 10, 90, dot="ptx")
 TARGETS = {
     "H100": H100,

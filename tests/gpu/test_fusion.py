@@ -16,9 +16,9 @@ from strop.ops.contraction import Conv
 from strop.ops.interpreter import evaluate
 from strop.ops.window import Window
 from strop.plan.backend import Options
-from tests.gpu.cases import build
+from tests.gpu.cases import build, norm, pointwise
 from tests.gpu.conformance import check, random_chooser
-from tests.gpu.test_families import H100
+from tests.gpu.test_families import H100, TARGETS
 from tests.support.contract import assert_meets_contract, random_array
 
 
@@ -33,6 +33,9 @@ from tests.support.contract import assert_meets_contract, random_array
         ("crossed_norm", ["formula", "formula"]),
         ("projected_attention", ["matrix", "attention", "matrix"]),
         ("packed-4", ["packed", "formula"]),
+        ("concatenated", ["matrix"] * 4),
+        ("heads", ["matrix"] * 3),
+        ("pooled_shortcut", ["matrix"] * 2),
     ],
 )
 def test_launches(case, kernels):
@@ -43,10 +46,27 @@ def test_launches(case, kernels):
 @pytest.mark.parametrize(
     "choose", [random_chooser(0, "local"), random_chooser(0, "registers")], ids=["local", "registers"]
 )
-def test_a_depthwise_layer_inside_the_next(opencl, monkeypatch, choose):
+def test_what_shares_a_launch_where_launches_are_slow(opencl, quick_pocl, monkeypatch, choose):
     backend = GpuAcc(Options(device=opencl))
     monkeypatch.setattr(backend.device, "target", replace(backend.device.target, is_gpu=True))
-    assert len(check(backend, *build("separable-float", "separable-uint8"), choose)) == 2
+    steps = check(backend, *build("separable-float", "separable-uint8", "shuffled", "excited"), choose)
+    assert [step.kernel for step in steps] == ["matrix", "matrix", "matrix", "chain", "matrix"]
+
+
+def test_a_norm_stays_whole_before_a_dense_layer():
+    graph, _ = build(lambda b, rng: pointwise(b, rng, norm(b, rng), 8))
+    assert [step.kernel for step in lower(graph, TARGETS["Mali"], choose_default).steps] == ["rows", "matrix"]
+
+
+def test_the_parts_of_a_concatenation_have_one_precision():
+    graph, _ = build("concatenated")
+    halved = lower(graph, H100, choose_default, fp16=True)
+    parts = halved.settings.precision.storage.parts
+    assert len(parts) == 4
+    assert set(parts) < set(halved.settings.precision.storage.halves)
+    kept = lower(graph, H100, choose_default, fp16=True, kept=list(parts)[:1])
+    assert not kept.settings.precision.storage.halves
+    assert len(kept.steps) == len(halved.steps)
 
 
 @pytest.mark.parametrize(("size", "stride", "width"), [(7, 2, 20), (4, 4, 19), (3, 1, 6), (2, 3, 11)])

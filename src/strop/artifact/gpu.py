@@ -64,6 +64,11 @@ class GpuTarget:
         """Whether a kernel may start, and read its constants, while the one before it still runs."""
         return self.language == "cuda" and self.capability >= 90
 
+    @property
+    def slow_launches(self) -> bool:
+        """Whether the host takes microseconds over each launch. A CUDA graph is replayed without it."""
+        return self.language == "opencl" and self.is_gpu
+
     def block_sizes(self, *sizes: int) -> tuple[int, ...]:
         """`sizes`, each cut down to the greatest power of two that the device allows, without repeats."""
         most = 1 << self.max_threads.bit_length() - 1

@@ -72,9 +72,15 @@ class Family(ABC, Generic[Settings]):
         return Problem(self.name, self.version, " > ".join(group.description for group in self.groups))
 
 
-def select_kernels(families: Iterable[type[F]], graph: Graph, fusion: Fusion, settings: object) -> list[F]:
-    """The kernels of a graph, in execution order. Each family takes what it can of what the earlier ones left."""
+def select_kernels(
+    families: Iterable[type[F]], graph: Graph, fusion: Fusion, settings: object, needless: Iterable[Group] = ()
+) -> list[F]:
+    """The kernels of a graph, in execution order. Each family takes what it can of what the earlier ones left.
+
+    The `needless` groups get no kernel.
+    """
     context, kernels = Context(graph, fusion, settings), []
+    context.taken.update(needless)
     for family in families:
         for group in fusion.groups:
             applies = group not in context.taken and family.why_not(group, settings) is None

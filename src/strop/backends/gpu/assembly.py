@@ -29,17 +29,18 @@ def assemble(lowered: Lowered, device: Device, cache: CodeCache, afresh: bool = 
         constants = list(packed)
 
     results = [lowered.fusion.stored(value) for value in graph.outputs]
-    used = dict.fromkeys(tensor for source in sources for tensor in source.arguments)
+    touched = [list(map(storage.home, source.arguments)) for source in sources]
+    used = dict.fromkeys(tensor for tensors in touched for tensor in tensors)
     outer = dict.fromkeys([*graph.inputs, *results, *(special for special in (SIZES, FAULTS) if special in used)])
     inner = {tensor: typical(storage.nbytes(tensor)) for tensor in used if tensor not in outer}
-    slots = [[tensor] for tensor in outer] + plan_slots(inner, [source.arguments for source in sources])
+    slots = [[tensor] for tensor in outer] + plan_slots(inner, touched)
     numbers = {tensor: number for number, slot in enumerate(slots) for tensor in slot}
     sizes = {tensor: storage.nbytes(tensor) for tensor in numbers} | {SIZES: 4 * len(lowered.settings.dims)}
     buffers = [GpuBuffer(tuple(dict.fromkeys(sizes[tensor] for tensor in slot))) for slot in slots]
     places: dict[bytes, int] = {}
     launches = []
-    for source, constant in zip(sources, constants, strict=True):
-        arguments = [numbers[tensor] for tensor in source.arguments]
+    for source, tensors, constant in zip(sources, touched, constants, strict=True):
+        arguments = [numbers[tensor] for tensor in tensors]
         if constant:
             if constant.key not in places:
                 places[constant.key] = len(buffers)

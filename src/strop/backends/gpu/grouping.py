@@ -59,17 +59,22 @@ def _with_stems(fusion: Fusion, stored: list[Value], target: GpuTarget) -> list[
         match group.anchor:
             case Node(Conv(groups=1), (image, _)) if surely(image.shape[3] <= _FEW_CHANNELS) and image in makers:
                 before = makers[image]
-                cheap = len(before.nodes) <= _CHEAP_NODES and all(_is_cheap(node) for node in before.nodes)
                 readers = [n for g in groups for n in g.nodes if image in map(fusion.stored, n.inputs)]
                 merged = Group(before.nodes + group.nodes, group.anchor, fusion.storage)
                 fits = len(merged.nodes) <= MAX_NODES and argument_bound(merged) <= target.max_arguments
                 apart = set(before.nodes).isdisjoint(group.nodes)
-                if cheap and fits and apart and readers == [group.anchor] and image not in needed:
+                if is_cheap(before) and fits and apart and readers == [group.anchor] and image not in needed:
                     groups[groups.index(group)] = merged
                     groups.remove(before)
     return groups
 
 
-def _is_cheap(node: Node) -> bool:
-    """A gather is not: its indices must be checked even where the convolution reads nothing."""
-    return isinstance(node.op, Elementwise) or (isinstance(node.op, Movement) and len(node.inputs) == 1)
+def is_cheap(group: Group) -> bool:
+    """Whether a convolution may compute the group as it reads.
+
+    A gather is not cheap: its indices must be checked even where the convolution reads nothing.
+    """
+    return len(group.nodes) <= _CHEAP_NODES and all(
+        isinstance(node.op, Elementwise) or (isinstance(node.op, Movement) and len(node.inputs) == 1)
+        for node in group.nodes
+    )

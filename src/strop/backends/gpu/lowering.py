@@ -9,8 +9,10 @@ from strop.artifact.step import Step, Tunable
 from strop.backends.gpu.families import FAMILIES
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings
 from strop.backends.gpu.grouping import grouped
+from strop.backends.gpu.joins import joined_in_place
 from strop.backends.gpu.precision import Precision, half_precision
 from strop.backends.gpu.render.source import KernelSource
+from strop.backends.gpu.render.storage import Storage
 from strop.ir.graph import Graph, Value, subgraph
 from strop.ir.size import dims_of, typical
 from strop.kernel.family import select_kernels
@@ -97,15 +99,17 @@ def lower(
 ) -> Lowered:
     """`kept` are tensors that stay in float32 although `fp16` is set."""
     cache = _Remembering(NoCache() if cache is None else cache)
-    parts = [*(value.shape for value in graph.inputs), *((node.op, node.output.shape) for node in graph.nodes)]
-    dims = tuple(sorted(dims_of(*_sizes_in(tuple(parts))), key=str))
+    sized = [*(value.shape for value in graph.inputs), *((node.op, node.output.shape) for node in graph.nodes)]
+    dims = tuple(sorted(dims_of(*_sizes_in(tuple(sized))), key=str))
     if isinstance(graph, StepGraph):
         fusion, settings = graph.fusion, GpuSettings(target, graph.precision, cache, dims)
         kernels = [graph.family(fusion.groups, settings)]
     else:
         fusion = grouped(graph, target)
-        settings = GpuSettings(target, half_precision(fusion, graph, kept) if fp16 else Precision(), cache, dims)
-        kernels = select_kernels(FAMILIES, graph, fusion, settings)
+        parts = joined_in_place(graph, fusion, target, fp16)
+        precision = half_precision(fusion, graph, kept, parts) if fp16 else Precision(Storage(parts=parts))
+        settings, wholes = GpuSettings(target, precision, cache, dims), {part.whole for part in parts.values()}
+        kernels = select_kernels(FAMILIES, graph, fusion, settings, [g for g in fusion.groups if g.output in wholes])
     steps, sources = [], []
     for kernel in kernels:
         space = kernel.space()

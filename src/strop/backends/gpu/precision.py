@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from strop.backends.gpu.grouping import source_of
-from strop.backends.gpu.render.frame import Storage
+from strop.backends.gpu.render.storage import Part, Storage
 from strop.ir.concrete import Concrete
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.size import Sizes, maybe
@@ -33,13 +33,13 @@ class Precision:
     kept_layers: tuple[str, ...] = ()
 
     def without_views(self, nodes: Sequence[Node], views: Mapping[Value, Value]) -> "Precision":
-        """The same decisions for `nodes` on their own, where a view is a tensor like any other."""
+        """The same decisions for `nodes` on their own, where a view or a part is a tensor like any other."""
         touched = {value for node in nodes for value in (*node.inputs, node.output)}
         halves = {value for value in touched if views.get(value, value) in self.storage.halves}
         return Precision(Storage(halves, self.storage.watched), self.rounding)
 
 
-def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Precision:
+def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value], parts: Mapping[Value, Part]) -> Precision:
     """Halve what convolutions make, and what they, attention, products and pools read, except for `kept`.
 
     Statistics and coordinates, which need their range, are thus left alone.
@@ -69,9 +69,21 @@ def half_precision(fusion: Fusion, graph: Graph, kept: Collection[Value]) -> Pre
     results = {fusion.stored(value) for value in graph.outputs if value.dtype == F32}
     made = {group.output for group in fusion.groups if group.output.dtype == F32}
     halves = (wanted & made) - results - set(kept)
+    for whole, members in _sharing_memory(parts).items():
+        is_wanted = whole in halves or members - {part.whole for part in parts.values()} <= halves
+        halves = halves | members if is_wanted and members.isdisjoint([*kept, *results]) else halves - members
+        results |= members if whole in results else set()
     names = (name for node in excused for name in [layer.name for layer in node.layers] or [node.op.name])
-    storage = Storage(halves, results if halves or operands else ())
+    storage = Storage(halves, results if halves or operands else (), parts)
     return Precision(storage, frozenset(rounding), frozenset(halves | operands), tuple(dict.fromkeys(names)))
+
+
+def _sharing_memory(parts: Mapping[Value, Part]) -> dict[Value, set[Value]]:
+    """Each outermost concatenation, with itself and its parts. They must all be stored alike."""
+    members: dict[Value, set[Value]] = {}
+    for part, home in zip(parts, map(Storage(parts=parts).home, parts), strict=True):
+        members.setdefault(home, {home}).add(part)
+    return members
 
 
 def _is_deep_product(node: Node) -> bool:

@@ -1,5 +1,7 @@
 """Rewrites of a partition's graph that save launches on a GPU, or that let tensor cores read whole chunks."""
 
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,23 +11,25 @@ import numpy as np
 from strop.artifact.gpu import GpuTarget
 from strop.ir.graph import Graph, Node, Value, layers_of
 from strop.ir.size import ceil_div, is_open, typical
-from strop.ir.types import F32
-from strop.ops.arithmetic import Add
+from strop.ir.types import BOOL, F16, F32
+from strop.ops.arithmetic import Add, Maximum
 from strop.ops.base import Elementwise
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
 from strop.ops.movement import Concat, Pad, Reshape
 from strop.ops.quantized_dense import QuantizedDense
+from strop.ops.reduction import Pool
 from strop.ops.window import Window
 from strop.passes.rewriter import sole_users
 
 _CHUNK_HALVES = 8
+_COMBINING = {"max": Maximum(), "add": Add()}
 _MACS_OF_A_LAUNCH = 1 << 19
 """About what a compute unit multiplies, gathering single elements, in the time that one more launch takes."""
 
 
 def prepared(graph: Graph, target: GpuTarget, fp16: bool) -> Graph:
-    graph = _merge_siblings(_round_inputs_apart(graph))
+    graph = _merge_siblings(_round_inputs_apart(_spell_out_pools(graph)))
     return _widen_stems(graph, target) if fp16 and target.tensor_cores else graph
 
 
@@ -50,6 +54,28 @@ def _round_inputs_apart(graph: Graph) -> Graph:
         if (key := (node.inputs[0], node.op.block)) not in rounded:
             rounded[key] = node.op.rounded(b, node.inputs[0])
         return b.add(replace(node.op, int8_input=False), rounded[key], *node.inputs[1:])
+
+    return _spliced(graph, rule)
+
+
+def _spell_out_pools(graph: Graph) -> Graph:
+    """A 2x2 pool becomes arithmetic on four slices, which can be part of the kernel that reads it."""
+    sole, stored = sole_users(graph), set[Value]()
+    for node in graph.nodes:  # four slices would keep any other input from being computed within the pool
+        if isinstance(node.op, Conv) or (isinstance(node.op, Elementwise) and not stored.isdisjoint(node.inputs)):
+            stored.add(node.output)
+
+    def rule(b: Builder, node: Node) -> Value | None:
+        if not isinstance(node.op, Pool) or node.op.window != Window.valid((2, 2), (2, 2)):
+            return None
+        (x,), (_, height, width, _), user = node.inputs, node.output.shape, sole.get(node.output)
+        if not (user and isinstance(user.op, Elementwise | Pad | Conv)) or x not in stored or is_open(height, width):
+            return None
+        if node.op.combine not in _COMBINING or x.dtype in (BOOL, F16):
+            return None
+        corners = itertools.product((0, 1), repeat=2)
+        taps = [b.slice(x, [slice(None), slice(i, 2 * height, 2), slice(j, 2 * width, 2)]) for i, j in corners]
+        return functools.reduce(functools.partial(b.add, _COMBINING[node.op.combine]), taps)
 
     return _spliced(graph, rule)
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+from strop.artifact.gpu import GpuTarget
 from strop.artifact.schedule import Schedule, Space
 from strop.backends.gpu.families import formula
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings
@@ -12,9 +13,40 @@ from strop.backends.gpu.render.source import KernelSource, Weights
 from strop.ir.size import ceil_div, is_open
 from strop.kernel.family import Context
 from strop.kernel.fusion import Group
+from strop.ops.composite import Composite
+from strop.ops.reduction import Pool, Reduce
 
 _THREADS = 256
 _TERMS_PER_THREAD = 16
+_POOLED_PER_THREAD = 128
+"""Where launches are slow. The threads of a pool read whole lines, and no load waits for another."""
+
+
+def fits_one_block(group: Group, target: GpuTarget) -> bool:
+    """Whether one block gets through the group in less time than a launch of its own would take."""
+    if group.anchor and isinstance(group.anchor.op, Composite):
+        return False
+    (threads,), outputs = target.block_sizes(_THREADS), group.output.type.size
+    if is_open(terms := outputs * reduction_length(group.anchor)):
+        return False
+    is_pool = group.anchor and isinstance(group.anchor.op, Pool | Reduce) and not formula.reduces_innermost(group)
+    allowed = _POOLED_PER_THREAD if is_pool and target.slow_launches and 1 < outputs <= threads else _TERMS_PER_THREAD
+    return terms <= threads * allowed
+
+
+def is_better_chained(group: Group, context: Context[GpuSettings]) -> bool:
+    """Whether a product is a small dense layer next to other small steps, as in squeeze-and-excite."""
+    target = context.settings.target
+
+    def is_link(other: Group) -> bool:
+        has_no_family = not other.anchor or isinstance(other.anchor.op, Pool | Reduce) or formula.is_one_row(other)
+        return has_no_family and other not in context.taken and fits_one_block(other, target)
+
+    if not (target.slow_launches and is_link(group)):
+        return False
+    groups = list(context.makers.values())
+    at = groups.index(group)
+    return any(map(is_link, [*groups[max(at - 1, 0) : at], *groups[at + 1 : at + 2]]))
 
 
 class GpuChain(GpuFamily):
@@ -24,10 +56,8 @@ class GpuChain(GpuFamily):
 
     @classmethod
     def why_not(cls, group: Group, settings: GpuSettings) -> str | None:
-        terms = group.output.type.size * reduction_length(group.anchor)
-        if is_open(terms) or terms > settings.target.block_sizes(_THREADS)[0] * _TERMS_PER_THREAD:
-            return "one block would take longer over it than a launch of its own"
-        return None
+        fits = fits_one_block(group, settings.target)
+        return None if fits else "one block would take longer over it than a launch of its own"
 
     @classmethod
     def claim(cls, group: Group, context: Context[GpuSettings]) -> "GpuChain | None":

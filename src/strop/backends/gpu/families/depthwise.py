@@ -10,10 +10,10 @@ import numpy as np
 
 from strop.artifact.schedule import Schedule, Space
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings, best_first
-from strop.backends.gpu.render.frame import CHUNK
 from strop.backends.gpu.render.images import CHANNELS
 from strop.backends.gpu.render.kernel import KernelWriter
 from strop.backends.gpu.render.source import KernelSource, Weights
+from strop.backends.gpu.render.storage import CHUNK
 from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.graph import Node, Value

@@ -73,7 +73,10 @@ class GpuFamily(Family[GpuSettings]):
     @property
     def circumstances(self) -> object:
         """All that the family's results depend on, besides its identity and a schedule."""
-        storage = [(value in self.storage.halves, value in self.storage.watched) for value in self.identity.values]
+        storage = [
+            (value in self.storage.halves, value in self.storage.watched, self.storage.layouts(value))
+            for value in self.identity.values
+        ]
         rounding = [self.rounds(group.anchor) for group in self.groups]
         return self.name, self.target, self.settings.dims, rounding, storage
 

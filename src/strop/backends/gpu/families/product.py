@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from strop.backends.gpu.families.depthwise import Taps
-from strop.backends.gpu.render.frame import Storage
 from strop.backends.gpu.render.kernel import KernelWriter
+from strop.backends.gpu.render.storage import Storage
 from strop.backends.gpu.render.writer import known_factor
 from strop.ir import expr
 from strop.ir.expr import Expr

@@ -1,10 +1,10 @@
 """A kernel's frame: its arguments, its local memory, and its loads and stores."""
 
 import hashlib
+import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from strop.artifact.gpu import Fault, GpuTarget
 from strop.backends.gpu.render import scalars
 from strop.backends.gpu.render.images import CHANNELS, Images
 from strop.backends.gpu.render.source import FAULTS, SIZES, KernelSource, constant_offsets, is_constant
+from strop.backends.gpu.render.storage import CHUNK, Storage
 from strop.backends.gpu.render.writer import Writer, known_factor, same_condition
 from strop.ir import expr
 from strop.ir.expr import Access, Expr
@@ -20,28 +21,8 @@ from strop.ir.index import Guards, Index
 from strop.ir.size import Dim, ceil_div, is_open, typical
 from strop.ir.types import BOOL, F16, U32, DType, TensorType
 
-CHUNK = 16
-"""The bytes of the widest access. Every tensor starts on a multiple of it."""
-
 _CARRIERS = {2: "u16", 4: "u32", 8: "uint2", 16: "uint4"}
 _PREFETCHED_BYTES = 1 << 16
-
-
-@dataclass(frozen=True)
-class Storage:
-    """How tensors are stored.
-
-    `halves` are float32 tensors that are stored as float16. A value of `watched` that is not finite is a fault.
-    """
-
-    halves: Collection[Value] = ()
-    watched: Collection[Value] = ()
-
-    def dtype(self, tensor: Value) -> DType:
-        return F16 if tensor in self.halves else tensor.dtype
-
-    def nbytes(self, tensor: Value) -> int:
-        return tensor.type.size * self.dtype(tensor).itemsize
 
 
 class Frame(Writer):
@@ -90,7 +71,7 @@ class Frame(Writer):
 
     def address(self, tensor: Value, index: Index, condition: str | None = None) -> str:
         """A pointer to an element; to the first one unless `condition` holds, so that it can always be read."""
-        c_type = scalars.stored_type(self.storage.dtype(tensor))
+        c_type, first = scalars.stored_type(self.storage.dtype(tensor)), 0
         if tensor in self._locals:
             base = f"(LOCAL {c_type}*)(shared + {self._locals[tensor]})"
         else:
@@ -98,7 +79,17 @@ class Frame(Writer):
             assert self._awaited or is_constant(owner)
             base = self._arguments.setdefault(owner, f"p{len(self._arguments)}")
             base = base if owner is tensor else f"(GLOBAL const {c_type}*){base}"
-        return f"({base} + ({condition} ? {self.index(index)} : 0))" if condition else f"({base} + {self.index(index)})"
+            for run, stride, offset in self._layouts(tensor):
+                index = index + index // run * (stride - run) + offset
+                first = first + first // run * (stride - run) + offset
+        position = f"({condition} ? {self.index(index)} : {first})" if condition else self.index(index)
+        return f"({base} + {position})"
+
+    def _layouts(self, tensor: Value) -> list[tuple[int, ...]]:
+        """Where it lies in a concatenation, counted in its own elements, which may be words."""
+        owner = self._aliases.get(tensor, tensor)
+        stored, seen = self.storage.dtype(owner).itemsize, self.storage.dtype(tensor).itemsize
+        return [tuple(count * stored // seen for count in layout) for layout in self.storage.layouts(owner)]
 
     def await_inputs(self, release_next: bool = False) -> None:
         """`release_next` lets the next kernel take up room on the device at once, not as this one's blocks end."""
@@ -177,7 +168,7 @@ class Frame(Writer):
     def _width(self, tensor: Value, index: Index, count: int) -> int:
         """The most elements that one aligned access takes from a run of `count` at `index`."""
         itemsize = self.storage.dtype(tensor).itemsize
-        width = CHUNK // itemsize if itemsize <= 4 else 1
+        width = math.gcd(CHUNK // itemsize if itemsize <= 4 else 1, *itertools.chain(*self._layouts(tensor)))
         return math.gcd(width, count, *map(known_factor, (index.offset, *(factor for _, factor in index.terms))))
 
     def _fetch(self, tensor: Value, index: Index, width: int, condition: str | None) -> list[str]:
@@ -202,7 +193,9 @@ class Frame(Writer):
     def _pixel(self, tensor: Value, index: Index, width: int, condition: str | None) -> list[str] | None:
         """The channels of the pixel that holds these elements, if the tensor is read through an image."""
         owner, size = self._aliases.get(tensor, tensor), width * self.storage.dtype(tensor).itemsize
-        if width < CHANNELS or not (found := self.images.find(owner, self.storage.nbytes(owner), size)):
+        if width < CHANNELS or owner in self.storage.parts:
+            return None
+        if not (found := self.images.find(owner, self.storage.nbytes(owner), size)):
             return None
         self._arguments.setdefault(owner, f"p{len(self._arguments)}")
         image, pixel = found[0], self.index(index // width + found[1])

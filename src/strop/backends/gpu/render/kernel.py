@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from strop.artifact.gpu import WARP, Fault, GpuTarget
 from strop.backends.gpu.render import scalars
-from strop.backends.gpu.render.frame import CHUNK, Frame, Storage
+from strop.backends.gpu.render.frame import Frame
 from strop.backends.gpu.render.source import is_constant
+from strop.backends.gpu.render.storage import CHUNK, Storage
 from strop.backends.gpu.render.writer import same_condition
 from strop.ir import expr
 from strop.ir.expr import Access, Expr, Fold, Table
