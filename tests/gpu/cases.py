@@ -8,6 +8,7 @@ from strop.ir.expr import Table
 from strop.ir.primitives import Rounding
 from strop.ir.types import BOOL, F32, I8, I16, I32, U8, TensorType
 from strop.ops import arithmetic as a
+from strop.ops.append import Append
 from strop.ops.attention import Attention
 from strop.ops.builder import Builder, constant
 from strop.ops.contraction import Conv, MatMul
@@ -17,6 +18,7 @@ from strop.ops.normalization import Softmax
 from strop.ops.quantized_dense import QuantizedDense
 from strop.ops.recipes import linear, statistics
 from strop.ops.reduction import Pool
+from strop.ops.sequence import AppendToCache
 from strop.ops.window import Window
 from tests.support.contract import random_array
 
@@ -219,6 +221,12 @@ def shuffled(b, rng):
     return convolution(b, "projection", "uint8", rng, b.reshape(odd, (2, 7, 5, 24)))
 
 
+def appended(b, rng):
+    """Two rows are added to a cache of five, in a buffer of nine. The first batch entry's start before its end."""
+    buffer, new = (b.input(TensorType(F32, (2, 3, rows, 6))) for rows in (9, 2))
+    return b.add(Append(AppendToCache(7), 5), buffer, new, constant([2, 5], I32))
+
+
 CASES = {
     **{
         f"{n}-{k}": lambda b, rng, n=n, k=k: convolution(b, n, k, rng)
@@ -255,7 +263,7 @@ CASES = {
     "packed-8": packed(QuantizedDense(8, 1100), I8, (9,), 1100, I8),
     "arg_max": lambda b, rng: statistics.arg_extreme(b, "max", b.input(TensorType(I8, (50, 9))), 0),
     "joined": joined,
-    **{case.__name__: case for case in (concatenated, heads, pooled_shortcut, excited, shuffled)},
+    **{case.__name__: case for case in (concatenated, heads, pooled_shortcut, excited, shuffled, appended)},
 }
 
 

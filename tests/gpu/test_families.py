@@ -23,7 +23,7 @@ from tests.gpu.conformance import check, random_chooser
 SAMPLE = (
     *("ragged-float", "padded-uint8", "grouped-int8", "transposed_stem", "product"),
     *("depthwise-uint8", "depthwise_strided-float", "mean", "row_sum", "softmax", "norm", "small_steps"),
-    *("causal_attention", "windowed_attention", "packed-4", "heads"),
+    *("causal_attention", "windowed_attention", "packed-4", "heads", "appended"),
 )
 FOR_TENSOR_CORES = ("pointwise-float", "pointwise-int8", "grouped-float", "ragged-uint8", "stem-float", "concatenated")
 H100 = GpuTarget("cuda", 132, 1024, 227 << 10, 90, dot="ptx")
@@ -76,7 +76,7 @@ def test_small_work_groups(opencl):
     [
         (
             ["--algorithms", "registers", "local", "--", *SAMPLE],
-            "chain depthwise formula images local packed registers rows scalar",
+            "append chain depthwise formula images local packed registers rows scalar",
         ),
         (
             ["--algorithms", "tensor", "pipeline", "--fp16", "--emulate-tensor-cores", *FOR_TENSOR_CORES],

@@ -7,6 +7,7 @@ import pytest
 
 from strop.artifact.schedule import choose_default
 from strop.backends.gpu.backend import GpuAcc
+from strop.backends.gpu.families.tile import MatrixSchedule
 from strop.backends.gpu.lowering import lower
 from strop.backends.gpu.rewrites import prepared
 from strop.ir.types import BOOL, F32, TensorType
@@ -17,7 +18,7 @@ from strop.ops.interpreter import evaluate
 from strop.ops.window import Window
 from strop.plan.backend import Options
 from tests.gpu.cases import build, norm, pointwise
-from tests.gpu.conformance import check, random_chooser
+from tests.gpu.conformance import check
 from tests.gpu.test_families import H100, TARGETS
 from tests.support.contract import assert_meets_contract, random_array
 
@@ -43,10 +44,13 @@ def test_launches(case, kernels):
     assert [step.kernel for step in lower(graph, H100, choose_default).steps] == kernels
 
 
-@pytest.mark.parametrize(
-    "choose", [random_chooser(0, "local"), random_chooser(0, "registers")], ids=["local", "registers"]
-)
-def test_what_shares_a_launch_where_launches_are_slow(opencl, quick_pocl, monkeypatch, choose):
+@pytest.mark.parametrize("algorithm", ["local", "registers"])
+def test_what_shares_a_launch_where_launches_are_slow(opencl, monkeypatch, algorithm):
+    def choose(problem, space):
+        """A small tile, which PoCL compiles quickly, and which overhangs the rows, the columns and the sums."""
+        tile = MatrixSchedule(algorithm, rows=2, columns=2, row_workers=2, column_workers=4, split=2, unroll=1)
+        return space.vary(tile, {}) if problem.family == "matrix" else space.default
+
     backend = GpuAcc(Options(device=opencl))
     monkeypatch.setattr(backend.device, "target", replace(backend.device.target, is_gpu=True))
     steps = check(backend, *build("separable-float", "separable-uint8", "shuffled", "excited"), choose)

@@ -35,10 +35,16 @@ def advance(sessions, *lengths, **keywords):
         assert_meets_contract(*(session.run(inputs, **keywords) for session in sessions))
 
 
-def test_it_stays_on_the_device_as_it_grows(sessions, monkeypatch):
+def test_it_grows_in_place_on_the_device(sessions, monkeypatch):
+    advance(sessions, 7)
+    port = sessions[0]._feedback.arrays["past"].buffer.port
     with monkeypatch.context() as patch:
         patch.setattr(Resident, "__array__", lambda *_, **__: pytest.fail("the state came to the host"))
-        advance(sessions, 7, *[1] * 9, 200, 1, 1, 3)
+        advance(sessions, 1, 1)
+        assert sessions[0]._feedback.arrays["past"].buffer.port is port
+        advance(sessions, *[1] * 7, 200, 1, 1, 3)
+    assert "append" in {step.kernel for step in sessions[0].steps}
+    advance(sessions, 35, 1, 1, 1)  # into a larger buffer
 
 
 def test_it_can_be_read_copied_and_reset(sessions):
@@ -57,3 +63,31 @@ def test_a_run_that_fails_leaves_it_as_it_was(sessions):
     with pytest.raises(strop.Error, match="out of range"):
         sessions[0].run([np.ones((1, 1, 4), np.float32), np.int64([99])])
     advance(sessions, 1, 1)
+
+
+GROUPED = onnx.parser.parse_model("""
+<ir_version: 9, opset_import: ["": 18, "com.microsoft": 1]>
+grouped (float[2, new, 16] q, float[2, new, 8] k, int32[2] last, bool[2, all] mask,
+         float[2, 1, old, 8] past_k, float[2, 1, old, 8] past_v)
+    => (float[2, new, 16] y, float[2, 1, all, 8] present_k, float[2, 1, all, 8] present_v) {
+    length = Shape<start = 1>(mask)
+    total = Cast<to = 6>(length)
+    y, present_k, present_v = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+        q, k, k, past_k, past_v, last, total)
+}
+""").SerializeToString()
+
+
+def test_a_ragged_batch_outlasts_a_bad_length(device):
+    state, rng = {"past_k": "present_k", "past_v": "present_v"}, np.random.default_rng(0)
+    gpu = strop.Session(GROUPED, ["GpuAcc"], device=device, state=state)
+    reference = strop.Session(GROUPED, "CpuRef", state=state)
+    for count, last in [(5, [4, 2]), (1, [5, 3]), (1, [6, 99]), (1, [6, 4]), (1, [7, 5])]:
+        q, k = (rng.standard_normal((2, count, size), np.float32) for size in (16, 8))
+        inputs = [q, k, np.int32(last), np.ones((2, last[0] + 1), bool)]
+        if 99 in last:
+            with pytest.raises(strop.Error, match="out of range"):
+                gpu.run(inputs)
+        else:
+            assert_meets_contract(gpu.run(inputs), reference.run(inputs))
+    assert [step.kernel for step in gpu.steps].count("append") == 1

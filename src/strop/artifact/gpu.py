@@ -112,7 +112,10 @@ class GpuBuffer:
 
 @dataclass(frozen=True)
 class GpuTensor:
-    """An input or output of a partition, and the number of the buffer that holds it as `stored`."""
+    """An input or output of a partition, and the number of the buffer that holds it as `stored`.
+
+    An output that has an input's buffer is that input, updated in place.
+    """
 
     name: str
     type: TensorType

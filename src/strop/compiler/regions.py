@@ -56,7 +56,7 @@ class Compiler:
         self.backends, self._watch, self.lookup = backends, watch, lookup
         self._maxima, self._memory_limit = maxima or {}, memory_limit
         self._closed_to_open_sizes = [each.name for each in backends if not isinstance(each, OpenBackend)]
-        self._state = state if state and backends[0].name == "CpuAcc" else {}
+        self._state = state if state and backends[0].name in ("CpuAcc", "GpuAcc") else {}
         self._told: set[str] = set()
         self.weights = 0
 

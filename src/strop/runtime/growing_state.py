@@ -9,13 +9,17 @@ from strop.artifact.program import ProgramData
 from strop.ir.concrete import concrete_type
 from strop.ir.size import Sizes
 from strop.ir.types import Array, Shape
+from strop.runtime.cpu.executable import NativeExecutable
 from strop.runtime.executable import NO_SIZES, Executable
 from strop.runtime.program import Program
 from strop.runtime.spans import Spans
 
 
 class Buffered:
-    """A tensor in the first rows of a buffer. It stands for an array between two runs, and `np.asarray` copies it."""
+    """A tensor in the first rows of a buffer. It stands for an array between two runs, and `np.asarray` copies it.
+
+    The buffer may be on a device.
+    """
 
     __slots__ = ("buffer", "dtype", "ndim", "shape")
 
@@ -24,7 +28,7 @@ class Buffered:
 
     @property
     def view(self) -> Array:
-        return self.buffer[tuple(map(slice, self.shape))]
+        return np.asarray(self.buffer)[tuple(map(slice, self.shape))]
 
     def copy(self) -> Array:
         return self.view.copy()
@@ -44,7 +48,7 @@ class GrowingProgram(Program):
 
     def __init__(self, data: ProgramData, executables: Sequence[Executable]) -> None:
         super().__init__(data, executables)
-        self._run_on_buffers, self.run = self.run, self._run_copying
+        self.run = self._run_copying
         self._types = {type_ for each in data.growing for type_ in (each.buffer, data.output_types[each.output])}
 
     def _run_copying(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> list[Array]:
@@ -56,18 +60,19 @@ class GrowingProgram(Program):
     def run_keeping(self, inputs: Sequence[Array], sizes: Sizes, kept: Collection[int]) -> list[Array]:
         shapes = self._shapes(sizes)
         arrays = self._in_buffers(inputs, shapes)
-        if self._whole:
+        if isinstance(self._whole, NativeExecutable):
+            arrays = [*map(np.asarray, arrays)]
             out: list[Array | None] = [None] * len(self.data.output_types)
             for each in self.data.growing:
                 out[each.output] = arrays[each.input]
             results = self._whole.run_into(arrays, sizes, out)
         else:
-            results = self._run_on_buffers(arrays, sizes)
+            results = super().run_keeping(arrays, sizes, kept)
         return self._from_buffers(results, shapes, kept)
 
     def run_timed(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> tuple[list[Array], Spans]:
         shapes = self._shapes(sizes)
-        results, spans = super().run_timed(self._in_buffers(inputs, shapes), sizes)
+        results, spans = super().run_timed([*map(np.asarray, self._in_buffers(inputs, shapes))], sizes)
         return self._from_buffers(results, shapes, ()), spans
 
     def _shapes(self, sizes: Sizes) -> dict[object, Shape]:
@@ -82,7 +87,7 @@ class GrowingProgram(Program):
                 moved.view[...] = past.view if isinstance(past, Buffered) else past
                 past = moved
             arrays[position] = past.buffer
-        return [*map(np.asarray, arrays)]
+        return arrays
 
     def _from_buffers(self, results: list[Any], shapes: dict[object, Shape], kept: Collection[int]) -> list[Array]:
         for _, position, _ in self.data.growing:

@@ -13,6 +13,7 @@ from strop.backends.gpu.render.source import FAULTS, SIZES, KernelSource, cache_
 from strop.backends.gpu.slots import plan_slots
 from strop.ir.graph import Value
 from strop.ir.size import ceil_div, is_open, typical
+from strop.ops.append import Append
 from strop.plan.backend import CodeCache
 from strop.runtime.gpu.drivers.protocol import Device
 
@@ -33,8 +34,10 @@ def assemble(lowered: Lowered, device: Device, cache: CodeCache, afresh: bool = 
     used = dict.fromkeys(tensor for tensors in touched for tensor in tensors)
     outer = dict.fromkeys([*graph.inputs, *results, *(special for special in (SIZES, FAULTS) if special in used)])
     inner = {tensor: typical(storage.nbytes(tensor)) for tensor in used if tensor not in outer}
-    slots = [[tensor] for tensor in outer] + plan_slots(inner, touched)
+    grown = {node.output: node.inputs[0] for node in graph.nodes if isinstance(node.op, Append)}
+    slots = [[tensor] for tensor in outer if tensor not in grown] + plan_slots(inner, touched)
     numbers = {tensor: number for number, slot in enumerate(slots) for tensor in slot}
+    numbers |= {after: numbers[before] for after, before in grown.items()}
     sizes = {tensor: storage.nbytes(tensor) for tensor in numbers} | {SIZES: 4 * len(lowered.settings.dims)}
     buffers = [GpuBuffer(tuple(dict.fromkeys(sizes[tensor] for tensor in slot))) for slot in slots]
     places: dict[bytes, int] = {}

@@ -13,6 +13,7 @@ from strop.ir.graph import Graph, Node
 from strop.ir.size import is_open, surely
 from strop.ir.types import F32
 from strop.kernel.support import why_not_generated
+from strop.ops.append import Append
 from strop.ops.attention import Attention
 from strop.ops.quantized_dense import QuantizedDense
 from strop.plan.backend import Options
@@ -42,6 +43,8 @@ class GpuAcc:
     def declines(self, node: Node) -> str | None:
         if any(surely(value.type.size > MOST_ELEMENTS) for value in (*node.inputs, *node.outputs)):
             return f"it has a tensor of more than {MOST_ELEMENTS} elements"
+        if isinstance(node.op, Append):
+            return None if node.output.dtype in self.device.target.dtypes else f"it holds {node.output.dtype}"
         if isinstance(node.op, Attention | QuantizedDense):
             return _why_not_whole(node, self.device.target)
         return why_not_generated(node, self.device.target.dtypes)

@@ -6,6 +6,7 @@ from strop.artifact.gpu import GpuTarget
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.size import surely
 from strop.kernel.fusion import MAX_NODES, Fusion, Group, fuse
+from strop.ops.append import Append
 from strop.ops.attention import Attention
 from strop.ops.base import Elementwise, Movement
 from strop.ops.composite import Composite
@@ -35,7 +36,8 @@ def grouped(graph: Graph, target: GpuTarget) -> Fusion:
 
 def _read_repeatedly(node: Node) -> Sequence[Value]:
     """The inputs of a composite that many blocks read, and that are therefore computed beforehand."""
-    return node.inputs[isinstance(node.op, Attention) :] if isinstance(node.op, Composite) else ()
+    rereads = isinstance(node.op, Composite) and not isinstance(node.op, Append)
+    return node.inputs[isinstance(node.op, Attention) :] if rereads else ()
 
 
 def source_of(value: Value, makers: Mapping[Value, Node]) -> Value:

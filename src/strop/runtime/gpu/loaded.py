@@ -125,7 +125,7 @@ class Loaded:
         assert self._workspace is not None
         given = {self.ports[tensor.buffer]: x for tensor, x in zip(self.inputs, inputs, strict=True)}
         if residents := list(self._workspace.residents):
-            written = {self.ports[tensor.buffer] for tensor in self.outputs}
+            written = {self.ports[tensor.buffer] for tensor in self.outputs} - set(given)
             for resident in residents:
                 if resident.port and (resident.port in written or given[resident.port] is not resident):
                     resident.leave_port()
@@ -138,7 +138,7 @@ class Loaded:
         if workspace := self._workspace:
             outputs = {workspace.ports[tensor.buffer]: tensor.buffer for tensor in self.partition.outputs}
             for tensor, x in zip(self.partition.inputs, inputs, strict=True):
-                if isinstance(x, Resident) and x.port and x.port in outputs:
+                if isinstance(x, Resident) and x.port and outputs.get(x.port, tensor.buffer) != tensor.buffer:
                     workspace.swap(tensor.buffer, outputs.pop(x.port))
                     self._sizes = None
 

@@ -1,5 +1,6 @@
 """The kernel families. Each takes what it can of what the earlier ones left; the last takes anything."""
 
+from strop.backends.gpu.families.append import GpuAppend
 from strop.backends.gpu.families.attention import GpuAttention
 from strop.backends.gpu.families.chain import GpuChain
 from strop.backends.gpu.families.depthwise import GpuDepthwise
@@ -11,6 +12,7 @@ from strop.backends.gpu.families.parallel import GpuParallel
 from strop.backends.gpu.families.rows import GpuRows
 
 FAMILIES: tuple[type[GpuFamily], ...] = (
+    GpuAppend,
     GpuAttention,
     GpuPacked,
     GpuMatrix,

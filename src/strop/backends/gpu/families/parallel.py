@@ -1,15 +1,16 @@
 """Several modest groups that do not depend on each other, in one launch. Each has a range of the blocks."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from strop.artifact.schedule import Schedule, Space
 from strop.backends.gpu.families import formula
 from strop.backends.gpu.families.family import GpuFamily, GpuSettings
 from strop.backends.gpu.families.formula import GpuFormula
 from strop.backends.gpu.grouping import argument_bound
+from strop.backends.gpu.render.kernel import KernelWriter
 from strop.backends.gpu.render.source import KernelSource, Weights
-from strop.ir.index import within
+from strop.ir.index import Index, within
 from strop.ir.size import typical
 from strop.kernel.family import Context
 from strop.kernel.fusion import Group
@@ -35,7 +36,12 @@ class GpuParallel(GpuFamily):
 
     @classmethod
     def claim(cls, group: Group, context: Context[GpuSettings]) -> "GpuParallel | None":
-        """With like groups that follow, up to the first that needs one of them."""
+        members = cls.partners(group, context)
+        return cls(members, context.settings) if len(members) > 1 else None
+
+    @classmethod
+    def partners(cls, group: Group, context: Context[GpuSettings]) -> list[Group]:
+        """The group and like ones that follow, up to the first that needs one of them."""
         settings, members = context.settings, [group]
         following = itertools.dropwhile(lambda other: other is not group, context.makers.values())
         for other in itertools.islice(following, 1, _REACH):
@@ -44,7 +50,7 @@ class GpuParallel(GpuFamily):
             fits = sum(map(argument_bound, (*members, other))) <= settings.target.max_arguments
             if fits and other not in context.taken and not cls.why_not(other, settings):
                 members.append(other)
-        return cls(members, settings) if len(members) > 1 else None
+        return members
 
     def space(self) -> Space[Schedule]:
         return Space(Schedule())
@@ -54,10 +60,13 @@ class GpuParallel(GpuFamily):
         counts = list(map(formula.blocks, self.parts, schedules))
         kernel = self.writer(schedules[0].threads, sum(counts))
         kernel.await_inputs(release_next=True)
-        for group, own, count, first in zip(
-            self.parts, schedules, counts, itertools.accumulate([0, *counts]), strict=False
-        ):
-            with kernel.when(within(kernel.block - first, count)):
-                block = kernel.named(kernel.let("i32", kernel.index(kernel.block - first)), count)
-                formula.write_block(kernel, group, own, block)
+        for group, own, block in zip(self.parts, schedules, side_by_side(kernel, counts), strict=True):
+            formula.write_block(kernel, group, own, block)
         return kernel.source(self.name)
+
+
+def side_by_side(kernel: KernelWriter, counts: Sequence[int]) -> Iterator[Index]:
+    """Deal the blocks out in ranges of `counts`. Gives the block's number within each, in a scope for that range."""
+    for count, first in zip(counts, itertools.accumulate([0, *counts]), strict=False):
+        with kernel.when(within(kernel.block - first, count)):
+            yield kernel.named(kernel.let("i32", kernel.index(kernel.block - first)), count)

@@ -82,7 +82,8 @@ class Writer(ABC):
         name = f"turn{next(self._numbers)}"
         if unroll is not None:
             self.line("#pragma unroll" if surely(unroll >= count) else f"#pragma unroll {unroll}")
-        with self.scope(f"for (i32 {name} = {start}; {name} < {stop or self.size(count)}; {name} += {step})"):
+        stop = stop or self.size(count)
+        with self.scope(f"for (i32 {name} = {start}; {name} < {stop}; {name} += {self.size(step)})"):
             yield self.named(name, count)
 
     @contextmanager
