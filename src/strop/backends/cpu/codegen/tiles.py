@@ -24,6 +24,8 @@ LONGEST_FLOAT16_SUM = 32
 """The same in half precision. Such a sum typically loses 1e-3 of the largest among its neighbours."""
 PREFETCH_BYTES = 2048
 """How far ahead weights that are read once are asked for."""
+_HELD_LENGTH = 24
+"""A narrow panel of byte weights that is no longer than this can stay in Arm's registers."""
 _LATENCY = 4
 _PER_CYCLE = 2
 """Dot products, and loads, that a core starts in a cycle."""
@@ -78,7 +80,9 @@ class Product:
                 step += rows if steps % 4 == 0 else 1.5 * rows
                 step += vectors * (dot.target.architecture == "arm")  # whose small cores do not load meanwhile
             if "neon" in dot.target.features and dot.instruction.sums.kind != "f":
-                step += rows * (columns % 8 > 0) * 4 / steps  # bytes are narrowed and stored eight at a time
+                step += rows * (columns % 8 > 0) * 4 / steps  # bytes are narrowed eight at a time
+                if self.length > _HELD_LENGTH:
+                    step += rows * (columns % 16 > 0) / steps  # and stored sixteen at a time
             return steps * (step + 0.08 * rows + 0.2 * vectors) + rows * vectors * finish + 10
 
         whole, rest = divmod(self.outputs, tile.columns)

@@ -23,11 +23,13 @@ from strop.backends.cpu.codegen.tiling import exact_tiles, least_filled, overlap
 from strop.backends.cpu.codegen.vector import Vec
 from strop.backends.cpu.stages.base import Channels, Image, Intake, Panels, Rows, Sink, Stage, Total, panels_of
 from strop.backends.cpu.stages.convolution import Convolution, Encoding
+from strop.backends.cpu.stages.patches import gather_patches, patch_stride, patches_pay
 from strop.ir import expr
 from strop.ir.graph import Value
 from strop.ir.index import Index
 from strop.ir.size import bounds, ceil_div, is_open, larger, maybe, smaller, typical
 from strop.ir.types import F16, F32, I8, I32, I64, Array
+from strop.ops.window import Window
 
 _UNROLLED_DOTS = 320
 _FEW_PIXELS, _MANY_WEIGHTS = 32, 64 << 10
@@ -69,6 +71,8 @@ def dense_product(conv: Convolution, machine: Machine, flat: bool) -> Product:
         if name == "pmaddwd" and conv.weights.dtype == I8 and _may_wait_for_weights(conv):
             name = "pmaddwd of bytes"
     pixels, stride = conv.pixel.extent if flat else conv.width, conv.input.shape[3] * conv.window.strides[1]
+    if patches_pay(conv, Dot(target, name)):
+        length, runs, stride = length * runs, 1, patch_stride(conv)
     return Product(Dot(target, name), pixels_to_plan_for(pixels), conv.outputs // conv.groups, length, stride, runs)
 
 
@@ -132,9 +136,10 @@ class Dense(Stage):
             row_stride,
             margin=(window.pads[0][0], window.pads[1][0]),
             packed=product.length > conv.weights.shape[3],
-            overreads=product.length % depth > 0,
+            overreads=product.length % depth > 0 or patches_pay(conv, dot),
         )
         self._window_sums: Image | None = None
+        self._patches: Image | None = None
         self._most_rows = 1
 
     def _tile_named(self, name: str) -> Tile:
@@ -155,6 +160,8 @@ class Dense(Stage):
 
     def prepare(self, phase: Phase, source: Image, rows: Rows, most_rows: int) -> None:
         self._most_rows = most_rows
+        if patches_pay(self.conv, self.product.dot):
+            self._patches = gather_patches(phase, self.conv, source, rows, most_rows)
         if not self._centre:
             return
         conv, tile = self.conv, self._summing
@@ -265,6 +272,8 @@ class Dense(Stage):
     ) -> Total:
         """The sums of one tile, which is `at` a row, a first pixel and a group."""
         (y, x, group), dot, window, product = at, tile.dot, self.conv.window, self.product
+        if self._patches:
+            source, window = self._patches, Window.valid((1, 1))
         vectors, steps = ceil_div(outputs, dot.lanes), ceil_div(product.length, dot.depth)
         tap_rows, tap_columns = window.size[0], product.runs // window.size[0]
         run_size, stride = steps * vectors * dot.lanes * dot.depth, source.pixel_stride
@@ -295,6 +304,8 @@ class Dense(Stage):
         return runs == 1 or runs * steps * vectors * max(tile.pixels, self.tile.pixels) <= _UNROLLED_DOTS
 
     def _row_start(self, source: Image, y: Index, group: Index, tap: Index | int) -> Pointer:
+        if self._patches:
+            return self._patches.row(y).pinned()
         at = y * self.intake.stride + tap * self.conv.window.dilations[0]
         return (source.row(at) + group * self.conv.weights.shape[3]).pinned()
 
