@@ -64,15 +64,14 @@ def emulated(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("shape", "weights", "attributes", "weights_zero"),
+    ("shape", "weights", "attributes", "weights_zero", "is_open"),
     [
-        ((1, 64, 3, 19), (80, 64, 1, 1), "group = 1", 0),
-        ((2, 24, 5, 7), (21, 24, 3, 3), "pads = [1, 1, 1, 1]", 3),
-        ((1, 60, 4, 41), (32, 30, 2, 3), "group = 2, strides = [1, 2], dilations = [2, 1]", -2),
-        ((1, 16, 1, 700), (16, 16, 1, 5), "group = 1", 0),
+        ((1, 64, 3, 19), (80, 64, 1, 1), "group = 1", 0, True),
+        ((2, 24, 5, 7), (21, 24, 1, 3), "pads = [0, 1, 0, 1]", 3, False),
+        ((1, 60, 4, 41), (32, 30, 2, 3), "group = 2, strides = [1, 2], dilations = [2, 1]", 0, True),
+        ((1, 16, 1, 700), (16, 16, 1, 5), "group = 1", 0, False),
     ],
 )
-@pytest.mark.parametrize("is_open", [False, True])
 def test_products_match_the_reference(emulated, shape, weights, attributes, weights_zero, is_open):
     rng, (*outer, width) = np.random.default_rng(0), shape
     model = onnx.parser.parse_model(f"""

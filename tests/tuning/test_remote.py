@@ -65,6 +65,7 @@ def test_an_aarch64_board(tmp_path, path, models):
 
 
 def test_a_dropped_link_keeps_what_was_measured(tmp_path, path, monkeypatch):
+    monkeypatch.setattr("strop.tuning.search.usable_cpus", lambda: 1)  # so that a batch is two candidates
     links, greet, searched = [], link.Link._greet, []
     monkeypatch.setattr(link.Link, "_greet", lambda self: (links.append(self), greet(self)))
 

@@ -171,7 +171,7 @@ class Engine:
         if only is not None and model is None and not (out or self.watch.observers):
             try:
                 return only.run(arrays)
-            except MemoryError:  # the general way says so
+            except (MemoryError, RecursionError):  # the general way says so
                 pass
         return self._run(arrays, model or self.model, out, kept)
 

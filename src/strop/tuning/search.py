@@ -99,6 +99,8 @@ class Search:
 
     def _search(self, visited: Sequence[str], wants: Callable[[int], int]) -> None:
         kernel, outcome, space = self._kernel, self._outcome, self._kernel.space
+        if (wanted := wants(0)) <= 0:
+            return
         default = self._compile(space.default)
         assert default is not None
         self._sample = self._runner.keep(StepSample, default, [value.type for value in self._graph.inputs])
@@ -109,7 +111,7 @@ class Search:
         # Python writes one CPU kernel at a time, which keeps only a few compilers busy.
         width = min(usable_cpus() + 1, LARGEST_BATCH if kernel.on_device else 4)
         with ThreadPoolExecutor(width) as pool:
-            while (count := min(wants(len(outcome.visited)), width)) > 0:
+            while (count := min(wanted, width)) > 0:
                 began = time.monotonic()
                 batch = [schedule for _ in range(count) if (schedule := strategy.propose()) is not None]
                 self._try(dict(zip(batch, list(pool.map(self._compile, batch)), strict=True)), reference, strategy)
@@ -117,6 +119,7 @@ class Search:
                 if len(batch) < count or self._fruitless >= self._level.patience:
                     outcome.exhausted = True
                     break
+                wanted = wants(len(outcome.visited))
         self._hold_final(reference, kernel.on_device)
 
     def _try(

@@ -20,7 +20,7 @@ from strop.tuning.pace import ConfirmationBudget, SearchBudget
 from strop.tuning.priorities import CostModel, headroom
 from strop.tuning.race import SHORTEST, take_turns, timed
 from strop.tuning.report import Progress, Report
-from strop.tuning.search import Finalist, Outcome, Search
+from strop.tuning.search import Finalist, Search
 from strop.tuning.timers import CORE_CACHE_BYTES, CacheFlusher
 from strop.tuning.trial import CandidateCache, compile_reader
 from strop.tuning.workload import Build, DistinctKernel, SampledRegion
@@ -154,7 +154,7 @@ class Tuner:
         flusher, costs = self._flusher(kernel), self._costs[kernel.backend.name, kernel.problem.family]
         self._job.cache.trying = True
         search = Search(kernel, level, flusher, self._job.tolerance, deadline, self._job.runner, costs)
-        outcome = search.run(entry.visited, wants) if wants(0) > 0 else Outcome()
+        outcome = search.run(entry.visited, wants)
         self._job.cache.trying = False
         self._reserve.compile = outcome.batch_seconds or self._reserve.compile
         self._report.candidates += len(outcome.visited)
