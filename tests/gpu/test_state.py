@@ -68,8 +68,8 @@ def test_a_run_that_fails_leaves_it_as_it_was(sessions):
 GROUPED = onnx.parser.parse_model("""
 <ir_version: 9, opset_import: ["": 18, "com.microsoft": 1]>
 grouped (float[2, new, 16] q, float[2, new, 8] k, int32[2] last, bool[2, all] mask,
-         float[2, 1, old, 8] past_k, float[2, 1, old, 8] past_v)
-    => (float[2, new, 16] y, float[2, 1, all, 8] present_k, float[2, 1, all, 8] present_v) {
+         float[2, 1, old, depth] past_k, float[2, 1, old, depth] past_v)
+    => (float[2, new, 16] y, float[2, 1, all, depth] present_k, float[2, 1, all, depth] present_v) {
     length = Shape<start = 1>(mask)
     total = Cast<to = 6>(length)
     y, present_k, present_v = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(

@@ -18,7 +18,7 @@ from strop.ops.arithmetic import Add, And, Div, Greater, GreaterEqual, Less, Max
 from strop.ops.attention import Attention
 from strop.ops.builder import constant
 from strop.ops.gather import GatherNd
-from strop.ops.movement import Concat
+from strop.ops.movement import Broadcast, Concat
 from strop.ops.recipes.parts import slice_along
 from strop.ops.sequence import AppendToCache, Iota
 
@@ -232,7 +232,9 @@ def group_query_attention(
 def _appended(b: NodeBuilder, past: Value | None, new: Value, starts: Value, total_length: Value) -> Value:
     """A past that has room for the total length keeps its size. An empty one need not have the heads' depth."""
     if past is None or (past.rank == 4 and not past.shape[3] and not past.shape[2]):
-        past = slice_along(b, new, 2, slice(0))
+        # A row of zeros means the same as no row, and a GPU takes no empty tensors.
+        zeros = b.add(Broadcast((*new.shape[:2], 1, new.shape[3])), constant(np.zeros((1, 1, 1, 1), new.dtype)))
+        return b.add(AppendToCache(larger(b.number(total_length), 0)), zeros, new, starts)
     return b.add(AppendToCache(larger(b.number(total_length), past.shape[2])), past, new, starts)
 
 
