@@ -12,13 +12,13 @@ from strop.backends.gpu.families.parallel import GpuParallel
 from strop.backends.gpu.families.rows import GpuRows
 
 FAMILIES: tuple[type[GpuFamily], ...] = (
-    GpuAppend,
     GpuAttention,
     GpuPacked,
     GpuMatrix,
     GpuDepthwise,
     GpuRows,
     GpuChain,
+    GpuAppend,
     GpuParallel,
     GpuFormula,
 )

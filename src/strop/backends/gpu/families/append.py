@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from strop.artifact.schedule import Schedule
 from strop.backends.gpu.families.family import GpuSettings
-from strop.backends.gpu.families.parallel import GpuParallel, side_by_side
+from strop.backends.gpu.families.parallel import GpuParallel, Share
 from strop.backends.gpu.render.kernel import KernelWriter
-from strop.backends.gpu.render.source import KernelSource, Weights
 from strop.backends.gpu.render.writer import known_factor
 from strop.ir import expr
 from strop.ir.index import Index, flatten, unflatten, within
@@ -20,27 +18,30 @@ from strop.ops.base import Reader
 from strop.ops.sequence import AppendToCache
 
 
+def _appends(group: Group) -> bool:
+    return group.anchor is not None and isinstance(group.anchor.op, Append)
+
+
 class GpuAppend(GpuParallel):
-    """One `Append`, or a few that do not depend on each other, such as a layer's keys and values."""
+    """One `Append` or more, beside modest groups that do not depend on them: a layer's keys, values and queries."""
 
     name = "append"
 
     @classmethod
     def why_not(cls, group: Group, settings: GpuSettings) -> str | None:
-        return None if group.anchor and isinstance(group.anchor.op, Append) else "it adds no rows to a buffer"
+        return None if _appends(group) else super().why_not(group, settings)
 
     @classmethod
-    def claim(cls, group: Group, context: Context[GpuSettings]) -> "GpuAppend":
-        return cls(cls.partners(group, context), context.settings)
+    def claim(cls, group: Group, context: Context[GpuSettings]) -> "GpuAppend | None":
+        members = cls.partners(group, context)
+        return cls(members, context.settings) if any(map(_appends, members)) else None
 
-    def write(self, schedule: Schedule, packed: Sequence[Weights]) -> KernelSource:
-        (threads,), additions = self.target.block_sizes(128), list(map(_Addition, self.parts))
-        counts = [ceil_div(math.prod(addition.tasks), threads) for addition in additions]
-        kernel = self.writer(threads, sum(counts))
-        kernel.await_inputs(release_next=True)
-        for addition, block in zip(additions, side_by_side(kernel, counts), strict=True):
-            addition.write(kernel, block * threads + kernel.thread)
-        return kernel.source(self.name)
+    def share(self, number: int) -> Share:
+        if not _appends(self.parts[number]):
+            return super().share(number)
+        addition, threads = _Addition(self.parts[number]), self.threads
+        blocks = ceil_div(math.prod(addition.tasks), threads)
+        return blocks, lambda kernel, block: addition.write(kernel, block * threads + kernel.thread)
 
 
 class _Addition:

@@ -1,7 +1,9 @@
 """Several modest groups that do not depend on each other, in one launch. Each has a range of the blocks."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 from strop.artifact.schedule import Schedule, Space
 from strop.backends.gpu.families import formula
@@ -14,6 +16,9 @@ from strop.ir.index import Index, within
 from strop.ir.size import typical
 from strop.kernel.family import Context
 from strop.kernel.fusion import Group
+
+Share: TypeAlias = tuple[int, Callable[[KernelWriter, Index], None]]
+"""A group's share of a launch: its number of blocks, and what writes the code of one of them."""
 
 _ELEMENTS_PER_UNIT = 2048
 """With more than this for each compute unit, a launch is a small part of a kernel's time, and tuning is worth more."""
@@ -55,18 +60,21 @@ class GpuParallel(GpuFamily):
     def space(self) -> Space[Schedule]:
         return Space(Schedule())
 
+    @property
+    def threads(self) -> int:
+        return self.target.block_sizes(128)[0]
+
+    def share(self, number: int) -> Share:
+        """Of the group with this number."""
+        own = replace(GpuFormula([self.groups[number]], self.settings).space().default, threads=self.threads)
+        group = self.parts[number]
+        return formula.blocks(group, own), lambda kernel, block: formula.write_block(kernel, group, own, block)
+
     def write(self, schedule: Schedule, packed: Sequence[Weights]) -> KernelSource:
-        schedules = [GpuFormula([group], self.settings).space().default for group in self.groups]
-        counts = list(map(formula.blocks, self.parts, schedules))
-        kernel = self.writer(schedules[0].threads, sum(counts))
+        counts, writers = zip(*map(self.share, range(len(self.groups))), strict=True)
+        kernel = self.writer(self.threads, sum(counts))
         kernel.await_inputs(release_next=True)
-        for group, own, block in zip(self.parts, schedules, side_by_side(kernel, counts), strict=True):
-            formula.write_block(kernel, group, own, block)
+        for write_block, count, first in zip(writers, counts, itertools.accumulate([0, *counts]), strict=False):
+            with kernel.when(within(kernel.block - first, count)):
+                write_block(kernel, kernel.named(kernel.let("i32", kernel.index(kernel.block - first)), count))
         return kernel.source(self.name)
-
-
-def side_by_side(kernel: KernelWriter, counts: Sequence[int]) -> Iterator[Index]:
-    """Deal the blocks out in ranges of `counts`. Gives the block's number within each, in a scope for that range."""
-    for count, first in zip(counts, itertools.accumulate([0, *counts]), strict=False):
-        with kernel.when(within(kernel.block - first, count)):
-            yield kernel.named(kernel.let("i32", kernel.index(kernel.block - first)), count)
