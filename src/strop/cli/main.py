@@ -48,9 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Error, OSError) as error:
         return _refuse(str(error))
     except ModuleNotFoundError as error:  # after `pip install --no-deps`, which is enough for --compiled alone
-        return _refuse(
-            f"this needs the module {error.name}, which is missing; run 'pip install strop' to get all of it"
-        )
+        elsewhere = "a 32-bit Python cannot compile, so use 'strop compile' elsewhere and --compiled here"
+        cure = elsewhere if sys.maxsize < 2**32 and error.name != "PIL" else "run 'pip install strop' to get all of it"
+        return _refuse(f"this needs the module {error.name}, which is missing; {cure}")
     except MemoryError:
         return _refuse("out of memory; use smaller shapes or a machine with more")
     except KeyboardInterrupt:
