@@ -59,7 +59,7 @@ def between_layers(seed, assumed):
     b, channels = case.b, case.pick(3, 6, 12, 20)
     x = case.convolve(b.input(TensorType(F32, (case.free(2), 5, 7, 5))), channels, pointwise)
     x = b.add(a.Clamp(-2, 2), x.producer.inputs[0])
-    y = b.add(f.PRelu(), b.add(a.Sub(), b.add(a.Mul(), x, x), 1), constant(case.rng.random(channels), F32))
+    y = b.add(f.PRelu(), b.add(a.Sub(), b.add(a.Mul(), x, 0.75), 1), constant(case.rng.random(channels), F32))
     y = b.add(Pool("max", Window.valid((2, 2))), b.add(a.Minimum(), b.add(a.Add(), y, x), 2))
     y = b.add(Pad(((0, 0), (1, 0), (0, 1), (0, 3))), y, 0.5)
     y = b.transpose(b.add(Concat(3), y, b.slice(x, [slice(None)] * 3 + [slice(1, None)])), (0, 2, 1, 3))
@@ -69,6 +69,13 @@ def between_layers(seed, assumed):
 def long_sum(rows, depth, _assumed):
     b, weights = Builder(), np.random.default_rng(depth).standard_normal((20, depth)) / depth**0.5
     return b.finish([linear.dense(b, b.input(TensorType(F32, (rows, depth))), constant(weights, F32))])
+
+
+def large_activations(op, _assumed):
+    """Their exponentials do not fit float32, which must not pass for an overflow of float16."""
+    b = Builder()
+    y = linear.dense(b, b.input(TensorType(F32, (5, 16))), constant(np.eye(16)[:13] * 200, F32))
+    return b.finish([b.add(a.Minimum(), b.add(op, y), 1.5) if op == f.Exp() else b.add(op, y)])
 
 
 def test_kernels_are_as_close_as_on_a_gpu(tmp_path):
@@ -84,6 +91,8 @@ def test_kernels_are_as_close_as_on_a_gpu(tmp_path):
             runs += runs_of(make, "dotprod", seed + number, fp16=True, is_open=seed % 2)
     for shape in ((1, 1000), (7, 1283), (3, 20000)):
         runs += runs_of(partial(long_sum, *shape), "dotprod", 0, fp16=True)
+    for op in (f.Elu(), f.Sigmoid(), f.Exp()):
+        runs += runs_of(partial(large_activations, op), "dotprod", 0, fp16=True)
     assert sum("float16" in description for _, _, description in runs) > 0.8 * len(runs)
     check_emulated(runs, "dotprod", tmp_path, assert_close_in_fp16)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from strop.artifact.native import Status
 from strop.backends.cpu.codegen.fixed_point import match_rescale, rescaled
-from strop.backends.cpu.codegen.float16 import MAY_OVERFLOW, on_whole_vectors
+from strop.backends.cpu.codegen.float16 import may_overflow, on_whole_vectors, quietly
 from strop.backends.cpu.codegen.lanes import LANE, Lanes, lane
 from strop.backends.cpu.codegen.narrowing import narrowed
 from strop.backends.cpu.codegen.phase import Phase
@@ -19,7 +19,7 @@ from strop.ir import expr
 from strop.ir.expr import Expr
 from strop.ir.index import Index, Var
 from strop.ir.size import is_open, surely
-from strop.ir.types import BOOL, F16, F32, I32, I64
+from strop.ir.types import BOOL, F32, I32, I64
 from strop.kernel.approximations import APPROXIMATIONS, NEAR, near_sine, rounded, shortened
 
 _UNROLLED_TERMS = 9
@@ -56,7 +56,7 @@ class Lowering:
             return narrow
         if scaling := match_rescale(node):
             return rescaled(self.phase, scaling, self.value)
-        if cheaper := shortened(node):
+        if cheaper := (quietly if self.phase.watches_overflow else shortened)(node):
             return self.value(cheaper)
         match node.kind:
             case "const":
@@ -83,11 +83,10 @@ class Lowering:
             case "floor" | "ceil" | "trunc" | "rint" if not self.phase.target.has_rounding:
                 return self.value(rounded(node.kind, node.args[0]))
         first, *others = map(self.value, node.args)
-        if node.dtype == F16 and node.kind in MAY_OVERFLOW:
-            operation = (
-                (lambda x: x.cast(F16)) if node.kind == "cast" else functools.partial(self._primitive, node.kind)
-            )
-            return on_whole_vectors(operation, first, *others)
+        if self.phase.watches_overflow and may_overflow(node):
+            if node.kind == "cast":
+                return on_whole_vectors(lambda x: x.cast(node.dtype), first)
+            return on_whole_vectors(functools.partial(self._primitive, node.kind), first, *others)
         match node.kind:
             case "cast":
                 return first.cast(node.dtype)

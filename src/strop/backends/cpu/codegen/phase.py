@@ -84,7 +84,8 @@ class Phase(Function):
         """Bounds on the magnitude of a convolution's sums, one for each value of the index of their channel."""
         self._tables: dict[Hashable, Value] = {}
         self._in_scratch: dict[Value | Packed, Pointer] = {}
-        self._overflow = OverflowFlag(self) if "fullfp16" in machine.target.features else None
+        self.watches_overflow = "fullfp16" in machine.target.features
+        self._overflow = OverflowFlag(self) if self.watches_overflow else None
 
     def source(self) -> str:
         if flag := self._overflow:
