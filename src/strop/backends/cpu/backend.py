@@ -15,7 +15,7 @@ from strop.backends.cpu.kernels.append import AppendFamily
 from strop.backends.cpu.kernels.base import CpuFamily
 from strop.backends.cpu.kernels.standalone import DTYPES
 from strop.backends.cpu.precision import halved
-from strop.backends.cpu.routine import Compiled, Routine
+from strop.backends.cpu.routine import Compiled, Routine, packed_side_by_side
 from strop.backends.cpu.target import has_float16, named_target, processor_name, select_target
 from strop.ir.graph import Graph, Node, Value
 from strop.ir.size import bounds
@@ -119,7 +119,11 @@ class CpuAcc:
         in_float16 = any(map(_has_halves, compiled))
         caches = {kernel.groups[-1].outputs[0] for kernel in compiled if isinstance(kernel, AppendFamily)}  # too large
         assembler = Assembler(len(arrays))
+        held = packed_side_by_side(
+            a for kernel in compiled.values() for phase in kernel.phases for a in phase.arguments
+        )
         routine.assemble(assembler, dict(zip(arrays, assembler.arrays, strict=True)), compiled)
+        del held
         instructions, sizing, running, registers = assembler.finish()
         return NativeCode(
             platform=(target.with_float16 if in_float16 else target).platform,
@@ -149,10 +153,11 @@ def _has_halves(kernel: CpuFamily) -> bool:
 def _parameters(group: Group) -> set[Value]:
     """The constants that knowing would not make faster: biases and scales, which differ from layer to layer."""
     is_quantized = bool(group.anchor and group.anchor.outputs[0].dtype == I32)
+    has_scales = is_quantized or (not group.anchor and group.output.type.size == 1)
 
     def is_parameter(node: Node, value: Value) -> bool:
         plain = isinstance(node.op, Mul) or (value.dtype in (F16, F32) and isinstance(node.op, Add | Sub))
-        return plain and (value.type.size >= _FEWEST_PARAMETERS or (is_quantized and value.dtype == F32))
+        return plain and (value.type.size >= _FEWEST_PARAMETERS or (has_scales and value.dtype == F32))
 
     uses = [(node, value) for node in group.nodes for value in node.inputs if value.data is not None]
     return {value for _, value in uses} - {value for node, value in uses if not is_parameter(node, value)}

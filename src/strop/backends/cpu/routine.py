@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -18,8 +20,11 @@ from strop.ir.size import larger, smaller
 from strop.kernel.fusion import Fusion
 from strop.ops.control import Control, Repeat, Scan
 from strop.plan.reuse import digest_of
+from strop.runtime.cpus import usable_cpus
 
 SelectKernels: TypeAlias = Callable[[Graph], tuple[Fusion, list[CpuFamily]]]
+
+_WORTH_A_THREAD, _MOST_PACKERS = 256 << 10, 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,16 @@ def constant_for(argument: Value | Packed) -> Constant:
     return stored_constant(
         hashlib.sha256(digest_of(value, data) + repr(packing).encode()).digest(), lambda: packing.pack(data)
     )
+
+
+def packed_side_by_side(arguments: Iterable[Argument]) -> list[Constant]:
+    """The large constants among these, for the caller to hold. Hashing and NumPy both leave the GIL free."""
+    large = [each for each in arguments if isinstance(each, Packed) and each.weights.type.nbytes >= _WORTH_A_THREAD]
+    if len(large) < 2 or (threads := min(usable_cpus(), _MOST_PACKERS)) == 1:
+        return []
+    with suppress(RuntimeError), ThreadPoolExecutor(threads) as pool:  # if no thread can start, the caller packs
+        return list(pool.map(constant_for, dict.fromkeys(large)))
+    return []
 
 
 class Routine:

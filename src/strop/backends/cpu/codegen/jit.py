@@ -15,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from strop.backends.cpu.armv7.helpers import helper_source
 from strop.backends.cpu.armv7.linker import link_armv7
@@ -25,6 +26,7 @@ from strop.runtime.cpus import usable_cpus
 
 _MOST_WORKERS = 8
 """The process that writes the IR keeps no more than this many busy."""
+_LARGEST_BATCH = 8
 _IDLE_SECONDS = 2.0
 _RECENT_KEPT = 512
 
@@ -48,7 +50,7 @@ def start_compiling(source: str, target: Target, aside: bool) -> Callable[[], by
     digest, request = hashlib.sha256(f"{target}{source}".encode()).digest(), (source, _processor(target))
     if (known := _recent.get(digest)) is not None:
         return lambda: known
-    answer = _workers.submit(request) if aside else None
+    answer = _workers.submit(digest, request) if aside else None
 
     def result() -> bytes:
         code = _linked((answer and answer.result()) or worker.generate(*request), target)
@@ -80,11 +82,14 @@ class _Workers:
         self._requests: queue.SimpleQueue[tuple[object, Future[bytes | None]]] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._running = 0
+        self._answers: WeakValueDictionary[bytes, Future[bytes | None]] = WeakValueDictionary()
         # In a frozen or embedding program, the executable is the user's program.
         self._usable = Path(sys.executable or "").name.lower().startswith("python") and not hasattr(sys, "frozen")
 
-    def submit(self, request: object) -> Future[bytes | None] | None:
+    def submit(self, digest: bytes, request: object) -> Future[bytes | None] | None:
         with self._lock:
+            if (earlier := self._answers.get(digest)) is not None:
+                return earlier
             if not self._usable or (most := min(usable_cpus(), _MOST_WORKERS)) == 1:
                 return None
             with suppress(RuntimeError):  # no more threads can be started
@@ -94,6 +99,7 @@ class _Workers:
             if not self._running:
                 return None
             answer: Future[bytes | None] = Future()
+            self._answers[digest] = answer
             self._requests.put((request, answer))
             return answer
 
@@ -109,19 +115,24 @@ class _Workers:
     def _feed(self) -> None:
         process = None
         while job := self._next():
-            request, answer = job
-            code = None
+            # Each exchange waits for the GIL, which the thread that writes the IR holds. So a backlog goes in batches.
+            jobs = [job]
+            with suppress(queue.Empty):
+                for _ in range(min(self._requests.qsize() // (2 * self._running), _LARGEST_BATCH - 1)):
+                    jobs.append(self._requests.get_nowait())
+            codes = [None] * len(jobs)
             try:
                 if self._usable:
                     process = process or self._start()
                     assert process.stdin and process.stdout
-                    _send(process, request)
-                    code = pickle.load(process.stdout)
+                    _send(process, [request for request, _ in jobs])
+                    codes = pickle.load(process.stdout)
             except Exception as error:
                 if self._usable:
                     logger.info("compiling on one core, since a worker process failed: %r", error)
                 self._usable = False
-            answer.set_result(code)
+            for (_, answer), code in zip(jobs, codes, strict=True):
+                answer.set_result(code)
         if process:
             with process:
                 process.kill()

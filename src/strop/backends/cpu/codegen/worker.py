@@ -36,12 +36,12 @@ def generate(source: str, processor: tuple[str, str, str], as_text: bool = False
 
 
 def _serve() -> None:
-    """Read the parent's import path, and then answer each request until the parent closes the pipe."""
+    """Read the parent's import path, and then answer each batch of requests until the parent closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.path[:] = pickle.load(sys.stdin.buffer)
     _llvm()
     while True:
-        pickle.dump(generate(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+        pickle.dump([generate(*request) for request in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)
         sys.stdout.buffer.flush()
 
 
