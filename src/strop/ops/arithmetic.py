@@ -9,25 +9,21 @@ from strop.ir.types import BOOL, I32, DType
 from strop.ops.base import Elementwise
 
 
-@dataclass(frozen=True)
 class Add(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a + b
 
 
-@dataclass(frozen=True)
 class Sub(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a - b
 
 
-@dataclass(frozen=True)
 class Mul(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a * b
 
 
-@dataclass(frozen=True)
 class Div(Elementwise):
     """Integers truncate towards zero."""
 
@@ -35,97 +31,81 @@ class Div(Elementwise):
         return a / b
 
 
-@dataclass(frozen=True)
 class Minimum(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return minimum(a, b)
 
 
-@dataclass(frozen=True)
 class Maximum(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return maximum(a, b)
 
 
-@dataclass(frozen=True)
 class Equal(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a.equals(b)
 
 
-@dataclass(frozen=True)
 class NotEqual(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a.differs(b)
 
 
-@dataclass(frozen=True)
 class Less(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a < b
 
 
-@dataclass(frozen=True)
 class LessEqual(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a <= b
 
 
-@dataclass(frozen=True)
 class Greater(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a > b
 
 
-@dataclass(frozen=True)
 class GreaterEqual(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a >= b
 
 
-@dataclass(frozen=True)
 class And(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a & b
 
 
-@dataclass(frozen=True)
 class Or(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a | b
 
 
-@dataclass(frozen=True)
 class Xor(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         return a ^ b
 
 
-@dataclass(frozen=True)
 class Not(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return ~x
 
 
-@dataclass(frozen=True)
 class Neg(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return -x
 
 
-@dataclass(frozen=True)
 class Abs(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return abs(x)
 
 
-@dataclass(frozen=True)
 class Select(Elementwise):
     def expression(self, condition: Expr, then: Expr, otherwise: Expr) -> Expr:
         return where(condition, then, otherwise)
 
 
-@dataclass(frozen=True)
 class FloorDiv(Elementwise):
     def expression(self, a: Expr, b: Expr) -> Expr:
         if a.dtype.kind == "f":

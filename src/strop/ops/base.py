@@ -40,7 +40,6 @@ class Reader:
         return self.at([i if size != 1 else Index() for i, size in zip(trailing, self.shape, strict=True)])
 
 
-@dataclass(frozen=True)
 class Formula(Op):
     """An operator with one output, each element of which is a scalar expression. Every backend can run it."""
 
@@ -49,17 +48,14 @@ class Formula(Op):
         """The output element at `index`."""
 
 
-@dataclass(frozen=True)
 class Movement(Formula):
     """Copies elements without arithmetic, so its readers may as well read its input."""
 
 
-@dataclass(frozen=True)
 class Reduction(Formula):
     """Combines many input elements into each output element."""
 
 
-@dataclass(frozen=True)
 class Elementwise(Formula):
     """Applies one scalar expression to inputs that broadcast together."""
 

@@ -1,7 +1,6 @@
 """Operators that stay whole in the graph, so that a backend can give each one kernel."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 
 from strop.ir.graph import Value
 from strop.ir.op import Op
@@ -9,7 +8,6 @@ from strop.ir.types import Array
 from strop.ops.builder import Builder, constant
 
 
-@dataclass(frozen=True)
 class Composite(Op):
     """An operator with one output that simpler operators define. A backend that declines it is given those."""
 

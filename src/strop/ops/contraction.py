@@ -81,7 +81,6 @@ class Conv(Reduction):
         return expr.reduce("add", (*taps, depth), seen * w.at((output, *taps, depth)).cast(dtype))
 
 
-@dataclass(frozen=True)
 class MatMul(Reduction):
     """[..., m, k] times [..., k, n], of one type; the leading axes broadcast. For constant weights, use Conv."""
 

@@ -104,7 +104,6 @@ def _identical(a: Array, b: Array) -> bool:
     return a is b or a.tobytes() == b.tobytes()
 
 
-@dataclass(frozen=True)
 class Branch(Control):
     """Takes one bool, and then the inputs of both graphs. The first graph runs if it is true, and else the second."""
 

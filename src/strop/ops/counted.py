@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from strop.ir.graph import Value
 from strop.ir.op import Op
@@ -10,7 +9,6 @@ from strop.ops.builder import Builder
 from strop.ops.movement import Slice, range_of
 
 
-@dataclass(frozen=True)
 class Counted(Op):
     """Its first half ends a region, and its second begins the next, in which the count is a dimension."""
 

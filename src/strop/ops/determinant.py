@@ -1,7 +1,5 @@
 """The determinant."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from strop.errors import require
@@ -10,7 +8,6 @@ from strop.ir.op import Op
 from strop.ir.types import F64, Array, TensorType
 
 
-@dataclass(frozen=True)
 class Determinant(Op):
     """Of each square matrix in the last two axes."""
 

@@ -37,37 +37,31 @@ def _other_side(x: Expr) -> Expr:
     return apply("sqrt", (1 - x) * (x + 1))
 
 
-@dataclass(frozen=True)
 class Log1p(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return _log1p(x)
 
 
-@dataclass(frozen=True)
 class Expm1(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return _expm1(x)
 
 
-@dataclass(frozen=True)
 class Softplus(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return maximum(x, 0) + _log1p(apply("exp", -abs(x)))
 
 
-@dataclass(frozen=True)
 class Tan(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("sin", x) / apply("cos", x)
 
 
-@dataclass(frozen=True)
 class Asin(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("atan2", x, _other_side(x))
 
 
-@dataclass(frozen=True)
 class Acos(Elementwise):
     def expression(self, x: Expr) -> Expr:
         if x.dtype != F32:
@@ -78,26 +72,22 @@ class Acos(Elementwise):
         return where(x < 0, math.pi - angle, angle)
 
 
-@dataclass(frozen=True)
 class Atan(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("atan2", x, 1)
 
 
-@dataclass(frozen=True)
 class Sinh(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("tanh", x) * Cosh().expression(x)
 
 
-@dataclass(frozen=True)
 class Cosh(Elementwise):
     def expression(self, x: Expr) -> Expr:
         root = apply("exp", abs(x) * 0.5)  # exp(x) overflows a little before cosh(x) does
         return root * 0.5 * root + 0.5 / root / root
 
 
-@dataclass(frozen=True)
 class Asinh(Elementwise):
     def expression(self, x: Expr) -> Expr:
         size = abs(x)
@@ -106,20 +96,17 @@ class Asinh(Elementwise):
         return where(x < 0, -result, result)
 
 
-@dataclass(frozen=True)
 class Acosh(Elementwise):
     def expression(self, x: Expr) -> Expr:
         near = _log1p(x - 1 + apply("sqrt", x - 1) * apply("sqrt", x + 1))
         return where(x < 1e9, near, apply("log", x) + math.log(2))
 
 
-@dataclass(frozen=True)
 class Atanh(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return (_log1p(x) - _log1p(-x)) * 0.5
 
 
-@dataclass(frozen=True)
 class Sign(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x))

@@ -68,7 +68,6 @@ class ShiftRounding(Elementwise):
         return _shifted_down(x, self.bits)
 
 
-@dataclass(frozen=True)
 class DivideRounding(Elementwise):
     """An integer over a positive one, to the nearest, ties away from zero."""
 
@@ -77,13 +76,11 @@ class DivideRounding(Elementwise):
         return where(x < 0, x - half, x + half) / by
 
 
-@dataclass(frozen=True)
 class ShiftLeft(Elementwise):
     def expression(self, x: Expr, bits: Expr) -> Expr:
         return x << clamp(bits, 0, 8 * x.dtype.itemsize - 1)
 
 
-@dataclass(frozen=True)
 class ShiftRight(Elementwise):
     """A count outside the type's width acts as the nearest one inside it."""
 
@@ -91,7 +88,6 @@ class ShiftRight(Elementwise):
         return x >> clamp(bits, 0, 8 * x.dtype.itemsize - 1)
 
 
-@dataclass(frozen=True)
 class LeadingZeros(Elementwise):
     """Of a positive int32."""
 
@@ -99,7 +95,6 @@ class LeadingZeros(Elementwise):
         return _leading_zeros(x)
 
 
-@dataclass(frozen=True)
 class FixedReciprocal(Elementwise):
     """In Q0, the reciprocal of a positive int32 whose leading one stands for 1."""
 
@@ -128,7 +123,6 @@ class FixedRsqrt(Elementwise):
         return where(x <= 1, _ALMOST_ONE, _product(root, _SQRT_HALF) << maximum(-right, 0))
 
 
-@dataclass(frozen=True)
 class FixedLog(Elementwise):
     """In Q5, the natural logarithm of a Q12 number that is at least 1."""
 

@@ -8,61 +8,51 @@ from strop.ir.types import F32
 from strop.ops.base import Elementwise
 
 
-@dataclass(frozen=True)
 class Exp(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("exp", x)
 
 
-@dataclass(frozen=True)
 class Log(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("log", x)
 
 
-@dataclass(frozen=True)
 class Sqrt(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("sqrt", x)
 
 
-@dataclass(frozen=True)
 class Tanh(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("tanh", x)
 
 
-@dataclass(frozen=True)
 class Erf(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("erf", x)
 
 
-@dataclass(frozen=True)
 class Sin(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("sin", x)
 
 
-@dataclass(frozen=True)
 class Cos(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("cos", x)
 
 
-@dataclass(frozen=True)
 class Floor(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("floor", x)
 
 
-@dataclass(frozen=True)
 class Ceil(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return apply("ceil", x)
 
 
-@dataclass(frozen=True)
 class Round(Elementwise):
     """Ties go to even."""
 
@@ -70,13 +60,11 @@ class Round(Elementwise):
         return apply("rint", x)
 
 
-@dataclass(frozen=True)
 class Rsqrt(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return 1 / apply("sqrt", x)
 
 
-@dataclass(frozen=True)
 class Pow(Elementwise):
     def expression(self, x: Expr, power: Expr) -> Expr:
         if power.kind == "const" and power.attribute in (1, 2, 3):
@@ -86,19 +74,16 @@ class Pow(Elementwise):
         return apply("pow", x, power)
 
 
-@dataclass(frozen=True)
 class Atan2(Elementwise):
     def expression(self, y: Expr, x: Expr) -> Expr:
         return apply("atan2", y, x)
 
 
-@dataclass(frozen=True)
 class Sigmoid(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return 1 / (apply("exp", -x) + 1)
 
 
-@dataclass(frozen=True)
 class PRelu(Elementwise):
     """Leaky ReLU too, with a scalar slope."""
 
@@ -115,7 +100,6 @@ class Elu(Elementwise):
         return where(x < 0, where(x > -0.02, series, apply("exp", x) - 1) * self.alpha, x)
 
 
-@dataclass(frozen=True)
 class HardSwish(Elementwise):
     def expression(self, x: Expr) -> Expr:
         return x * (clamp(x + 3, 0, 6) * (1 / 6))

@@ -61,7 +61,6 @@ class Gather(Movement):
         return x.at((*index[: self.axis], _index(indices, index[self.axis : end], x.shape[self.axis]), *index[end:]))
 
 
-@dataclass(frozen=True)
 class GatherNd(Movement):
     """The last axis of the indices holds coordinates for the leading axes of the data."""
 
@@ -83,7 +82,6 @@ class GatherNd(Movement):
         return x.at((*leading, *index[outer:]))
 
 
-@dataclass(frozen=True)
 class BlendRows(Reduction):
     """A weighted sum of rows of a matrix, as in interpolation.
 

@@ -6,7 +6,6 @@ from strop.ir.expr import Expr, maximum, where
 from strop.ops.base import Elementwise
 
 
-@dataclass(frozen=True)
 class LinearWeight(Elementwise):
     """The weight of a neighbour at a distance, in linear interpolation."""
 

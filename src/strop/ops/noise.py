@@ -85,7 +85,6 @@ class RandomWords(Op):
         return np.stack(counter, axis=1).astype(U32).ravel()
 
 
-@dataclass(frozen=True)
 class BoxMuller(Op):
     """Each pair of uniform numbers as a pair of standard normal ones.
 

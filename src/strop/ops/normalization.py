@@ -34,7 +34,6 @@ class AlongAxis(Composite):
         return x
 
 
-@dataclass(frozen=True)
 class Softmax(AlongAxis):
     def decompose(self, b: Builder, *inputs: Value) -> Value:
         (x,) = inputs

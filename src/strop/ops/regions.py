@@ -20,7 +20,6 @@ MAX_SAMPLES = 2**14
 """Along one side of one box."""
 
 
-@dataclass(frozen=True)
 class SuppressByClass(Counted):
     """Non-maximum suppression within each class. Gives a row of (image, class, box) for each box that is kept.
 

@@ -40,7 +40,6 @@ class TopK(Op):
         return np.take_along_axis(x, best, self.axis), best.astype(I64)
 
 
-@dataclass(frozen=True)
 class Positions(Op):
     """How many bools are true, as int64 [1], and their int32 row-major positions.
 
@@ -58,7 +57,6 @@ class Positions(Op):
         return np.array([found.size], I64), positions
 
 
-@dataclass(frozen=True)
 class NonZero(Counted):
     """The coordinates of the elements that are not zero, as [rank, count]."""
 

@@ -38,7 +38,6 @@ class Subprogram(Op):
         return self.compiled or [partial(evaluate_model, model) for model in self.models]
 
 
-@dataclass(frozen=True)
 class CallSubprogram(Subprogram):
     """Runs its one model once."""
 
