@@ -24,6 +24,8 @@ LONGEST_FLOAT16_SUM = 32
 """The same in half precision. Such a sum typically loses 1e-3 of the largest among its neighbours."""
 PREFETCH_BYTES = 2048
 """How far ahead weights that are read once are asked for."""
+_STREAMS, _PAGE = 4, 4096
+"""A processor follows one stream of reads in each page."""
 _HELD_LENGTH = 24
 """A narrow panel of byte weights that is no longer than this can stay in Arm's registers."""
 _LATENCY = 4
@@ -203,25 +205,30 @@ def summing_loop(phase: Phase, count: int, terms: int, sums: list[Vec]) -> Itera
 def accumulate_narrow_run(
     phase: Phase, dot: Dot, sums: list[Vec], pixels: Sequence[Pointer], weights: Pointer, steps: int
 ) -> None:
-    """As `accumulate_run`, for a tile with too few sums to hide their latency. Several sets of them take turns."""
+    """As `accumulate_run`, for a tile with too few sums to hide their latency. Several sets of them take turns.
+
+    Such a tile reads each weight once. Memory is faster for several streams than for one, so a long run is cut up.
+    """
     sets = _LATENCY * _PER_CYCLE // len(sums)
     sets = sets if dot.unrolls else 1  # a sum that ends in a plain addition has no latency to hide
-    if not sets or not 8 * sets * dot.steps_per_load <= steps <= _longest(sums) * sets:
+    count, line = len(sums), 64 // weights.dtype.itemsize
+    step_size = count // dot.rows(len(pixels)) * dot.lanes * dot.depth
+    streams = max(n for n in (1, 2, _STREAMS) if n == 1 or steps * step_size * weights.dtype.itemsize >= n * _PAGE)
+    abreast, each = ceil_div(sets, streams), max(dot.steps_per_load, line // step_size)
+    if not sets or not 8 * streams * abreast * each <= steps <= _longest(sums) * sets:
         accumulate_run(phase, dot, sums, pixels, weights, steps)
         return
-    count, each = len(sums), dot.steps_per_load
-    step_size = count // dot.rows(len(pixels)) * dot.lanes * dot.depth
     carried = sums + [phase.constant(0, total.dtype, total.width) for total in sums] * (sets - 1)
-    passes, rest = divmod(steps, sets * each)
+    passes, rest = divmod(steps, streams * abreast * each)
     with phase.loop(passes, carried) as i:
-        for line in range(0, sets * each * step_size, 64 // weights.dtype.itemsize):
-            (weights + i * (sets * each * step_size) + (line + PREFETCH_BYTES // weights.dtype.itemsize)).prefetch(
-                nearest=True
-            )
-        for turn in range(sets):
-            step, own = (i * sets + turn) * each, carried[turn * count : (turn + 1) * count]
-            dot.accumulate(own, [pixel + step * dot.depth for pixel in pixels], weights + step * step_size, each)
-            carried[turn * count : (turn + 1) * count] = own
+        for turn, (stream, place) in enumerate(itertools.product(range(streams), range(abreast))):
+            step = ((stream * passes + i) * abreast + place) * each
+            own = slice(turn % sets * count, (turn % sets + 1) * count)
+            start, totals = weights + step * step_size, carried[own]
+            for offset in range(0, each * step_size, line):
+                (start + (offset + PREFETCH_BYTES // streams // weights.dtype.itemsize)).prefetch(nearest=True)
+            dot.accumulate(totals, [pixel + step * dot.depth for pixel in pixels], start, each)
+            carried[own] = totals
     sums[:] = [functools.reduce(Vec.__add__, carried[number::count]) for number in range(count)]
     done = steps - rest
     dot.accumulate(sums, [pixel + done * dot.depth for pixel in pixels], weights + done * step_size, rest)
