@@ -44,6 +44,14 @@ def opencl():
     return first_device("opencl")
 
 
+@pytest.fixture(autouse=True)
+def device_for_gpu_cases(request):
+    """A case that has "GpuAcc" as a parameter is skipped where there is no device."""
+    parameters = request.node.callspec.params.values() if hasattr(request.node, "callspec") else ()
+    if any(isinstance(value, str) and value == "GpuAcc" for value in parameters):
+        first_device("opencl")
+
+
 @pytest.fixture
 def quick_pocl(monkeypatch):
     """PoCL takes over a minute to optimise a large model's kernels. `tests/gpu` runs every family optimised."""

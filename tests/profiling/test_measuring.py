@@ -44,7 +44,7 @@ def test_a_profile_holds_each_step_with_its_work_and_its_devices_peak(backends):
     assert all(profile.rate(step).share is not None for step in profile.steps)
 
 
-def test_a_gpus_peak_comes_from_its_own_kernels():
+def test_a_gpus_peak_comes_from_its_own_kernels(opencl):
     with strop.Session(chain("root"), ["GpuAcc"]) as session:
         peak = attained_peak(backends_of(session)[0], side=32, sizes=[12 << 10])
     assert min(peak.float_ops, peak.integer_ops, peak.memory_bandwidth) > 0

@@ -30,7 +30,7 @@ def onnx_model():
 
 
 @pytest.mark.parametrize("model", [tflite_model, onnx_model])
-def test_names_stay_out_of_source_and_paths(model, tmp_path, monkeypatch):
+def test_names_stay_out_of_source_and_paths(model, tmp_path, monkeypatch, opencl):
     sources, generate = [], jit.worker.generate
     monkeypatch.setattr(jit, "_recent", {})
     monkeypatch.setattr(jit.worker, "generate", lambda source, cpu: sources.append(source) or generate(source, cpu))

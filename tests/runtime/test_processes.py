@@ -69,7 +69,7 @@ os._exit(0)
 
 
 @posix
-def test_an_inherited_gpu_context_is_a_clear_error():
+def test_an_inherited_gpu_context_is_a_clear_error(opencl):
     script = """
 if not (child := os.fork()):
     signal.alarm(50)

@@ -27,7 +27,8 @@ def bare_python(folder, emulated_cpu=None):
     """This Python with nothing but Strop and NumPy, perhaps on another x86-64 processor."""
     if emulated_cpu and not (shutil.which("qemu-x86_64") and os.uname().machine == "x86_64"):
         pytest.skip("this needs an x86-64 machine with qemu-user")
-    emulator = ["qemu-x86_64", "-cpu", emulated_cpu] if emulated_cpu else []
+    # On an AMD host, NumPy's OpenBLAS otherwise picks kernels that the emulated processor cannot run.
+    emulator = [f"OPENBLAS_CORETYPE={emulated_cpu}", "qemu-x86_64", "-cpu", emulated_cpu] if emulated_cpu else []
     return [*_site(folder / "bare", Path(np.__file__).parents[1]), *emulator, sys.executable, "-S"]
 
 
