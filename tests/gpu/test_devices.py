@@ -126,6 +126,7 @@ def test_a_listed_dot_product_is_used_only_if_it_builds(opencl, monkeypatch, khr
         monkeypatch.setitem(driver._DOT_PRODUCTS, dot, (driver._DOT_PRODUCTS[dot][0], f"{missing}a + b"))
         monkeypatch.setitem(dialect._DOTS, dot, f"{missing}return plain_dot4(a, b, sum);")
     monkeypatch.setattr(device, "target", replace(device.target, dot="plain"))
+    monkeypatch.setattr(device, "_standards", driver._STANDARDS)
     monkeypatch.setattr(device, "_standard", device._standard)
     with monkeypatch.context() as listing:
         listing.setattr(type(device.handle), "extensions", "cl_arm_integer_dot_product_int8 cl_khr_integer_dot_product")

@@ -41,6 +41,8 @@ _EXHAUSTED = (
 )
 _STANDARDS = ("CL1.2", "CL3.0")
 """Kernels are written in the first. They are built as the second only where that alone offers a dot product."""
+_NEWER_POCL = re.compile(r"PoCL ([4-9]|\d\d)\.")
+"""The version of a platform that builds everything as the second. PoCL 7 offers images to no older one."""
 _DOT_PRODUCTS: dict[Literal["khronos", "arm"], tuple[str, str]] = {
     "khronos": ("cl_khr_integer_dot_product", "dot_4x8packed_ss_int(a, b)"),
     "arm": ("cl_arm_integer_dot_product_int8", "arm_dot(as_char4(a), as_char4(b))"),
@@ -112,7 +114,8 @@ class OpenClDevice:
         self.identity = f"{self.name}; " + "; ".join(dict.fromkeys(" ".join(text.split()) for text in versions))
         self.memory_bytes: int = device.global_mem_size
         self.target = _target(device)
-        self._standard = _STANDARDS[0]
+        self._standards = _STANDARDS[1:] if _NEWER_POCL.search(platform.version) else _STANDARDS
+        self._standard = self._standards[0]
         self._context: Any = None
         fork.abandon_in_children(self)
         self._opening = threading.Lock()
@@ -122,7 +125,7 @@ class OpenClDevice:
     def _find_dot_product(self) -> None:
         """Take the first 8-bit dot product that builds. A listed extension is not always offered to OpenCL C 1.2."""
         listed = [dot for dot, (extension, _) in _DOT_PRODUCTS.items() if extension in self.handle.extensions.split()]
-        for self._standard, dot in itertools.product(_STANDARDS, listed):
+        for self._standard, dot in itertools.product(self._standards, listed):
             extension, call = _DOT_PRODUCTS[dot]
             probe = f"#pragma OPENCL EXTENSION {extension} : enable\n" * (dot == "arm")
             probe += f"__kernel void probe(__global uint* p) {{ uint a = p[1], b = p[2]; p[0] = {call}; }}"
@@ -130,7 +133,7 @@ class OpenClDevice:
                 cl.Kernel(self._build(probe), "probe")
                 self.target = replace(self.target, dot=dot)
                 return
-        self._standard = _STANDARDS[0]
+        self._standard = self._standards[0]
 
     @property
     def _options(self) -> str:
