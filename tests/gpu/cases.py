@@ -35,12 +35,16 @@ CONVOLUTIONS = {
     "projection": ((2, 7, 5, 24), 20, 1, 1, 1, 1),
     "multiplier": ((1, 5, 5, 3), 6, 3, 1, 1, 3),
 }
+EXPANSIONS = {
+    "before_depthwise": ((2, 7, 5, 40), 24, 1, 1, 1, 1),
+    "before_depthwise_strided": ((1, 9, 10, 16), 6, 1, 1, 1, 1),
+}
 KINDS = ("float", "int8", "uint8", "int16")
 
 
 def convolution(b, name, kind, rng, x=None):
     """A convolution with the epilogue that an importer would give it."""
-    shape, outputs, size, stride, dilation, groups = CONVOLUTIONS[name]
+    shape, outputs, size, stride, dilation, groups = (CONVOLUTIONS | EXPANSIONS)[name]
     window = Window.valid((size, size), (stride, stride), (dilation, dilation)).same(shape[1:3])
     filters, op = (outputs, size, size, shape[3] // groups), Conv(window, groups)
     if kind == "float":
@@ -68,12 +72,28 @@ def looked_up_stem(b, rng):
 
 
 def two_layers(b, rng):
+    """No family takes both, so this is two launches with a tensor between them."""
     hidden = b.add(
         Conv(Window.valid((1, 1))),
         b.input(TensorType(F32, (2, 7, 5, 8))),
         constant(random_array(rng, F32, (24, 1, 1, 8))),
     )
-    return convolution(b, "depthwise", "float", rng, hidden)
+    return convolution(b, "projection", "float", rng, hidden)
+
+
+def expanded(kind, name):
+    """A 1x1 convolution and the depthwise one after it, as in an inverted residual block."""
+    return lambda b, rng: convolution(b, name, kind, rng, convolution(b, f"before_{name}", kind, rng))
+
+
+def pooled_stem(b, rng):
+    """A convolution with a window of its own, and a pool whose windows overlap each other and the padding."""
+    return b.add(Pool("max", Window.valid((3, 3), (2, 2)).same((7, 6))), convolution(b, "stem", "int8", rng))
+
+
+def averaged(b, rng):
+    """A classifier's last convolution, and the mean of each image."""
+    return statistics.mean(b, convolution(b, "ragged", "float", rng), (1, 2))
 
 
 def viewed(b, rng):
@@ -237,6 +257,10 @@ CASES = {
     "transposed_stem": transposed_stem,
     "looked_up_stem": looked_up_stem,
     "two_layers": two_layers,
+    **{f"expanded-{kind}": expanded(kind, "depthwise") for kind in KINDS},
+    **{f"expanded_strided-{kind}": expanded(kind, "depthwise_strided") for kind in ("float", "int8")},
+    "pooled_stem": pooled_stem,
+    "averaged": averaged,
     "viewed": viewed,
     "given_weights": given_weights,
     "product": product(F32, (2, 1, 9, 20), (3, 20, 12)),

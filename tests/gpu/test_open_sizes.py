@@ -14,6 +14,12 @@ def test_kernels(gpu, case):
         check_open(backend, case, choose)
 
 
+@pytest.mark.parametrize("case", ["image", "attention"])
+def test_half_precision(gpu, case):
+    """These kernels can return early and end on a check of their values, which a driver has miscompiled."""
+    check_open(gpu(fp16=True), case, choose_default, fp16=True)
+
+
 @pytest.mark.parametrize("algorithm", ["tensor", "pipeline", "warpgroup"])
 @pytest.mark.parametrize("case", ["image", "attention"])
 def test_tensor_cores(gpu, case, algorithm):

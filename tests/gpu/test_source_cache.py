@@ -12,7 +12,7 @@ from tests.gpu.conformance import random_chooser
 from tests.gpu.test_devices import Cache
 from tests.gpu.test_families import H100
 
-CASES = ("grouped-uint8", "two_layers", "viewed", "looked_up_stem", "softmax")
+CASES = ("grouped-uint8", "two_layers", "expanded-float", "viewed", "looked_up_stem", "softmax")
 
 
 def kernels(seed, target, algorithm, precision, cache=None):

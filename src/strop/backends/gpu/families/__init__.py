@@ -9,11 +9,13 @@ from strop.backends.gpu.families.formula import GpuFormula
 from strop.backends.gpu.families.matrix import GpuMatrix
 from strop.backends.gpu.families.packed import GpuPacked
 from strop.backends.gpu.families.parallel import GpuParallel
+from strop.backends.gpu.families.patch import GpuPatch
 from strop.backends.gpu.families.rows import GpuRows
 
 FAMILIES: tuple[type[GpuFamily], ...] = (
     GpuAttention,
     GpuPacked,
+    GpuPatch,
     GpuMatrix,
     GpuDepthwise,
     GpuRows,

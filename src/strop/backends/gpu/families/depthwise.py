@@ -24,7 +24,7 @@ from strop.kernel.fusion import Group
 from strop.ops.builder import constant
 from strop.ops.contraction import Conv
 
-_MOST_TAPS = 81
+MOST_TAPS = 81
 _MOST_PRODUCTS = 600
 
 
@@ -53,7 +53,7 @@ class GpuDepthwise(GpuFamily):
             case Node(Conv(window, groups), (x, w)) as anchor if 1 < groups == x.shape[3] == w.shape[0]:
                 if w.data is None or anchor.output.dtype not in (F32, I32):
                     return "it needs constant weights and 32-bit sums"
-                return "its window is too large to unroll" if math.prod(window.size) > _MOST_TAPS else None
+                return "its window is too large to unroll" if math.prod(window.size) > MOST_TAPS else None
         return "it is no depthwise convolution"
 
     def space(self) -> Space[DepthwiseSchedule]:
@@ -142,9 +142,13 @@ class Taps:
 
         Neighbouring windows share their loads only in that form.
         """
+        return self.of_window(pixel, channel, self._window(pixel[0], unclamped[0], unclamped[1], channel))
+
+    def of_window(self, pixel: Sequence[Index], channel: Index, window: Sequence[Expr]) -> Expr:
+        """The same from what each tap sees, in the type of the sum."""
         dtype, depth = self.anchor.output.dtype, self.anchor.output.shape[3]
         total = expr.load(self.starts, channel) if self.starts else expr.const(0, dtype)
-        for tap, seen in enumerate(self._window(pixel[0], unclamped[0], unclamped[1], channel)):
+        for tap, seen in enumerate(window):
             weight = expr.load(self.filters, channel + tap * depth).cast(dtype)
             total = expr.apply("fma", seen, weight, total) if dtype == F32 else total + seen * weight
         return self.group.epilogue((*pixel, channel), total)

@@ -24,7 +24,7 @@ from strop.ops.contraction import Conv, MatMul
 from strop.ops.movement import Reshape
 from strop.ops.window import Window
 
-_WRITERS = {
+WRITERS = {
     "registers": scalar_tile,
     "local": scalar_tile,
     "tensor": tensor_tile,
@@ -74,7 +74,7 @@ class GpuMatrix(GpuFamily):
         if self.product.weights is None:
             return ()
         tiling = Tiling(self.product, schedule)
-        weights = Weights(tiling.packed_type, partial(_WRITERS[schedule.algorithm].pack, tiling))
+        weights = Weights(tiling.packed_type, partial(WRITERS[schedule.algorithm].pack, tiling))
         return [weights, *(packed_filters(group) for group in self.groups[:-1] if group.anchor)]
 
     def write(self, schedule: MatrixSchedule, packed: Sequence[Weights]) -> KernelSource:
@@ -84,7 +84,7 @@ class GpuMatrix(GpuFamily):
         if len(packed) > 1:
             block.operands.depthwise = Taps(self.parts[0], packed[1])
         block.kernel.rough = self.product.halves and self.whole.output in self.storage.halves
-        _WRITERS[schedule.algorithm].write(block)
+        WRITERS[schedule.algorithm].write(block)
         return block.kernel.source(schedule.algorithm)
 
 

@@ -103,8 +103,11 @@ def _round(tiling: Tiling) -> tuple[Any, Any]:
     return 8 + tiling.unroll * instructions + copies, tiling.unroll * lines + staged * 4 * (left * loads + right)
 
 
-def estimate(tiling: Tiling, target: GpuTarget, unit: ComputeUnit = UNIT) -> Array:
-    """The cycles that each schedule takes, given a schedule of arrays."""
+def estimate(tiling: Tiling, target: GpuTarget, unit: ComputeUnit = UNIT, after: tuple[Any, Any] = (0, 0)) -> Array:
+    """The cycles that each schedule takes, given a schedule of arrays.
+
+    `after` is a warp's instructions and lines for any work that follows the product in its kernel.
+    """
     s, product = tiling.schedule, tiling.product
     tensor, warpgroups, split = s.algorithm in TENSOR_ALGORITHMS, s.algorithm == "warpgroup", s.split > 1
     warps, blocks = ceil_div(tiling.threads, WARP), ceil_div(tiling.blocks, target.compute_units)
@@ -116,7 +119,7 @@ def estimate(tiling: Tiling, target: GpuTarget, unit: ComputeUnit = UNIT) -> Arr
     instructions, lines = (tiling.rounds * each for each in _round(tiling))
     results = ceil_div(tiling.rows * tiling.columns, tiling.threads)
     instructions = 40 + instructions + results * ((6 if product.dtype.kind == "f" else 22) + 2 * split * s.split)
-    lines = lines + 2 * split * results * s.split
+    instructions, lines = instructions + after[0], lines + 2 * split * results * s.split + after[1]
     # Of one block.
     tensor_rate = unit.tensor_words_per_cycle * (1 if warpgroups else unit.warp_share)
     stored_run: Any = np.where(split | (s.algorithm not in ("tensor", "pipeline")), 32, 16 * s.columns)

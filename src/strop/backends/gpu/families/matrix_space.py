@@ -18,7 +18,7 @@ from strop.ir.types import I8
 Ranking: TypeAlias = list[tuple[float, MatrixSchedule]]
 
 _SEEDS = 12
-_MODEST_REGISTERS = 80
+MODEST_REGISTERS = 80
 _LONGEST_WARPGROUP_SUM = 1 << 15
 """Truncation costs such a sum at most half of what rounding one operand to float16 may."""
 _MOST_TAPS = 100
@@ -74,7 +74,7 @@ def algorithms(product: Product, target: GpuTarget) -> list[str]:
     return found
 
 
-def _possible(tiling: Tiling, target: GpuTarget) -> Any:
+def possible(tiling: Tiling, target: GpuTarget) -> Any:
     """Whether a schedule works and wastes little; for a schedule of arrays, an array."""
     s, product = tiling.schedule, tiling.product
     worker = WORKERS[s.algorithm]
@@ -102,9 +102,9 @@ def ranked(product: Product, target: GpuTarget, algorithm: str, count: int) -> R
     grid: dict[str, Any] = dict(zip(options, (a.ravel() for a in np.meshgrid(*options.values())), strict=True))
     tiling = Tiling(product, MatrixSchedule(algorithm, **grid))
     # Other makers' GPUs are not known to give a thread as many registers as NVIDIA's. The tuner may still try more.
-    possible = _possible(tiling, target) & ((registers(tiling) <= _MODEST_REGISTERS) | bool(target.capability))
-    whole_warps = possible & (tiling.threads >= min(WARP, target.max_threads))
-    grid = {name: values[whole_warps if whole_warps.any() else possible] for name, values in grid.items()}
+    usable = possible(tiling, target) & ((registers(tiling) <= MODEST_REGISTERS) | bool(target.capability))
+    whole_warps = usable & (tiling.threads >= min(WARP, target.max_threads))
+    grid = {name: values[whole_warps if whole_warps.any() else usable] for name, values in grid.items()}
     times = estimate(Tiling(product, MatrixSchedule(algorithm, **grid)), target)
     chosen: list[tuple[float, dict[str, Any]]] = [
         (float(times[i]), {name: int(values[i]) for name, values in grid.items()})
@@ -124,7 +124,7 @@ def matrix_space(product: Product, target: GpuTarget, each: Sequence[Ranking]) -
     def allows(s: MatrixSchedule) -> bool:
         offered = s.algorithm in usable and all(getattr(s, k) in values for k, values in _OPTIONS[s.algorithm].items())
         plain_dot = s.dot_product or s.algorithm not in TENSOR_ALGORITHMS
-        return offered and plain_dot and bool(_possible(Tiling(product, s), target))
+        return offered and plain_dot and bool(possible(Tiling(product, s), target))
 
     by_time = [schedule for _, schedule in sorted((pair for pairs in each for pair in pairs), key=lambda pair: pair[0])]
     if target.is_gpu:
@@ -151,6 +151,6 @@ def _for_cpu(product: Product, target: GpuTarget) -> MatrixSchedule:
     schedule = MatrixSchedule("registers", 1, 1, 1, 1, 1, 1)
     for name, value in [(name, n) for n in (2, 4) for name in ("columns", "rows", "column_workers", "row_workers")]:
         changes: dict[str, Any] = {name: value}
-        if _possible(Tiling(product, replace(schedule, **changes)), target):
+        if possible(Tiling(product, replace(schedule, **changes)), target):
             schedule = replace(schedule, **changes)
     return schedule

@@ -48,7 +48,7 @@ def write(block: Block) -> None:
                     kernel.assign(row_sums[i], _multiply_add(block, words[word], f"{ONES}u", row_sums[i].attribute))
 
     if schedule.algorithm == "registers":
-        readable = [block.operands.row(block.top + row) for row in rows]
+        readable = [block.row(row) for row in rows]
 
         def words_of(turn: Index) -> list[Index]:
             return [turn * tiling.round_words + first + i for first in mine for i in range(4)]
@@ -81,7 +81,7 @@ def write(block: Block) -> None:
         with block.rounds() as turn:
             copies = weight_copies(turn)
             for row, chunk, guards in _shared_out(block, tiling.rows, tiling.round_words // 4):
-                readable_row, first = block.operands.row(block.top + row), turn * tiling.round_words + chunk * 4
+                readable_row, first = block.row(row), turn * tiling.round_words + chunk * 4
                 words = block.operands.left_words([(readable_row, first + i) for i in range(4)])
                 copies.append((left_tile, row * stride + chunk * 4, words, guards))
             kernel.preload(word for copy in copies for word in copy[2])

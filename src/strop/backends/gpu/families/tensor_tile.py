@@ -83,7 +83,7 @@ class _Warp:
 
     def _direct(self) -> None:
         block, kernel, tiling = self.block, self.kernel, self.tiling
-        rows = [block.operands.row(block.top + row) for row in self.rows]
+        rows = [block.row(row) for row in self.rows]
 
         def steps_of(turn: Index) -> list[Index]:
             return [turn * (tiling.round_words // STEP_WORDS) + step for step in self.steps]
@@ -115,7 +115,7 @@ class _Warp:
         for first in range(0, tiling.rows * steps * 4, kernel.threads):
             row, step, quarter = unflatten(kernel.thread + first, (tiling.rows, steps, 4))
             place = step * plane + row * STEP_WORDS + quarter * 4
-            pixel_copies.append((operands.row(block.top + row), step * STEP_WORDS + quarter * 4, place, row))
+            pixel_copies.append((block.row(row), step * STEP_WORDS + quarter * 4, place, row))
 
         def copy_weights(turn: Index, slot: Index) -> None:
             size = steps * self.step_size

@@ -131,6 +131,14 @@ class Block:
         self._shares: list[tuple[Index, Index, list[Expr]]] = []
         self._gathers: list[tuple[Index, Index, list[Expr]]] = []
 
+    def row(self, row: Index) -> Index:
+        """The row of the left operand that a row of the tile reads."""
+        return self.operands.row(self.top + row)
+
+    def results(self, row: Index, column: Index, sums: Sequence[Expr], guards: Guards = ()) -> list[Store]:
+        """What becomes of the sums that start at this place in the tile."""
+        return self.operands.stores(self.top + row, self.left + column, sums, guards)
+
     def has_row(self, row: Index) -> Guards:
         """Asynchronous copies skip the tile's rows past the end: many copies of one row would queue up in the cache."""
         return within(self.top + row, self.product.rows)
@@ -150,7 +158,7 @@ class Block:
         self._shares = list(shares)
         if self.schedule.split == 1:
             for row, column, sums in shares:
-                self._stores += self.operands.stores(self.top + row, self.left + column, sums)
+                self._stores += self.results(row, column, sums)
             return
         # Partial sums meet in local memory, and every thread finishes a few outputs.
         size = tiling.rows * tiling.columns
@@ -159,10 +167,7 @@ class Block:
             task = kernel.thread + first
             row, vector = unflatten(kernel.clamped(task, size // width), (tiling.rows, tiling.columns // width))
             self._gathers.append((row, vector * width, self._zeros(width)))
-            sums = self._gathers[-1][2]
-            self._stores += self.operands.stores(
-                self.top + row, self.left + vector * width, sums, within(task, size // width)
-            )
+            self._stores += self.results(*self._gathers[-1], within(task, size // width))
 
     def rounds(self) -> AbstractContextManager[Index]:
         """The loop along the sums."""
@@ -196,11 +201,14 @@ class Block:
                 terms = [kernel.read(partial, start + i * plane, len(sums)) for i in range(self.schedule.split)]
                 for lane, total in enumerate(sums):
                     kernel.assign(total, kernel.value(_tree_sum([term[lane] for term in terms])))
+        self.store(self.product.group.output)
+
+    def store(self, tensor: Value) -> None:
         for at in range(0, len(self._stores), 4):
             batch = self._stores[at : at + 4]
-            kernel.preload(value for store in batch for value in store.values)
+            self.kernel.preload(value for store in batch for value in store.values)
             for store in batch:
-                kernel.write(self.product.group.output, store.position, store.values, store.guards)
+                self.kernel.write(tensor, store.position, store.values, store.guards)
 
 
 def _tree_sum(terms: Sequence[Expr]) -> Expr:

@@ -50,7 +50,7 @@ def write(block: Block) -> None:
     first_row, chunk = unflatten(kernel.thread, (kernel.threads // 8, 8))
     swizzled = kernel.named(kernel.let("i32", f"{kernel.index(chunk)} ^ {kernel.index(first_row % 8)}"), 8)
     rows = [first_row + down for down in range(0, tiling.rows, kernel.threads // 8)]
-    readable = [operands.row(block.top + row) for row in rows]
+    readable = [block.row(row) for row in rows]
 
     def copy_weights(turn: Index, slot: Index) -> None:
         size = tiling.unroll * weight_step

@@ -25,7 +25,7 @@ typedef char i8; typedef uchar u8; typedef short i16; typedef ushort u16; typede
 _CUDA = """\
 typedef signed char i8; typedef unsigned char u8; typedef short i16; typedef unsigned short u16;
 typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned long long u64;
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL

@@ -206,6 +206,9 @@ class Frame(Writer):
         """The finished kernel."""
         if self._narrows:
             self._fail(Fault.HALF_RANGE, f"peak > {np.finfo(F16).max:.1f}f")
+        if is_open(self.blocks) and not self.target.is_gpu:
+            # PoCL 7 otherwise lets all threads follow the first one's branches, in a kernel that can return early.
+            self.barrier()
         tensors = [tensor for tensor in self._arguments if not is_constant(tensor)]
         parameters = [self._parameter(tensor) for tensor in tensors]
         head = ["  const i32 thread = THREAD, block = BLOCK;"]
@@ -224,12 +227,18 @@ class Frame(Writer):
             pointer = f"GLOBAL const {scalars.stored_type(tensor.dtype)}*"
             head.append(f"  {pointer} {self._arguments[tensor]} = ({pointer})(constants + {offset});")
         if constants:
-            parameters.append("GLOBAL const u8* RESTRICT constants")
+            # The compiler may move a load through a restricted pointer down, past the wait that it should overlap.
+            parameters.append(f"GLOBAL const u8* {'' if self.target.overlaps_launches else 'RESTRICT '}constants")
         body = "\n".join([f"({', '.join(parameters + self.images.parameters)}) {{", *head, *self.lines, "}"])
-        name = f"{label}_{hashlib.sha256(f'{self.threads}{body}'.encode()).hexdigest()[:16]}"
-        text = f"KERNEL({self.threads}) {name}{body}\n"
+        name = f"{label}_{hashlib.sha256(f'{self._launch_bounds()}{body}'.encode()).hexdigest()[:16]}"
+        text = f"KERNEL({self._launch_bounds()}) {name}{body}\n"
         passed = tuple(tensors), tuple(constants), self.images.described(tensors)
         return KernelSource(name, text, self.threads, self.blocks, self._local_bytes, *passed)
+
+    def _launch_bounds(self) -> str:
+        """A block that has a compute unit to itself may take all its registers, and so start its loads together."""
+        alone = self.target.language == "cuda" and typical(self.blocks) <= self.target.compute_units
+        return f"{self.threads}, 1" if alone else str(self.threads)
 
     def _parameter(self, tensor: Value) -> str:
         name, written = self._arguments[tensor], tensor in self._written

@@ -110,10 +110,11 @@ class Writer(ABC):
         return self.clamped(index, index.high + 1)
 
     def clamped(self, index: Index, extent: int) -> Index:
-        """`index`, which is not negative, or else `extent - 1`: threads past the end repeat the last one's work."""
+        """The nearest to `index` in [0, extent): threads past the end repeat the last one's work."""
+        is_before = surely(index.low < 0)
         if index.low == index.high or (not is_open(extent) and surely(index.low >= extent - 1)):
-            return Index((), smaller(index.low, extent - 1))
-        code = self.index(index)
+            return Index((), 0 if is_before else smaller(index.low, extent - 1))
+        code = f"max({self.index(index)}, 0)" if is_before else self.index(index)
         code = code if surely(index.high < extent) else f"min({code}, {self.size(extent - 1)})"
         return self.named(self.let("i32", code), extent)
 
