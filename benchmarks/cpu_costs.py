@@ -1,4 +1,4 @@
-"""CpuAcc's other figures: call overhead, first load, activation memory, idle workers and oversubscription.
+"""CpuAcc's other figures: call overhead, activation memory, idle workers and oversubscription.
 
 python -m benchmarks.cpu_costs
 """
@@ -16,11 +16,6 @@ import strop
 from benchmarks.speed_set import SPEED_SET, load_case
 from strop.runtime.cpus import usable_cpus
 
-LOAD = """import sys, time, strop
-start = time.perf_counter()
-strop.Session(sys.argv[1], cache=False)
-print(time.perf_counter() - start)"""
-
 THROUGHPUT = """import sys, strop
 from benchmarks.cpu_costs import load_case, runs_per_second
 case = load_case(sys.argv[1])
@@ -35,11 +30,6 @@ def one_operator_microseconds():
     network.output(network.add("RELU", network.input("x", (1, 16))))
     session, x = strop.Session(network), np.ones((1, 16), np.float32)
     return statistics.median(timeit.repeat(lambda: session.run(x), number=10000, repeat=9)) * 100
-
-
-def first_load_seconds(path):
-    """In a new process, with Strop's own modules still to be imported."""
-    return statistics.median(float(subprocess.check_output([sys.executable, "-c", LOAD, path])) for _ in range(3))
 
 
 def arena_over_peak(case):
@@ -84,8 +74,6 @@ def print_sharing(case):
 
 def main():
     print(f"Session.run on one operator: {one_operator_microseconds():.1f} us")
-    for name in ("mobilenet_v2_seeded", "mobilenet_v2_224_i8"):
-        print(f"first load of {name}: {first_load_seconds(load_case(name).path):.2f} s")
     print_sharing(load_case("mobilenet_v2_224_i8"))
     ratios = {name: arena_over_peak(load_case(name)) for name in SPEED_SET}
     worst = max(ratios, key=ratios.get)

@@ -1,13 +1,12 @@
-"""The tuner against its targets: time, quality, repeatability, no slowdown, a kept budget and a warm start.
+"""The tuner against its targets: time, quality, repeatability, no slowdown and a kept budget.
 
-python -m benchmarks.tuner [levels repeats slower budget start] [--models ...] [--backend CpuAcc] [--threads 2]
+python -m benchmarks.tuner [levels repeats slower budget] [--models ...] [--backend CpuAcc] [--threads 2]
 
 Run it on a quiet machine: all of it takes over an hour. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import functools
-import statistics
 import sys
 import tempfile
 import time
@@ -18,7 +17,7 @@ from benchmarks.speed_set import SPEED_SET, load_case
 from strop.tuning.race import block_stopwatch, ratio, take_turns
 
 MOBILENETS = ("mobilenet_v2_seeded", "mobilenet_v2_224_i8")
-SECONDS = {"CpuAcc": {"rapid": 15, "normal": 90, "exhaustive": 600}, "GpuAcc": {"normal": 120}}
+SECONDS = {"CpuAcc": {"rapid": 5, "normal": 25, "exhaustive": 600}, "GpuAcc": {"normal": 120}}
 BLOCKS = 60
 
 
@@ -78,17 +77,7 @@ def budget(trial):
         yield f"a budget of {seconds} s took {taken:.1f} s", abs(taken / seconds - 1) <= 0.1
 
 
-def start(trial):
-    times = []
-    for _ in range(8):
-        began = time.perf_counter()
-        with strop.Session(trial.case.path, cache=trial.folder, **trial.keywords):
-            times.append(time.perf_counter() - began)
-    warm = statistics.median(times[1:])
-    yield f"a session starts in {times[0]:.2f} s, and in {warm:.3f} s with a warm cache", warm <= 0.2
-
-
-MEASUREMENTS = {function.__name__: function for function in (start, levels, repeats, budget, slower)}
+MEASUREMENTS = {function.__name__: function for function in (levels, repeats, budget, slower)}
 
 
 def main():

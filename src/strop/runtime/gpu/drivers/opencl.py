@@ -125,7 +125,8 @@ class OpenClDevice:
     def _find_dot_product(self) -> None:
         """Take the first 8-bit dot product that builds. A listed extension is not always offered to OpenCL C 1.2."""
         listed = [dot for dot, (extension, _) in _DOT_PRODUCTS.items() if extension in self.handle.extensions.split()]
-        for self._standard, dot in itertools.product(self._standards, listed):
+        for standard, dot in itertools.product(self._standards, listed):
+            self._standard = standard
             extension, call = _DOT_PRODUCTS[dot]
             probe = f"#pragma OPENCL EXTENSION {extension} : enable\n" * (dot == "arm")
             probe += f"__kernel void probe(__global uint* p) {{ uint a = p[1], b = p[2]; p[0] = {call}; }}"
