@@ -9,6 +9,7 @@ import mmap
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from strop.compiler.cache import FolderCache
 from strop.errors import Error
@@ -16,17 +17,18 @@ from strop.importers.files import MAPPED_FROM_BYTES, Contents, read_contents, st
 
 _WORTH_A_COPY = 8 << 20
 _DIGEST_BYTES = 32
+_PIECE_BYTES = 1 << 20
 
 
 class _Copy(Contents):
     """A copy of `original`, which ends with its digest. That is checked when the bytes are first needed."""
 
-    def __init__(self, path: Path, original: Path, stamp: str) -> None:
+    def __init__(self, path: Path, original: Path, stamp: str, is_checked: bool = False) -> None:
         with path.open("rb") as file:
             mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         super().__init__(mapped[:-_DIGEST_BYTES], stamp)
         self.digest = bytes(mapped[-_DIGEST_BYTES:])
-        self._path, self._original, self._is_checked = path, original.absolute(), False
+        self._path, self._original, self._is_checked = path, original.absolute(), is_checked
 
     @property
     def data(self) -> memoryview:
@@ -54,7 +56,19 @@ def read_through(cache: FolderCache, path: Path) -> Contents:
         if (copy := _Copy(cache.folder / name, path, stamp)).size == status.st_size:
             os.utime(cache.folder / name)
             return copy
-    if (contents := read_contents(path)).stamp == stamp:
-        digest = contents.digest = hashlib.sha256(contents.data).digest()
-        cache.write(name, contents.size, lambda file: file.writelines((contents.data, digest)))
-    return contents
+    if cache.write(name, status.st_size, lambda file: _write_copy(path, stamp, file)):
+        with suppress(OSError):  # another process has trimmed the cache
+            return _Copy(cache.folder / name, path, stamp, is_checked=True)
+    return read_contents(path)
+
+
+def _write_copy(path: Path, stamp: str, file: BinaryIO) -> None:
+    """A piece at a time, since fresh memory for the whole file would cost as much as the copy."""
+    digest = hashlib.sha256()
+    with path.open("rb") as original:
+        while piece := original.read(_PIECE_BYTES):
+            digest.update(piece)
+            file.write(piece)
+        if stamp_of(path, os.fstat(original.fileno())) != stamp:
+            raise Error(f"{path} changed while it was read")
+    file.write(digest.digest())

@@ -57,9 +57,11 @@ class Conv(Reduction):
         x, w = inputs
         result = self.infer(TensorType.of(x), TensorType.of(w))
         integer = x.dtype.kind != "f"
-        if integer or w.shape[3] > _LONGEST_FLOAT32_SUM:  # float64 holds integer sums exactly, and multiplies fast
-            x, w = x.astype(F64) - self.zero_point, w.astype(F64)
         pixels, per_group = math.prod(result.shape[:3]), w.shape[0] // self.groups
+        if integer and pixels == 1:  # one pixel does not repay a wider copy of the weights
+            x = x.astype(I64) - self.zero_point
+        elif integer or w.shape[3] > _LONGEST_FLOAT32_SUM:  # float64 holds integer sums exactly, and multiplies fast
+            x, w = x.astype(F64) - self.zero_point, w.astype(F64)
         many_taps = math.prod(self.window.size) > _LONGEST_FLOAT32_SUM
         total = np.zeros((pixels, self.groups, per_group), F64 if many_taps else x.dtype)
         for (row, column), seen in self.window.taps(x, 0):
@@ -67,6 +69,8 @@ class Conv(Reduction):
             weights = w[:, row, column].reshape(self.groups, per_group, w.shape[3])
             if w.shape[3] == 1:
                 total += seen * weights[:, :, 0]
+            elif x.dtype == I64:
+                total += np.einsum("pgd,god->pgo", seen, weights)
             else:
                 total += (seen.transpose(1, 0, 2) @ weights.transpose(0, 2, 1)).transpose(1, 0, 2)
         return (total.astype(I64) if integer else total).astype(result.dtype, copy=False).reshape(result.shape)

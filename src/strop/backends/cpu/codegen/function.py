@@ -17,6 +17,8 @@ from strop.ir.types import BOOL, F16, I64, U8, U32, DType
 
 Bound = Vec | int
 _NAME = re.compile(r"%v\d+")
+_LONG_LOOP_LINES = 200
+"""LLVM's strength reduction takes a seventh of its time on loops this long, and on x86-64 makes them no faster."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -285,7 +287,11 @@ class Function:
         state = [first, *carried]
         with self.repeat(state) as condition:
             counter, carried[:] = state[0], state[1:]
-            yield self.bounded(counter, extent)
+            copy, first_line = counter.derive(f"add {counter}, 0"), len(self._lines) - 1
+            yield self.bounded(copy, extent)
+            is_long = not carried and len(self._lines) - first_line > _LONG_LOOP_LINES
+            if is_long and self.target.architecture == "x86_64":
+                self._lines[first_line] = f"{copy.name} = xor {counter}, 0"  # hides it from strength reduction
             state[:] = [counter.derive(f"add nuw nsw {counter}, 1"), *carried]
             condition.append(state[0].binary("ne", end))
 

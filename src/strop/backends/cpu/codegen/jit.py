@@ -81,7 +81,7 @@ class _Workers:
     def __init__(self) -> None:
         self._requests: queue.SimpleQueue[tuple[object, Future[bytes | None]]] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._running = 0
+        self._running = self._most = 0
         self._answers: WeakValueDictionary[bytes, Future[bytes | None]] = WeakValueDictionary()
         # In a frozen or embedding program, the executable is the user's program.
         self._usable = Path(sys.executable or "").name.lower().startswith("python") and not hasattr(sys, "frozen")
@@ -90,10 +90,12 @@ class _Workers:
         with self._lock:
             if (earlier := self._answers.get(digest)) is not None:
                 return earlier
-            if not self._usable or (most := min(usable_cpus(), _MOST_WORKERS)) == 1:
+            if not self._running:
+                self._most = min(usable_cpus(), _MOST_WORKERS)
+            if not self._usable or self._most == 1:
                 return None
             with suppress(RuntimeError):  # no more threads can be started
-                if self._running < most:
+                if self._running < self._most:
                     threading.Thread(target=self._feed, name="strop-compiler", daemon=True).start()
                     self._running += 1
             if not self._running:
