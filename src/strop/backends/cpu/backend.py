@@ -157,10 +157,16 @@ def _parameters(group: Group) -> set[Value]:
 
     def is_parameter(node: Node, value: Value) -> bool:
         plain = isinstance(node.op, Mul) or (value.dtype in (F16, F32) and isinstance(node.op, Add | Sub))
-        return plain and (value.type.size >= _FEWEST_PARAMETERS or (has_scales and value.dtype == F32))
+        is_scale = value.dtype == F32 and (has_scales or (group.anchor is not None and _looks_learned(value)))
+        return plain and (value.type.size >= _FEWEST_PARAMETERS or is_scale)
 
     uses = [(node, value) for node in group.nodes for value in node.inputs if value.data is not None]
     return {value for _, value in uses} - {value for node, value in uses if not is_parameter(node, value)}
+
+
+def _looks_learned(value: Value) -> bool:
+    """Whether a float32 constant has more digits than a round number, such as 0.5 or 3."""
+    return value.data is not None and bool((value.data.view(I32) & 0xFF).any())
 
 
 def _reads_in_place(node: Node, value: Value) -> bool:
