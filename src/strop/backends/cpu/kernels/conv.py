@@ -83,10 +83,21 @@ def default_band_kib(weight_bytes: int) -> int:
     return 128 if weight_bytes <= L2_BYTES // 2 else 512
 
 
+def _shared_tile(conv: Convolution, machine: Machine, threads: int) -> str:
+    """Threads can divide one pixel only by its channels, so it is cut into as many panels for each."""
+    if threads == 1 or conv.pixel.extent != 1 or conv.groups > 1:
+        return AUTO
+    product = dense_product(conv, machine, conv.is_pointwise)
+    best = product.tile(AUTO)
+    share = ceil_div(product.outputs, best.dot.lanes * threads)
+    return str(replace(best, vectors=max(ceil_div(share, ceil_div(share, best.vectors)), best.vectors // 2)))
+
+
 def dense_phase(conv: Convolution, machine: Machine, schedule: ConvSchedule) -> Phase:
     """A direct convolution, from one stored tensor to another."""
     kind = AmxDense if schedule.tile == AUTO and suits_amx(conv, machine) else Dense
-    stage = kind(conv, machine, schedule.tile, alone=True, prefetch=schedule.prefetch)
+    tile = _shared_tile(conv, machine, schedule.threads) if schedule.tile == AUTO else schedule.tile
+    stage = kind(conv, machine, tile, alone=True, prefetch=schedule.prefetch)
     row_parts, channel_parts = divide(stage, stage.weight_bytes, schedule.threads, schedule.split)
     intake = stage.intake
     row_bytes = intake.stride * typical(intake.width) * intake.channels * intake.encoding.dtype.itemsize
