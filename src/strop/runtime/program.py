@@ -50,7 +50,7 @@ class Program:
 
     def __init__(self, data: ProgramData, executables: Sequence[Executable]) -> None:
         self.data, self.executables = data, executables
-        self._outputs = data.outputs.get()
+        self._outputs, self._may_share_memory = data.outputs.get(), False
         self._whole: StoredExecutable | None = None
         if len(executables) == 1 and isinstance(only := executables[0], StoredExecutable):
             (part,) = data.partitions
@@ -62,6 +62,7 @@ class Program:
 
     def feeds_another(self) -> None:
         """Its outputs go only to the next region, so one that is merely an input need not be copied."""
+        self._may_share_memory = True
         if isinstance(self._whole, NativeExecutable):
             self._whole.may_share_memory = True
 
@@ -146,7 +147,8 @@ class Program:
         outputs, shared = [], set(range(len(inputs)))
         for output in self._outputs:
             if isinstance(output, int):
-                outputs.append(arrays[output].copy() if output in shared else arrays[output])
+                is_copied = output in shared and not self._may_share_memory
+                outputs.append(arrays[output].copy() if is_copied else arrays[output])
                 shared.add(output)
             else:
                 outputs.append(np.array(output, order="C"))

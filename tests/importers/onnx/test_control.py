@@ -1,5 +1,7 @@
 """If, Loop, functions, sequences, and shapes that only a run can tell."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -117,3 +119,15 @@ def test_an_input_that_is_an_output_comes_back_as_a_copy(backends):
     session.run(-X)
     assert [output.tolist() for output in outputs] == [X.tolist()] * 3
     assert not any(np.shares_memory(output, other) for output, other in zip(outputs, [X, *outputs], strict=False))
+
+
+def test_an_input_is_copied_once_however_many_regions_it_passes():
+    text = "g (float[n, 4] x, bool[n] keep) => (float[n, 4] x, float[?, 4] y) { y = Compress<axis = 0>(x, keep) }"
+    session, x, keep = strop.Session(parsed(text)), np.ones((1 << 18, 4), np.float32), np.arange(1 << 18) < 2
+    session.run([x, keep])
+    tracemalloc.start()
+    same, chosen = session.run([x, keep])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(same, x) and not np.shares_memory(same, x) and chosen.shape == (2, 4)
+    assert peak < 1.5 * x.nbytes

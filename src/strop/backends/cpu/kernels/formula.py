@@ -43,7 +43,7 @@ class FormulaFamily(CpuFamily):
 
     def space(self) -> Space[FormulaSchedule]:
         (group,) = self.groups
-        is_wide = group.anchor or any(map(_gathers_rows, group.nodes)) or _has_long_chain(group)
+        is_wide = group.anchor or any(map(_gathers_rows, group.nodes)) or _repays_vectors(group, self.machine)
         vectors = (4, 2, 1) if is_wide else (1, 2, 4)
         options = {"vectors": vectors, "threads": self.thread_options}
         return Space(FormulaSchedule(vectors[0], self.default_threads), options)
@@ -52,10 +52,12 @@ class FormulaFamily(CpuFamily):
         return [formula_phase(Phase(self.machine), self.groups[0], schedule.vectors)]
 
 
-def _has_long_chain(group: Group) -> bool:
-    """Whether one vector would wait for its own results, often enough to repay the longer code."""
+def _repays_vectors(group: Group, machine: Machine) -> bool:
+    """Whether one vector would wait for its own results, or fill little of a register, enough to repay more code."""
     is_large = not is_open(size := group.output.type.size) and size >= 1 << 15
-    return is_large and any(isinstance(node.op, RoundToInteger | Exp | Sigmoid) for node in group.nodes)
+    are_bytes = all(value.dtype.itemsize == 1 for node in group.nodes for value in node.outputs)
+    waits = any(isinstance(node.op, RoundToInteger | Exp | Sigmoid) for node in group.nodes)
+    return is_large and (waits or (are_bytes and "avx512vbmi" in machine.target.features))
 
 
 def _gathers_rows(node: Node) -> bool:
