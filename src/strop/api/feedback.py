@@ -13,6 +13,21 @@ from strop.locks import ProcessLock
 from strop.runtime.engine import Engine
 
 
+class _Wiring:
+    """Where the state lies among one model's inputs and outputs.
+
+    `presents` has the position of each pair's output. Those in `may_stay` need not come back as arrays.
+    """
+
+    def __init__(self, model: Model, pairs: Mapping[str, str]) -> None:
+        self.model, self.input_names = model, [info.name for info in model.inputs]
+        self.free_inputs = [info for info in model.inputs if info.name not in pairs]
+        positions = {info.name: position for position, info in enumerate(model.outputs)}
+        self.presents = [positions[name] for name in pairs.values()]
+        are_read = model.state or any(self.input_names[position] in pairs for position in model.static_inputs)
+        self.may_stay = frozenset(() if are_read else self.presents)
+
+
 class Feedback:
     """The state that `Session(state=...)` keeps.
 
@@ -35,50 +50,44 @@ class Feedback:
                 raise Error(f"the output {present!r} cannot be the state of {past!r}: they need one type, and a rank")
         self.pairs, self.lock = dict(pairs), ProcessLock()
         self.arrays: dict[str, Array] = {}
+        self._latest_wiring: _Wiring | None = None
         self.inputs = tuple(info for info in model.inputs if info.name not in pairs)
         self.outputs = tuple(info for info in model.outputs if info.name not in pairs.values())
 
+    def _wiring(self, model: Model) -> _Wiring:
+        if (wiring := self._latest_wiring) is None or wiring.model is not model:
+            wiring = self._latest_wiring = _Wiring(model, self.pairs)
+        return wiring
+
     def free_inputs(self, model: Model) -> list[TensorInfo]:
-        return [info for info in model.inputs if info.name not in self.pairs]
+        return self._wiring(model).free_inputs
 
-    def _completed(self, model: Model, given: Sequence[Array], compiled: Sequence[TensorType]) -> list[Array]:
-        """All the inputs, given those that are not fed back."""
-        infos = self.free_inputs(model)
-        arrays = dict(zip((info.name for info in infos), given, strict=True)) | self.arrays
-        if not self.arrays:
-            sizes = {
-                n: size
-                for info, x in zip(infos, given, strict=True)
-                for n, size in zip(info.shape or (), x.shape, strict=False)
-            }
-            batch = next((array.shape[0] for array in given if array.ndim >= 2), 1)
-            for info, type_ in zip(model.inputs, compiled, strict=False):  # the depth of a cache's heads may be free
-                if info.name in self.pairs and len(type_.shape) == 4 and is_open(type_.shape[2]):
-                    sizes |= {} if is_open(type_.shape[3]) else {(info.shape or ())[3]: type_.shape[3]}
-            arrays |= {info.name: _first(info, sizes, batch) for info in model.inputs if info.name in self.pairs}
-        return [arrays[info.name] for info in model.inputs]
-
-    def _unseen(self, model: Model, wanted: Sequence[int]) -> list[int]:
-        """The positions of the outputs that nothing but the next run reads, so that they can stay where they are."""
-        if model.state or any(model.inputs[position].name in self.pairs for position in model.static_inputs):
-            return []
-        fed_back = set(self.pairs.values())
-        return [
-            position for position, info in enumerate(model.outputs) if info.name in fed_back and position not in wanted
-        ]
+    def _first_arrays(self, model: Model, given: Sequence[Array], compiled: Sequence[TensorType]) -> dict[str, Array]:
+        """The state before any run, given the inputs that are not fed back."""
+        sizes = {
+            n: size
+            for info, x in zip(self.free_inputs(model), given, strict=True)
+            for n, size in zip(info.shape or (), x.shape, strict=False)
+        }
+        batch = next((array.shape[0] for array in given if array.ndim >= 2), 1)
+        for info, type_ in zip(model.inputs, compiled, strict=False):  # the depth of a cache's heads may be free
+            if info.name in self.pairs and len(type_.shape) == 4 and is_open(type_.shape[2]):
+                sizes |= {} if is_open(type_.shape[3]) else {(info.shape or ())[3]: type_.shape[3]}
+        return {info.name: _first(info, sizes, batch) for info in model.inputs if info.name in self.pairs}
 
     def run(self, engine: Engine, model: Model, given: Sequence[Array], wanted: Sequence[int]) -> list[Array]:
         """All the model's outputs. Only those at the positions `wanted` are sure to be arrays."""
         with self.lock.current:
-            compiled = () if self.arrays or not engine.regions else engine.regions[-1].data.signature.types
-            arrays, unseen = self._completed(model, given, compiled), self._unseen(model, wanted)
+            wiring, state = self._wiring(model), self.arrays
+            if not state:
+                state = self._first_arrays(
+                    model, given, engine.regions[-1].data.signature.types if engine.regions else ()
+                )
+            named = dict(zip((info.name for info in wiring.free_inputs), given, strict=True)) | state
+            arrays, unseen = [*map(named.__getitem__, wiring.input_names)], wiring.may_stay.difference(wanted)
             results = engine.run(arrays if unseen else [*map(np.asarray, arrays)], model, kept=unseen)
-            self._keep(model, results)
+            self.arrays = dict(zip(self.pairs, map(results.__getitem__, wiring.presents), strict=True))
         return results
-
-    def _keep(self, model: Model, results: Sequence[Array]) -> None:
-        named = dict(zip((info.name for info in model.outputs), results, strict=True))
-        self.arrays = {past: named[present] for past, present in self.pairs.items()}
 
 
 def _first(info: TensorInfo, sizes: Mapping[int | str, int], batch: int) -> Array:

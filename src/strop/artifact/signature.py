@@ -39,16 +39,28 @@ class Signature:
         facts = self.types, contents, self.dims, self.assumptions.equal, list(self.assumptions.margins)
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
+    @cached_property
+    def _first_alike(self) -> list[int]:
+        """For each input, the position of the first that has its type. A language model's cache has dozens."""
+        firsts: dict[TensorType, int] = {}
+        return [firsts.setdefault(type_, position) for position, type_ in enumerate(self.types)]
+
     def sizes_for(self, arrays: Sequence[Array], inherited: Sizes) -> Sizes | str:
         """The value of each dimension, with those of the regions before. A string says why the arrays do not fit."""
         sizes, derived = dict(inherited), []
-        for name, type_, array in zip(self.names, self.types, arrays, strict=True):
+        distinct = [
+            position
+            for position, (first, array) in enumerate(zip(self._first_alike, arrays, strict=True))
+            if position == first or array.shape != arrays[first].shape or array.dtype != arrays[first].dtype
+        ]
+        for position in distinct:
+            type_, array = self.types[position], arrays[position]
             if array.ndim != len(type_.shape) or array.dtype != type_.dtype:
-                return f"{name!r} must be {type_}, not {TensorType.of(array)}"
+                return f"{self.names[position]!r} must be {type_}, not {TensorType.of(array)}"
         for position, wanted in self.contents.items():
             if not wanted.dtype.hasobject and wanted.tobytes() != arrays[position].tobytes():
                 return f"{self.names[position]!r} must be {wanted.tolist()}"
-        for position, size, given in self._numbers(arrays):
+        for position, size, given in self._numbers(arrays, distinct):
             if not isinstance(size, Size):
                 if size != given:
                     return self._misfit(position, arrays)
@@ -64,10 +76,10 @@ class Signature:
                 return f"{self._misfit(position, arrays)}{_where(sizes, size)}"
         return self._broken_assumption(sizes) or sizes
 
-    def _numbers(self, arrays: Sequence[Array]) -> Iterator[tuple[int, int, int]]:
+    def _numbers(self, arrays: Sequence[Array], distinct: Sequence[int]) -> Iterator[tuple[int, int, int]]:
         """The position of an input, one of its sizes or values, and what that is in this run."""
-        for position, (type_, array) in enumerate(zip(self.types, arrays, strict=True)):
-            for size, given in zip(type_.shape, array.shape, strict=True):
+        for position in distinct:
+            for size, given in zip(self.types[position].shape, arrays[position].shape, strict=True):
                 yield position, size, given
         for position, wanted in self.contents.items():
             if wanted.dtype.hasobject:

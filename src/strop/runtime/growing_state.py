@@ -49,7 +49,10 @@ class GrowingProgram(Program):
     def __init__(self, data: ProgramData, executables: Sequence[Executable]) -> None:
         super().__init__(data, executables)
         self.run = self._run_copying
-        self._types = {type_ for each in data.growing for type_ in (each.buffer, data.output_types[each.output])}
+        # There are few distinct types, so each one's shape is worked out once in a run.
+        types = self._types = [*{t for each in data.growing for t in (each.buffer, data.output_types[each.output])}]
+        self._buffer_types = [(each.input, types.index(each.buffer)) for each in data.growing]
+        self._output_types = [(each.output, types.index(data.output_types[each.output])) for each in data.growing]
 
     def _run_copying(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> list[Array]:
         return self.run_keeping(inputs, sizes, ())
@@ -75,22 +78,22 @@ class GrowingProgram(Program):
         results, spans = super().run_timed([*map(np.asarray, self._in_buffers(inputs, shapes))], sizes)
         return self._from_buffers(results, shapes, ()), spans
 
-    def _shapes(self, sizes: Sizes) -> dict[object, Shape]:
-        return {type_: concrete_type(type_, sizes).shape for type_ in self._types}
+    def _shapes(self, sizes: Sizes) -> list[Shape]:
+        return [concrete_type(type_, sizes).shape for type_ in self._types]
 
-    def _in_buffers(self, inputs: Sequence[Any], shapes: dict[object, Shape]) -> list[Array]:
+    def _in_buffers(self, inputs: Sequence[Any], shapes: Sequence[Shape]) -> list[Array]:
         arrays = list(inputs)
-        for position, _, type_ in self.data.growing:
+        for position, number in self._buffer_types:
             past = arrays[position]
-            if not (isinstance(past, Buffered) and past.buffer.shape == shapes[type_]):
-                moved = Buffered(np.zeros(shapes[type_], type_.dtype), past.shape)
+            if not (isinstance(past, Buffered) and past.buffer.shape == shapes[number]):
+                moved = Buffered(np.zeros(shapes[number], self._types[number].dtype), past.shape)
                 moved.view[...] = past.view if isinstance(past, Buffered) else past
                 past = moved
             arrays[position] = past.buffer
         return arrays
 
-    def _from_buffers(self, results: list[Any], shapes: dict[object, Shape], kept: Collection[int]) -> list[Array]:
-        for _, position, _ in self.data.growing:
-            present = Buffered(results[position], shapes[self.data.output_types[position]])
+    def _from_buffers(self, results: list[Any], shapes: Sequence[Shape], kept: Collection[int]) -> list[Array]:
+        for position, number in self._output_types:
+            present = Buffered(results[position], shapes[number])
             results[position] = present if position in kept else present.copy()
         return results

@@ -73,7 +73,7 @@ class _Frame:
         self._stored_types = [*map(self._types.index, code.stored)]
         self._views = [(view.array, self._types.index(view.type), view.copied) for view in code.views or ()]
         self.sizes: Sizes | None = None
-        self.placed = self.workspace_bytes = 0
+        self.placed = self.workspace_bytes = self.stored_bytes = 0
         self.stored: list[tuple[Shape, DType]] = []
         self.views: list[tuple[int, Shape, bool]] = []
 
@@ -89,7 +89,10 @@ class _Frame:
         self.workspace_bytes = registers[Register.ARENA_BYTES] + self._threads * registers[Register.SCRATCH_BYTES]
         if earlier is not sizes:
             shapes = [concrete_type(type_, sizes).shape for type_ in self._types]
-            self.stored = [(shapes[number], self._types[number].dtype) for number in self._stored_types]
+            types = [(shape, type_.dtype) for shape, type_ in zip(shapes, self._types, strict=True)]
+            nbytes = [math.prod(shape) * dtype.itemsize for shape, dtype in types]
+            self.stored = [*map(types.__getitem__, self._stored_types)]
+            self.stored_bytes = sum(map(nbytes.__getitem__, self._stored_types))
             self.views = [(array, shapes[number], copied) for array, number, copied in self._views]
         self.sizes, self.placed = sizes, workspace
 
@@ -148,7 +151,7 @@ class NativeExecutable(StoredExecutable):
 
     def planned_bytes(self, sizes: Sizes) -> tuple[int, int]:
         frame = self._laid_out(sizes)
-        needed = frame.workspace_bytes + sum(math.prod(shape) * dtype.itemsize for shape, dtype in frame.stored)
+        needed = frame.workspace_bytes + frame.stored_bytes
         self._idle.append(frame)
         return self._weight_bytes, needed
 
@@ -158,12 +161,11 @@ class NativeExecutable(StoredExecutable):
 
     def run_into(self, inputs: Sequence[Array], sizes: Sizes, out: Sequence[Array | None]) -> list[Array]:
         code, frame = self.code, self._laid_out(sizes)
-        homes = [view.array - code.inputs for view in code.views if not view.copied] if code.views else range(len(out))
-        wanted = [array for array, view in zip(out, code.views, strict=True) if not view.copied] if code.views else out
-        given = dict(zip(homes, wanted, strict=True))
-        stored = [
-            np.empty(*type_) if (array := given.get(i)) is None else array for i, type_ in enumerate(frame.stored)
-        ]
+        if code.views:
+            pairs = zip(code.views, out, strict=True)
+            given = {view.array - code.inputs: array for view, array in pairs if not view.copied}
+            out = [*map(given.get, range(len(frame.stored)))]
+        stored = [np.empty(*type_) if array is None else array for array, type_ in zip(out, frame.stored, strict=True)]
         return self._run(frame, inputs, sizes, stored)
 
     def run_timed(self, inputs: Sequence[Array], sizes: Sizes = NO_SIZES) -> tuple[list[Array], Spans]:

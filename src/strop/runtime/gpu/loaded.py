@@ -12,7 +12,7 @@ from strop.artifact.gpu import MOST_ELEMENTS, Fault, GpuPartition, GpuTensor
 from strop.errors import INDEX_OUT_OF_RANGE, Error
 from strop.ir.concrete import concrete_type
 from strop.ir.size import Sizes, evaluated
-from strop.ir.types import I32, U32, Array
+from strop.ir.types import I32, U32, Array, TensorType
 from strop.runtime.gpu.drivers import fork
 from strop.runtime.gpu.drivers.protocol import Device, Launch, Upload, out_of_memory
 from strop.runtime.gpu.workspace import Recording, Resident, Workspace
@@ -39,7 +39,10 @@ class Loaded:
         varying = {number: each.sizes for number, each in enumerate(partition.buffers) if not each.constant}
         self._buffer_sizes, kinds = _distinct(varying.values())
         self._buffer_kinds = dict(zip(varying, kinds, strict=True))
-        self._types, self._type_kinds = _distinct(each.type for each in (*partition.inputs, *partition.outputs))
+        self._tensors = [*partition.inputs, *partition.outputs]
+        self._positions_by_type: dict[TensorType, list[int]] = {}
+        for position, tensor in enumerate(self._tensors):
+            self._positions_by_type.setdefault(tensor.type, []).append(position)
         self._capacities(dict.fromkeys(partition.dims, 0))
         self._handles: list[Any] = device.load(partition)
         self._workspace: Workspace | None = None
@@ -86,9 +89,13 @@ class Loaded:
             ]
             workspace.recordings[key] = Recording(self.queue, launches)
         self.recording = workspace.recordings[key]
-        types = [concrete_type(type_, sizes) for type_ in self._types]
-        pairs = zip((*partition.inputs, *partition.outputs), self._type_kinds, strict=True)
-        tensors = [GpuTensor(each.name, types[kind], each.stored, each.buffer) for each, kind in pairs]
+        tensors = list(self._tensors)
+        for type_, positions in self._positions_by_type.items():
+            if (concrete := concrete_type(type_, sizes)) != tensors[positions[0]].type:
+                for position in positions:
+                    old = tensors[position]
+                    tensors[position] = GpuTensor(old.name, concrete, old.stored, old.buffer)
+        self._tensors = tensors
         self.inputs, self.outputs = tensors[: len(partition.inputs)], tensors[len(partition.inputs) :]
         if partition.sizes is not None:
             with self.queue:
