@@ -13,6 +13,7 @@ from strop.backends.cpu.codegen.function import Pointer
 from strop.backends.cpu.codegen.phase import Phase
 from strop.backends.cpu.codegen.tiling import least_filled
 from strop.backends.cpu.codegen.vector import Vec
+from strop.backends.cpu.target import L2_BYTES
 from strop.ir.index import Index
 from strop.ir.size import ceil_div, is_open, surely, typical
 from strop.ir.types import F16
@@ -120,11 +121,21 @@ def _ranked(product: Product) -> tuple[Tile, ...]:
         # Pixels that lie a multiple of 4 KiB apart compete for one set of the first-level cache.
         sets = 4096 // math.gcd(product.stride * dot.instruction.activations.itemsize, 4096)
         for vectors in range(1, min(ceil_div(product.outputs, dot.lanes), 8) + 1):
-            most = next((p for p in range(min(product.pixels, 16, 7 * sets), 0, -1) if dot.fits(p, vectors)), 0)
+            most = next((p for p in range(min(product.pixels, 16, 8 * sets), 0, -1) if dot.fits(p, vectors)), 0)
             even = {ceil_div(product.pixels, ceil_div(product.pixels, p)) for p in range(max(most - 3, 1), most + 1)}
             tiles = (Tile(dot, pixels, vectors) for pixels in even)
-            found += sorted(((product.cycles(tile), tile) for tile in tiles), key=itemgetter(0))[:2]
+            found += sorted(
+                ((product.cycles(tile) * _refetching(product, tile), tile) for tile in tiles), key=itemgetter(0)
+            )[:2]
     return tuple(tile for _, tile in sorted(found, key=itemgetter(0)))
+
+
+def _refetching(product: Product, tile: Tile) -> float:
+    """A factor on the time, for a panel of weights too large to stay in the cache from one tile to the next."""
+    if product.pixels <= tile.pixels:
+        return 1
+    panel = tile.columns * product.runs * product.length * tile.dot.instruction.weights.itemsize
+    return 1 + max(panel / L2_BYTES - 0.5, 0) / (2 * tile.pixels)
 
 
 def pixels_to_plan_for(pixels: int) -> int:
