@@ -148,6 +148,15 @@ class Function:
             constraints, operands = ",".join("w" * len(pieces)), ", ".join(map(str, pieces))
             self.write(f'call void asm sideeffect "", "{constraints}"({operands})')
 
+    def free_vector_registers(self) -> None:
+        """On x86-64, let no value stay in a vector register past this point. It is loaded again where it is needed.
+
+        Left alone, LLVM may keep an epilogue's constants in registers, and spill the sums of the loop before it.
+        """
+        if self.target.architecture == "x86_64":
+            clobbered = ",".join(f"~{{xmm{number}}}" for number in range(self.target.registers))
+            self.write(f'call void asm sideeffect "", "{clobbered}"()')
+
     def local(self, dtype: DType, count: int = 1) -> Pointer:
         """A small array on the stack."""
         return Pointer(self, self.perform(f"alloca [{count} x {element_type(dtype)}], align 8", True), dtype)

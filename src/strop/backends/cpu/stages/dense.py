@@ -277,6 +277,8 @@ class Dense(Stage):
         vectors, steps = ceil_div(outputs, dot.lanes), ceil_div(product.length, dot.depth)
         tap_rows, tap_columns = window.size[0], product.runs // window.size[0]
         run_size, stride = steps * vectors * dot.lanes * dot.depth, source.pixel_stride
+        if self.conv.has_long_epilogue and not dot.fits(tile.pixels, vectors, spare=4) and product.runs * steps >= 16:
+            phase.free_vector_registers()
         sums = dot.first_sums(phase, tile.pixels, outputs, bias)
 
         def take_run(start: Pointer, tap_row: Index | int, tap_column: Index | int) -> None:
