@@ -61,6 +61,12 @@ ONNX = {
     "overhanging pool": lambda w, x: w.AveragePool(
         x, kernel_shape=[3, 2], strides=[2, 3], pads=[1, 0, 1, 0], ceil_mode=1
     ),
+    "layers after an overhanging pool": lambda w, x: w.Conv(
+        w.MaxPool(w.Relu(x), kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1), floats(RNG, 5, 4, 1, 1)
+    ),
+    "overhang that is not counted": lambda w, x: w.AveragePool(
+        x, kernel_shape=[2, 3], strides=[3, 2], pads=[1, 1, 1, 2], ceil_mode=1, count_include_pad=1
+    ),
     "positions of maxima": lambda w, x: w.Cast(w.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2], outputs=2)[1], to=1),
     "strided": lambda w, x: w.Conv(x, floats(RNG, 5, 4, 3, 3), strides=[2, 3], auto_pad="SAME_UPPER"),
     "transposed": lambda w, x: w.ConvTranspose(x, floats(RNG, 4, 2, 3, 3), strides=[2, 2], pads=[1, 0, 1, 1]),

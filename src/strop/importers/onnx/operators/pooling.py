@@ -10,7 +10,7 @@ from strop.importers.onnx.operators import integers
 from strop.importers.onnx.operators.windows import channels_first, channels_last, window_over
 from strop.importers.onnx.registry import lowers
 from strop.ir.graph import Value
-from strop.ir.size import larger, smaller
+from strop.ir.size import is_open, larger, smaller
 from strop.ir.types import I64, Shape
 from strop.ops.arithmetic import Abs, And, Equal, GreaterEqual, Select
 from strop.ops.builder import constant
@@ -31,6 +31,9 @@ def _overhangs(window: Window, spatial: Shape, ceil_mode: int) -> list[int]:
     for size, span, stride, (before, after) in zip(spatial, window.spans, window.strides, window.pads, strict=True):
         if not ceil_mode and span <= size + before + after:
             overhangs.append(0)
+            continue
+        if is_open(size) and after < span <= size + before + after:  # the most for any size gives the same windows
+            overhangs.append(min(stride - 1, span - 1 - after))
             continue
         start = larger(-((span - size - before - after) // stride), 0) * stride
         start -= stride * smaller(larger(start - size - before + 1, 0), 1)
