@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import logging
 import platform
 import re
 import struct
@@ -42,6 +43,8 @@ ARM_CAPABILITIES = {"neon": (16, 12)}
 """The same for 32-bit Arm."""
 _CPUID, _XGETBV = "0fa2", "0f01d0"
 
+logger = logging.getLogger(__name__)
+
 
 @functools.cache
 def host_architecture() -> str:
@@ -76,6 +79,7 @@ def _may_use_tiles() -> bool:
 def _x86_features() -> dict[str, bool]:
     saved = _ask(_XGETBV)[_EAX] if _ask(_CPUID, 1)[_ECX] >> 27 & 1 else 0
     if saved & _TILE_STATE and not _may_use_tiles():
+        logger.info("the processor's AMX is not used, since this system does not let the process use it")
         saved &= ~_TILE_STATE
     leaves = {(1, 0): _ask(_CPUID, 1)}
     if _ask(_CPUID)[_EAX] >= 7:
