@@ -14,6 +14,7 @@ import numpy as np
 
 import strop
 from benchmarks.speed_set import SPEED_SET, load_case
+from strop.runtime.cpu.executable import NativeExecutable
 from strop.runtime.cpus import usable_cpus
 
 THROUGHPUT = """import sys, strop
@@ -34,8 +35,8 @@ def one_operator_microseconds():
 
 def arena_over_peak(case):
     with strop.Session(case.path, shapes=case.shapes) as session:
-        parts = [e for e in session.engine.programs[0].executables if hasattr(e, "peak_live_bytes")]
-        return sum(part.arena_bytes for part in parts) / sum(part.peak_live_bytes for part in parts)
+        parts = [e for e in session.engine.programs[0].executables if isinstance(e, NativeExecutable)]
+        return sum(part.arena_bytes for part in parts) / sum(part.code.peak_live_bytes for part in parts)
 
 
 def runs_per_second(session, inputs, seconds=2):

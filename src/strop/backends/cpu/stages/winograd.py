@@ -166,6 +166,7 @@ class Winograd(Stage):
             with phase.loop_between(0, tiles, self._capacity // tile.pixels) as number:
                 start = (self._transformed + position * self._plane(inputs) + number * tile.pixels * inputs).pinned()
                 ahead = Lookahead.of(phase, dot, panel, vectors, steps, phase.index(number), typical(number.high + 1))
+                phase.free_vector_registers()
                 sums = [phase.constant(0, summed, phase.target.lanes)] * (tile.pixels * vectors)
                 pixels = [start + pixel * inputs for pixel in range(tile.pixels)]
                 accumulate_run(phase, dot, sums, pixels, panel, steps, ahead)
