@@ -1,5 +1,6 @@
 """A second session for a model file takes its artifact from the cache, unless anything that matters has changed."""
 
+import gc
 import json
 import os
 import pickle
@@ -12,6 +13,8 @@ import onnx
 import pytest
 
 import strop
+from strop.artifact.container import Container
+from strop.importers.files import Contents
 
 X = np.random.default_rng(0).standard_normal((3, 64), np.float32)
 PROGRAM = """
@@ -101,3 +104,18 @@ class TestCopiesOfModelFiles:
             data[where] ^= 0x55
             copy.write_bytes(data)
         assert_right(strop.Session(copied[0], cache=tmp_path / "cache", shapes=[X.shape]), copied[1])
+
+
+def test_a_closed_session_from_the_cache_is_freed_without_the_cycle_collector(tmp_path):
+    path, weights = write_model(tmp_path / "model", 5)
+    assert_right(strop.Session(path, cache=tmp_path / "cache"), weights)
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(isinstance(each, Contents | Container) for each in gc.get_objects())
+        with strop.Session(path, cache=tmp_path / "cache") as session:
+            assert_right(session, weights)
+        del session
+        assert sum(isinstance(each, Contents | Container) for each in gc.get_objects()) == before
+    finally:
+        gc.enable()

@@ -18,7 +18,7 @@ import numpy as np
 
 from strop.artifact.alignment import ALIGNMENT
 from strop.artifact.constants import Constant, stored_constant
-from strop.artifact.deferred import PICKLE_PROTOCOL
+from strop.artifact.deferred import PICKLE_PROTOCOL, Unpickler
 from strop.errors import Error
 from strop.ir.types import Array
 
@@ -123,10 +123,4 @@ class Container:
 
     def decode(self, section: str, constant: Callable[[bytes], Constant] | None = None) -> Any:
         """`constant` finds the constants, if they are in other files."""
-        find = constant or self.constant
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, key: Any) -> Constant:
-                return find(key)
-
-        return Unpickler(io.BytesIO(self.sections[section])).load()
+        return Unpickler(self.sections[section], constant or self.constant).load()

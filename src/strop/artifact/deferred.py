@@ -15,6 +15,17 @@ PICKLE_PROTOCOL = 4
 _INLINE_BYTES = 1024
 
 
+class Unpickler(pickle.Unpickler):
+    """Reads a pickle that names its large arrays. `find` gives the one of a name."""
+
+    def __init__(self, data: bytes, find: Callable[[Any], Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._find = find
+
+    def persistent_load(self, name: Any) -> Any:
+        return self._find(name)
+
+
 class Deferred(Generic[T]):
     """A value that is stored as a pickle of its own. Its large arrays go to the constant store.
 
@@ -31,13 +42,12 @@ class Deferred(Generic[T]):
             assert self._encoded is not None
             data, constants = self._encoded
 
-            class Unpickler(pickle.Unpickler):
-                def persistent_load(self, name: Any) -> Array:
-                    if isinstance(name, int):
-                        return constants[name].array
-                    return np.broadcast_to(np.zeros((), name[0]), name[1])
+            def array(name: Any) -> Array:
+                return (
+                    constants[name].array if isinstance(name, int) else np.broadcast_to(np.zeros((), name[0]), name[1])
+                )
 
-            self._value = [cast(T, Unpickler(io.BytesIO(data)).load())]
+            self._value = [cast(T, Unpickler(data, array).load())]
         return self._value[0]
 
     def __getstate__(self) -> tuple[bytes, list[Constant]]:

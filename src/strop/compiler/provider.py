@@ -7,7 +7,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from strop.artifact.compiled import Build, CompiledModel
@@ -65,7 +65,7 @@ class Provider:
     def _model(self) -> Model:
         source = self.recipe.source
         if not isinstance(source, ModelFile):
-            return self._whole_model()
+            return _whole_model(self.recipe)
         key = f"model {digest(source.contents, self._lasting)} {self.recipe.signature}"
         found: tuple[ModelData, list[str]] | None = None
         if self._shipped and self._shipped.model and self._shipped.origin["model"] == key:
@@ -76,18 +76,11 @@ class Provider:
         if found:
             for location in found[1]:
                 source.files.contents(location)
-            return StoredModel(found[0], self._whole_model)
-        whole = self._whole_model()
+            return StoredModel(found[0], partial(_whole_model, self.recipe))
+        whole = _whole_model(self.recipe)
         model = StoredModel(described(whole, self.recipe.signature), lambda: whole)
         if self._artifacts:
             self._artifacts.write(key, {"model": (model.data, list(source.files.read))})
-        return model
-
-    def _whole_model(self) -> Model:
-        source, signature = self.recipe.source, self.recipe.signature
-        model = source.parse() if isinstance(source, ModelFile) else source
-        model = model if signature is None else model.with_signature(signature)
-        model.check()
         return model
 
     @cached_property
@@ -189,6 +182,13 @@ class Provider:
             slot = slot if slot < _SLOTS else int(region.data.signature.identity, 16) % _SLOTS
             self._artifacts.write(f"{key} {slot}", {"signature": region.data.signature, "region": region.data})
         return region
+
+
+def _whole_model(recipe: Recipe) -> Model:
+    model = recipe.source.parse() if isinstance(recipe.source, ModelFile) else recipe.source
+    model = model if recipe.signature is None else model.with_signature(recipe.signature)
+    model.check()
+    return model
 
 
 def platform_of(regions: Sequence[RegionData]) -> Platform | None:
