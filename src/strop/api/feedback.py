@@ -1,6 +1,7 @@
 """Outputs that a session feeds back to its inputs, such as a language model's cache of keys and values."""
 
 from collections.abc import Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,7 +21,7 @@ class _Wiring:
     """
 
     def __init__(self, model: Model, pairs: Mapping[str, str]) -> None:
-        self.model, self.input_names = model, [info.name for info in model.inputs]
+        self.input_names = [info.name for info in model.inputs]
         self.free_inputs = [info for info in model.inputs if info.name not in pairs]
         positions = {info.name: position for position, info in enumerate(model.outputs)}
         self.presents = [positions[name] for name in pairs.values()]
@@ -50,13 +51,13 @@ class Feedback:
                 raise Error(f"the output {present!r} cannot be the state of {past!r}: they need one type, and a rank")
         self.pairs, self.lock = dict(pairs), ProcessLock()
         self.arrays: dict[str, Array] = {}
-        self._latest_wiring: _Wiring | None = None
+        self._wirings: WeakKeyDictionary[Model, _Wiring] = WeakKeyDictionary()
         self.inputs = tuple(info for info in model.inputs if info.name not in pairs)
         self.outputs = tuple(info for info in model.outputs if info.name not in pairs.values())
 
     def _wiring(self, model: Model) -> _Wiring:
-        if (wiring := self._latest_wiring) is None or wiring.model is not model:
-            wiring = self._latest_wiring = _Wiring(model, self.pairs)
+        if (wiring := self._wirings.get(model)) is None:
+            wiring = self._wirings[model] = _Wiring(model, self.pairs)
         return wiring
 
     def free_inputs(self, model: Model) -> list[TensorInfo]:
